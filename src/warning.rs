@@ -14,6 +14,7 @@ pub(crate) enum Warning {
     CardInUse { held_bytes: u64 },
     CapAboveFree { target: Target, cap_bytes: u64, usable_bytes: u64 },
     LauncherFoundNoGpu,
+    GpuOutOfReach,
     EstimatedInstead { reason: String },
     Hole { failed: usize, passed: usize },
     LittleHeadroom { batch: usize },
@@ -58,6 +59,10 @@ impl fmt::Display for Warning {
             Self::LauncherFoundNoGpu => f.write_str(
                 "the launcher's machine shows no GPU, so the trials run on its CPU; ask the launcher for a GPU, \
                  or pass --device cpu",
+            ),
+            Self::GpuOutOfReach => f.write_str(
+                "this machine has a GPU, but this container or job was not given it, so the trials run on the CPU; \
+                 ask for it (docker --gpus, srun --gres=gpu:1), or pass --device cpu",
             ),
             Self::EstimatedInstead { reason } => write!(f, "estimating instead of measuring: {reason}"),
             Self::Hole { failed, passed } => write!(

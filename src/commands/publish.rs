@@ -1,7 +1,5 @@
 //! Writes a report where the flags ask, and gives the exit status.
 
-use std::io::{IsTerminal, stdout};
-
 use crate::cli::ReportFlags;
 use crate::console::say;
 use crate::exit::{Exit, Stop};
@@ -9,10 +7,8 @@ use crate::output;
 use crate::report::{self, Report};
 
 pub(super) fn publish(report: &Report, flags: &ReportFlags) -> Result<Exit, Stop> {
-    let file = flags.output.output.as_deref();
-    if file.is_some() || !flags.quiet {
-        let terminal = file.is_none() && stdout().is_terminal();
-        output::deliver(&report.render(flags.output.format(), terminal), file)?;
+    if flags.output.output.is_some() || !flags.quiet {
+        report.deliver(&flags.output)?;
     }
     let exit = report.exit(flags.check);
     if flags.quiet { print_batch(report, exit) } else { Ok(exit) }

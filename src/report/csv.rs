@@ -3,7 +3,10 @@
 use serde_json::{Value, json};
 
 use super::{Grid, Report, Sweep};
+use crate::console::printable;
 use crate::record::Trial;
+
+const FORMULA_SIGNS: [char; 4] = ['=', '+', '-', '@'];
 
 type Column = (&'static str, fn(&Report, &Sweep, &Trial) -> Value);
 
@@ -38,30 +41,35 @@ const SCRIPT_COLUMNS: &[Column] = &[
     ("log", |_, _, trial| json!(trial.script().log)),
 ];
 
-pub(super) fn render(report: &Report) -> String {
+pub(super) fn of_sweep(report: &Report) -> Grid {
     let columns = [COLUMNS, if report.about().command.is_some() { SCRIPT_COLUMNS } else { &[] }].concat();
     let header: Vec<_> = columns.iter().map(|(name, _)| *name).collect();
     let rows = report.rows().map(|(sweep, trial)| {
-        let cells = columns.iter().map(|(_, value)| match value(report, sweep, trial) {
-            Value::Null => String::new(),
-            Value::String(text) => text,
-            number => number.to_string(),
-        });
-        sweep.about.variant.values().chain(cells).collect()
+        let values = columns.iter().map(|(_, value)| value(report, sweep, trial));
+        sweep.about.variant.values().map(Value::String).chain(values).collect()
     });
-    grid(&Grid::with_varied_keys(report, &header, rows))
+    Grid::of_values(&header, rows).with_varied_keys(report)
 }
 
-pub(super) fn grid(grid: &Grid) -> String {
+pub(super) fn render(grid: &Grid) -> String {
     let line = |row: &Vec<String>| row.iter().map(|cell| field(cell)).collect::<Vec<_>>().join(",") + "\n";
     [&grid.header].into_iter().chain(&grid.rows).map(line).collect()
 }
 
 /// Quotes a cell as RFC 4180 asks, and keeps a spreadsheet from running it as a formula.
 fn field(cell: &str) -> String {
-    let is_formula = cell.trim_start().starts_with(['=', '+', '-', '@']) && cell.parse::<f64>().is_err();
-    let text = if is_formula { format!("'{cell}") } else { cell.into() };
-    if text.contains([',', '"', '\n', '\r']) { format!("\"{}\"", text.replace('"', "\"\"")) } else { text }
+    let mut text = printable(cell);
+    let is_number = text.parse().is_ok_and(f64::is_finite);
+    if text.trim_start().starts_with(FORMULA_SIGNS) && !is_number && text != "-" {
+        text.insert(0, '\'');
+    }
+    // Where the decimal mark is a comma, a spreadsheet starts a cell at each of these, even within quotes.
+    for (separator, sign) in [';', '\n'].into_iter().flat_map(|separator| FORMULA_SIGNS.map(|sign| (separator, sign))) {
+        if text.contains(separator) {
+            text = text.replace(&format!("{separator}{sign}"), &format!("{separator}'{sign}"));
+        }
+    }
+    if text.contains([',', '"', '\n']) { format!("\"{}\"", text.replace('"', "\"\"")) } else { text }
 }
 
 #[cfg(test)]
@@ -71,7 +79,14 @@ mod tests {
     #[test]
     fn text_stays_text() {
         let row = ["=1+1", "@cmd", "-0.5", "a,\"b\""].map(String::from).into();
-        let text = grid(&Grid::new(&["a", "b", "c", "d"], [row].into_iter()));
+        let text = render(&Grid::new(&["a", "b", "c", "d"], [row].into_iter()));
         assert_eq!(text, "a,b,c,d\n'=1+1,'@cmd,-0.5,\"a,\"\"b\"\"\"\n");
+    }
+
+    #[test]
+    fn a_formula_cannot_hide_and_a_signed_number_is_none() {
+        let cells = ["\t=1", "\r=1", "\n=1", "-inf", "+1+1", "a;=1", "a\t=1", "+0.06", "-1e3", "-"];
+        let fields = ["' =1", "' =1", "\"'\n'=1\"", "'-inf", "'+1+1", "a;'=1", "a =1", "+0.06", "-1e3", "-"];
+        assert_eq!(cells.map(field), fields);
     }
 }

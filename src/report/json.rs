@@ -2,17 +2,15 @@
 
 use serde_json::{Value, json};
 
-use super::{Report, Sweep};
+use super::{About, Report, Sweep};
+use crate::placement::Placement;
 
 pub(crate) const SCHEMA: u32 = 1;
 
-pub(super) fn render(report: &Report) -> String {
-    let placement = &report.placement;
-    let (device, about) = (&placement.device, report.about());
-    let trials = report.rows().map(|(sweep, trial)| {
-        merged(json!(trial), json!({"images_per_second": trial.images_per_second(), "variant": sweep.about.variant}))
-    });
-    let head = json!({
+/// The fields with which every command's object begins.
+pub(crate) fn head(placement: &Placement, about: &About) -> Value {
+    let device = &placement.device;
+    json!({
         "schema": SCHEMA,
         "framework": about.framework,
         "scope": about.scope,
@@ -20,6 +18,15 @@ pub(super) fn render(report: &Report) -> String {
         "card": placement.card.as_ref().map(|card| json!({"name": card.name, "capacity_bytes": card.total_bytes})),
         "cap_bytes": placement.cap_bytes(),
         "limit_bytes": placement.limit_bytes,
+    })
+}
+
+pub(super) fn of_sweep(report: &Report) -> Value {
+    let (placement, about) = (&report.placement, report.about());
+    let trials = report.rows().map(|(sweep, trial)| {
+        merged(json!(trial), json!({"images_per_second": trial.images_per_second(), "variant": sweep.about.variant}))
+    });
+    let body = json!({
         "gpus": report.cluster.gpus,
         "effective_batch": report.cluster.effective_batch,
         "communication_allowance_bytes": placement.communication_bytes,
@@ -28,7 +35,8 @@ pub(super) fn render(report: &Report) -> String {
         "parameters": report.common(|about| about.parameters),
         "trials": trials.collect::<Vec<_>>(),
     });
-    let mut object = merged(head, answer(Some(&report.sweeps[0]).filter(|_| !report.is_varied())));
+    let only = Some(&report.sweeps[0]).filter(|_| !report.is_varied());
+    let mut object = merged(merged(head(placement, about), body), answer(only));
     if report.is_varied() {
         object["answers"] = report.sweeps.iter().map(variant_answer).collect();
     }
@@ -37,7 +45,7 @@ pub(super) fn render(report: &Report) -> String {
     }
     object["warnings"] = report.warnings.iter().map(ToString::to_string).collect();
     object["interrupted"] = report.interrupted.is_some().into();
-    format!("{object:#}\n")
+    object
 }
 
 fn answer(sweep: Option<&Sweep>) -> Value {
@@ -64,7 +72,7 @@ fn variant_answer(sweep: &Sweep) -> Value {
 }
 
 /// The fields of two objects, in order.
-fn merged(mut first: Value, second: Value) -> Value {
+pub(crate) fn merged(mut first: Value, second: Value) -> Value {
     if let (Value::Object(fields), Value::Object(more)) = (&mut first, second) {
         fields.extend(more);
     }

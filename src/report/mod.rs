@@ -1,23 +1,28 @@
-//! What a sweep found, and the formats in which it is written: one module each.
+//! The formats in which every command writes, one module each, and what a sweep found.
 
 mod about;
 mod csv;
+mod document;
 mod grid;
+mod html;
 mod json;
 mod markdown;
 mod prose;
+mod sweep;
 mod table;
 
 use std::path::Path;
 
 pub(crate) use about::About;
 use clap::ValueEnum;
-pub(crate) use grid::Grid;
-pub(crate) use json::SCHEMA;
-pub(crate) use prose::conclusion;
+pub(crate) use document::{Document, Part};
+pub(crate) use grid::{Grid, or_absent};
+pub(crate) use html::line_chart;
+pub(crate) use json::{SCHEMA, head as json_head, merged};
+pub(crate) use prose::{conclusion, header, header_of_variants};
 
 use crate::advice::{Answer, Cluster};
-use crate::cli::Batches;
+use crate::cli::{Batches, OutputFlags};
 use crate::estimate::Shortfall;
 use crate::exit::Exit;
 use crate::interrupt::Interrupted;
@@ -32,6 +37,8 @@ pub(crate) enum Format {
     Csv,
     #[value(alias = "md")]
     Markdown,
+    #[value(alias = "htm")]
+    Html,
 }
 
 impl Format {
@@ -61,14 +68,9 @@ pub(crate) struct Sweep {
 }
 
 impl Report {
-    /// `terminal` allows colour and block characters.
-    pub fn render(&self, format: Format, terminal: bool) -> String {
-        match format {
-            Format::Table => table::render(self, terminal),
-            Format::Json => json::render(self),
-            Format::Csv => csv::render(self),
-            Format::Markdown => markdown::render(self),
-        }
+    pub fn deliver(&self, flags: &OutputFlags) -> Result<(), String> {
+        let document = sweep::document(self, flags.format(), document::is_terminal(flags));
+        document.deliver(flags, &json::of_sweep(self), &csv::of_sweep(self))
     }
 
     /// With `check`, every batch must fit; otherwise one is enough.

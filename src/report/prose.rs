@@ -2,42 +2,66 @@
 
 use sweep_engine::Target;
 
-use super::{Report, Sweep};
+use super::{About, Report, Sweep};
 use crate::cli::Batches;
 use crate::estimate::Shortfall;
+use crate::placement::Placement;
 use crate::record::{Source, Status, lowest_failure};
 use crate::size::show;
 
 /// Labels and their values.
-pub(super) fn header(report: &Report) -> Vec<(&'static str, String)> {
-    let placement = &report.placement;
+pub(crate) fn header(placement: &Placement, source: Source, about: &About) -> Vec<(&'static str, String)> {
+    header_of_variants(placement, source, &[about])
+}
+
+/// A value on which the variants differ reads "varies".
+pub(crate) fn header_of_variants(
+    placement: &Placement,
+    source: Source,
+    abouts: &[&About],
+) -> Vec<(&'static str, String)> {
+    [device_lines(placement, source), subject_lines(placement, source, abouts)].concat()
+}
+
+pub(super) fn header_of_sweep(report: &Report) -> Vec<(&'static str, String)> {
+    let Report { placement, source, cluster, sweeps, .. } = report;
+    let mut lines = device_lines(placement, *source);
+    if cluster.is_distributed() {
+        let buffers = match placement.communication_bytes {
+            Some(bytes) => format!("{} are set aside for communication (an allowance, not measured)", show(bytes)),
+            None => "communication buffers lie outside the cap and are not counted".into(),
+        };
+        lines.push(("GPUs", format!("{}; sizes are per GPU, and {buffers}", cluster.gpus)));
+    }
+    let abouts: Vec<_> = sweeps.iter().map(|sweep| &sweep.about).collect();
+    [lines, subject_lines(placement, *source, &abouts)].concat()
+}
+
+fn device_lines(placement: &Placement, source: Source) -> Vec<(&'static str, String)> {
     let device = &placement.device;
     let kind = if device.target == Target::Cpu { "CPU" } else { "CUDA" };
     let name = if device.name == kind { kind.into() } else { format!("{kind}: {}", device.name) };
     let capacity = device.capacity_bytes.map(show).filter(|size| !name.ends_with(size));
     let mut lines = vec![("Device", capacity.map_or(name.clone(), |capacity| format!("{name}, {capacity}")))];
-    if let Some(card) = placement.card.as_ref().filter(|_| report.source != Source::Estimated) {
+    if let Some(card) = placement.card.as_ref().filter(|_| source != Source::Estimated) {
         lines.push(("Planned for", format!("{} (memory only: the times are those of the device)", card.name)));
     }
     lines.extend(placement.cap.map(|(bytes, origin)| ("Memory cap", format!("{} ({origin})", show(bytes)))));
-    if report.cluster.is_distributed() {
-        let buffers = match placement.communication_bytes {
-            Some(bytes) => format!("{} are set aside for communication (an allowance, not measured)", show(bytes)),
-            None => "communication buffers lie outside the cap and are not counted".into(),
-        };
-        lines.push(("GPUs", format!("{}; sizes are per GPU, and {buffers}", report.cluster.gpus)));
-    }
-    for (index, (label, _)) in report.about().description.iter().enumerate() {
-        lines.push((label, report.common(|about| about.description[index].1.clone()).unwrap_or("varies".into())));
-    }
-    let figures = match report.source {
+    lines
+}
+
+fn subject_lines(placement: &Placement, source: Source, abouts: &[&About]) -> Vec<(&'static str, String)> {
+    let described = abouts.iter().take(1).flat_map(|about| &about.description).map(|line| {
+        let is_common = abouts.iter().all(|about| about.description.contains(line));
+        (line.0, if is_common { line.1.clone() } else { "varies".into() })
+    });
+    let figures = match source {
         Source::Measured => "measured",
-        Source::Sampled if device.target == Target::Cpu => "sampled: reserved is the peak of resident memory",
+        Source::Sampled if placement.device.target == Target::Cpu => "sampled: reserved is the peak of resident memory",
         Source::Sampled => "sampled through NVML: reserved includes the context, and a short peak can be missed",
         Source::Estimated => "estimated, nothing was run: allocated memory from shapes, reserved memory by rule",
     };
-    lines.push(("Figures", figures.into()));
-    lines
+    described.chain([("Figures", figures.into())]).collect()
 }
 
 /// The whole message of each trial whose row cannot hold it, under a title.
