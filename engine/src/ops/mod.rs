@@ -3,29 +3,38 @@
 //! Each op has a folder. Its `mod.rs` gives its shapes, its scratch memory, what it saves for backward and its
 //! launches; `cpu.rs` and `kernels.cu` do the arithmetic. Layers name their parameters as PyTorch's do.
 
+mod attention;
 mod batchnorm;
 mod checkpoint;
 mod conv;
 mod depthwise;
+mod distortion;
 mod frequency;
+mod gelu;
+mod general;
 mod layernorm;
 mod linear;
 mod loss;
+mod mse;
 mod resize;
 mod scan;
 pub(crate) mod sum;
 mod wavelet;
 
+pub use attention::causal_attention;
 pub use batchnorm::BatchNormSilu;
 pub use checkpoint::checkpoint;
 pub use conv::Conv3x3;
 pub(crate) use conv::Convolution;
 pub use depthwise::Depthwise3x3;
+pub use distortion::*;
 pub use frequency::FrequencyRefine;
+pub use gelu::gelu;
 pub use layernorm::{LayerNorm, MAX_LAYER_NORM_WIDTH};
 pub use linear::Linear;
 pub(crate) use linear::Product;
 pub use loss::Loss;
+pub use mse::mean_squared_error;
 pub use resize::{Guide, GuideMode, resize};
 pub use scan::{ScanKind, ScanSettings, SelectiveScan};
 pub use wavelet::{Wavelet, WaveletBranch};

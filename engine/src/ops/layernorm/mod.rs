@@ -23,6 +23,7 @@ pub const MAX_LAYER_NORM_WIDTH: usize = 4096;
 const EPSILON: f32 = 1e-5;
 const VECTOR: usize = 8;
 
+/// Layer norm along the last side, with a weight and a bias.
 #[derive(Clone)]
 pub struct LayerNorm {
     module: Rc<str>,
@@ -39,12 +40,13 @@ struct Gradients<'a> {
 }
 
 impl LayerNorm {
+    /// For at most [`MAX_LAYER_NORM_WIDTH`] channels.
     pub fn new(scope: &Scope, channels: usize) -> Self {
         let declare = |name, value| scope.declare(Spec::constant(name, channels, value));
         Self { module: scope.path.clone(), weight: declare("weight", 1.0), bias: declare("bias", 0.0), channels }
     }
 
-    /// `norm(x) * silu(gate)`.
+    /// `norm(x)`, times `silu(gate)` if there is a gate.
     #[track_caller]
     pub fn forward(&self, x: &Tensor, gate: Option<&Tensor>) -> Result<Tensor> {
         let device = &x.device;

@@ -20,6 +20,7 @@ use crate::ledger::Kind;
 use crate::params::{Param, Scope, Spec};
 use crate::tensor::{Tensor, addend_parts};
 
+/// `x × weightᵀ + bias` along the last side.
 #[derive(Clone)]
 pub struct Linear {
     module: Rc<str>,
@@ -36,6 +37,11 @@ impl Linear {
         Self::with_weight(scope, Spec::uniform("weight", &[outputs, inputs], inputs), inputs)
     }
 
+    /// A linear layer with a bias.
+    pub fn biased(scope: &Scope, inputs: usize, outputs: usize) -> Self {
+        Self::new(scope, inputs, outputs).with_bias(scope)
+    }
+
     /// A 1×1 convolution without a bias. Only the shape of its weight in a file differs from a linear layer's.
     pub fn conv1x1(scope: &Scope, inputs: usize, outputs: usize) -> Self {
         Self::with_weight(scope, Spec::uniform("weight", &[outputs, inputs, 1, 1], inputs), inputs)
@@ -43,8 +49,7 @@ impl Linear {
 
     /// A 1×1 convolution with a bias.
     pub fn biased_conv1x1(scope: &Scope, inputs: usize, outputs: usize) -> Self {
-        let layer = Self::conv1x1(scope, inputs, outputs);
-        Self { bias: Some(scope.declare(Spec::uniform("bias", &[outputs], inputs))), ..layer }
+        Self::conv1x1(scope, inputs, outputs).with_bias(scope)
     }
 
     /// Two layers without biases that share one weight, each with half of its rows. Each gives a contiguous tensor.
@@ -56,6 +61,10 @@ impl Linear {
     pub(super) fn with_weight(scope: &Scope, weight: Spec, inputs: usize) -> Self {
         let outputs = weight.len() / inputs;
         Self { module: scope.path.clone(), weight: scope.declare(weight), bias: None, inputs, outputs }
+    }
+
+    fn with_bias(self, scope: &Scope) -> Self {
+        Self { bias: Some(scope.declare(Spec::uniform("bias", &[self.outputs], self.inputs))), ..self }
     }
 
     /// The layer's output, plus `addend`.

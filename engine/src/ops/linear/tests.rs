@@ -2,7 +2,7 @@ use super::Linear;
 use crate::testing::{Checks, Operand, SHAPES, on_each_device, twin};
 use crate::{Scope, Tensor};
 
-on_each_device!(matches_its_twin, a_pair_shares_one_weight);
+on_each_device!(matches_its_twin, a_large_weight_matches_its_twin, a_pair_shares_one_weight);
 
 fn check(checks: &Checks, build: fn(&Scope, usize, usize) -> Linear, shape: [usize; 4], outputs: usize, adds: bool) {
     let operands = [shape, [shape[0], shape[1], shape[2], outputs]].map(Operand::normal);
@@ -25,6 +25,12 @@ fn matches_its_twin(checks: &Checks) {
             check(checks, Linear::biased_conv1x1, shape, outputs, adds);
         }
     }
+}
+
+/// The CPU takes these in blocks, of which the last on each side is short.
+fn a_large_weight_matches_its_twin(checks: &Checks) {
+    check(checks, Linear::biased, [1, 3, 90, 264], 520, true);
+    check(checks, Linear::biased, [1, 1, 5, 513], 257, false);
 }
 
 /// The second half of a weight starts at any address.
