@@ -1,5 +1,7 @@
 //! Values with a shape and no history: what kernels read and write.
 
+mod strided;
+
 use std::fmt;
 use std::ops::{Deref, Range};
 use std::rc::Rc;
@@ -7,7 +9,7 @@ use std::rc::Rc;
 use crate::Precision;
 use crate::buffer::Buffer;
 
-const MAX_RANK: usize = 5;
+pub(crate) const MAX_RANK: usize = 5;
 
 /// The sides of an array, outermost first.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,9 +25,13 @@ impl Shape {
         shape
     }
 
-    pub fn with_channels(mut self, channels: usize) -> Self {
-        self.sides[self.rank - 1] = channels;
+    pub fn with_side(mut self, side: usize, len: usize) -> Self {
+        self.sides[side] = len;
         self
+    }
+
+    pub fn with_channels(self, channels: usize) -> Self {
+        self.with_side(self.rank - 1, channels)
     }
 }
 
@@ -49,22 +55,28 @@ impl fmt::Debug for Shape {
     }
 }
 
-/// A contiguous part of a buffer, channels last. A clone shares the values.
+/// A part of a buffer, channels last. A clone shares the values.
 #[derive(Clone)]
 pub(crate) struct Array {
     buffer: Rc<Buffer>,
     offset: usize,
     shape: Shape,
     dtype: Precision,
+    /// `None` if the values are contiguous.
+    strides: Option<[usize; MAX_RANK]>,
 }
 
 impl Array {
     pub fn new(buffer: Buffer, shape: Shape, dtype: Precision) -> Self {
-        Self { buffer: Rc::new(buffer), offset: 0, shape, dtype }
+        Self { buffer: Rc::new(buffer), offset: 0, shape, dtype, strides: None }
     }
 
     pub fn shape(&self) -> Shape {
         self.shape
+    }
+
+    pub fn sides(&self) -> &[usize] {
+        &self.shape
     }
 
     pub fn dtype(&self) -> Precision {
@@ -94,12 +106,15 @@ impl Array {
         (*self.shape).try_into().expect("a batch of images has four sides")
     }
 
+    /// Every kernel gets its arrays through this, so none can take a strided one for contiguous.
     pub fn address(&self) -> usize {
+        assert!(!self.is_strided(), "a strided view of {:?} was taken for contiguous", self.shape);
         self.buffer.address() + self.offset * self.dtype.size()
     }
 
     /// The values from `start` on, under another shape.
     pub fn part(&self, start: usize, shape: impl Into<Shape>) -> Self {
+        assert!(!self.is_strided(), "a strided view of {:?} has no parts", self.shape);
         let part = Self { offset: self.offset + start, shape: shape.into(), ..self.clone() };
         assert!(start + part.len() <= self.len(), "{:?} at {start} lies outside {:?}", part.shape, self.shape);
         part
@@ -107,13 +122,11 @@ impl Array {
 
     /// A range along the first side.
     pub fn narrow(&self, range: Range<usize>) -> Self {
-        let mut shape = self.shape;
-        shape.sides[0] = range.len();
-        self.part(range.start * (self.len() / self.shape[0]), shape)
+        self.part(range.start * (self.len() / self.shape[0]), self.shape.with_side(0, range.len()))
     }
 
-    /// Whether nothing else can see these values, so that an op may overwrite them.
+    /// Whether these values are contiguous and nothing else can see them, so that an op may overwrite them.
     pub fn is_unshared(&self) -> bool {
-        Rc::strong_count(&self.buffer) == 1
+        Rc::strong_count(&self.buffer) == 1 && !self.is_strided()
     }
 }

@@ -81,7 +81,7 @@ impl Launch {
 }
 
 /// Room for any one argument. The driver copies as many of the first bytes as the kernel's parameter has.
-pub(crate) type Words = [u32; 8];
+pub(crate) type Words = [u32; 16];
 
 #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
 pub(crate) trait Argument {
@@ -93,10 +93,19 @@ pub(crate) trait Argument {
     }
 }
 
+/// The words of a struct of `long`s and pointers.
+pub(crate) fn longs(values: impl IntoIterator<Item = usize>) -> Words {
+    let mut words = Words::default();
+    for (index, value) in values.into_iter().enumerate() {
+        (words[2 * index], words[2 * index + 1]) = (value as u32, (value as u64 >> 32) as u32);
+    }
+    words
+}
+
 /// For a `long` or an `int`.
 impl Argument for usize {
     fn words(&self) -> Words {
-        [*self as u32, (*self as u64 >> 32) as u32, 0, 0, 0, 0, 0, 0]
+        longs([*self])
     }
 }
 

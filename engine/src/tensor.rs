@@ -8,9 +8,13 @@ use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::tape::Grad;
 
-/// A batch of images, channels last, and its place on the tape. A clone shares the values.
+/// Values with up to five sides, and their place on the tape. Images are channels last. A clone shares the values.
 ///
 /// Memory is given back when the last clone is dropped, so ops that may write over a tensor take it by value.
+///
+/// [`expand`](Self::expand), [`narrow`](Self::narrow) and [`split`](Self::split) give *strided* views, and any view of
+/// one is strided too. The methods here read those as they are. Layers refuse them, so that no copy is ever hidden:
+/// call [`contiguous`](Self::contiguous) first.
 #[derive(Clone)]
 pub struct Tensor {
     pub(crate) device: Device,
@@ -24,7 +28,12 @@ impl Tensor {
         Self { device: device.clone(), array, grad, recipe: None }
     }
 
-    /// Height and width.
+    /// The sides, outermost first.
+    pub fn shape(&self) -> &[usize] {
+        self.array.sides()
+    }
+
+    /// Height and width of a batch of images. It panics unless there are four sides.
     pub fn size(&self) -> [usize; 2] {
         let [_, height, width, _] = self.array.nhwc();
         [height, width]
@@ -38,6 +47,11 @@ impl Tensor {
         self
     }
 
+    /// Whether a backward pass will need anything of an op on this tensor.
+    pub(crate) fn wants_gradient(&self) -> bool {
+        self.grad.is_wanted() && self.device.tape().is_recording()
+    }
+
     /// What a backward pass captures if it needs these values.
     pub(crate) fn save(&self) -> Saved {
         match &self.recipe {
@@ -46,8 +60,26 @@ impl Tensor {
         }
     }
 
+    pub(crate) fn expect_contiguous(&self) -> Result<()> {
+        if !self.array.is_strided() {
+            return Ok(());
+        }
+        let (owner, shape) = (self.device.owner(), self.shape());
+        Err(Error::Failed(format!("{owner} cannot take a strided view of {shape:?}; call contiguous() on it first")))
+    }
+
+    /// Batch, height, width and channels.
+    pub(crate) fn expect_images(&self) -> Result<[usize; 4]> {
+        self.expect_contiguous()?;
+        self.shape().try_into().map_err(|_| {
+            let (owner, shape) = (self.device.owner(), self.shape());
+            Error::Failed(format!("{owner} takes [batch, height, width, channels], not {shape:?}"))
+        })
+    }
+
     /// Kernels trust their shapes, so each op checks those of its inputs first.
     pub(crate) fn expect_shape(&self, shape: Shape) -> Result<()> {
+        self.expect_contiguous()?;
         let (found, dtype, precision) = (self.array.shape(), self.array.dtype(), self.device.precision());
         if found == shape && dtype == precision {
             return Ok(());

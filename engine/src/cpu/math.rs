@@ -76,6 +76,26 @@ pub(crate) fn dot(a: &[f32], b: &[f32]) -> f32 {
     halved.iter().sum()
 }
 
+/// Adds to each value `start` and all the values before it, and returns the total. Eight are summed among themselves
+/// first, so that only one addition in eight waits for the last.
+#[inline(always)]
+pub(crate) fn running_sums(values: &mut [f32], start: f32) -> f32 {
+    let ((eights, rest), mut total) = (values.as_chunks_mut::<8>(), start);
+    for eight in eights {
+        let mut sums = *eight;
+        for distance in [1, 2, 4] {
+            sums = std::array::from_fn(|at| sums[at] + if at < distance { 0.0 } else { sums[at - distance] });
+        }
+        *eight = sums.map(|sum| sum + total);
+        total += sums[7];
+    }
+    for value in rest {
+        total += *value;
+        *value = total;
+    }
+    total
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -25,6 +25,12 @@ impl Array {
     pub fn view(&self) -> View<'_> {
         View { address: self.address(), len: self.len(), dtype: self.dtype(), values: PhantomData }
     }
+
+    /// The same for an array that may be strided: everything from its first value to its last.
+    pub fn span_view(&self) -> View<'_> {
+        let span = self.span();
+        View { address: span.address(), len: span.len(), dtype: span.dtype(), values: PhantomData }
+    }
 }
 
 impl<'a> View<'a> {
@@ -40,6 +46,18 @@ impl<'a> View<'a> {
     fn pointer<T>(self, start: usize, len: usize) -> *mut T {
         assert!(start + len <= self.len, "values {start}..{} lie outside an array of {}", start + len, self.len);
         std::ptr::with_exposed_provenance_mut(self.address + start * self.dtype.size())
+    }
+
+    #[inline]
+    pub fn get(self, index: usize) -> f32 {
+        // SAFETY: the index is checked, holds a value of this type, and no other thread writes it meanwhile.
+        unsafe {
+            match self.dtype {
+                Precision::F32 => *self.pointer(index, 1),
+                Precision::F16 => (*self.pointer::<f16>(index, 1)).to_f32(),
+                Precision::Bf16 => (*self.pointer::<bf16>(index, 1)).to_f32(),
+            }
+        }
     }
 
     pub fn read_into(self, start: usize, out: &mut [f32]) {
