@@ -10,6 +10,7 @@ use crate::interrupt::Interrupted;
 pub(crate) enum Exit {
     Success,
     DoesNotFit,
+    Leaks,
     Refused,
     TrialFailed,
     Interrupted(Interrupted),
@@ -19,7 +20,7 @@ impl From<Exit> for ExitCode {
     fn from(exit: Exit) -> Self {
         Self::from(match exit {
             Exit::Success => 0,
-            Exit::DoesNotFit => 1,
+            Exit::DoesNotFit | Exit::Leaks => 1,
             Exit::Refused => 2,
             Exit::TrialFailed => 3,
             Exit::Interrupted(Interrupted { signal }) => 128 + signal,

@@ -1,20 +1,28 @@
 //! What is trained in the trials of one variant.
 
-use sweep_engine::TrialPlan;
-use sweep_models::Segmentation;
+use sweep_engine::{Defaults, Recipe, TrialPlan, Workload};
 
+use crate::catalog;
 use crate::cli::Variant;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Job {
     pub variant: Variant,
-    pub workload: Segmentation,
+    pub recipe: Recipe,
+    pub defaults: Defaults,
     /// Everything about a trial but its batch and its cap.
     pub plan: TrialPlan,
     pub parameters: u64,
+    /// Whether the model is in stock candle, and not on the tape.
+    pub is_stock: bool,
 }
 
 impl Job {
+    /// Fails for a model in stock candle.
+    pub fn workload(&self) -> sweep_engine::Result<Box<dyn Workload>> {
+        catalog::get().make(&self.recipe)?.on_tape()
+    }
+
     pub fn plan_for(&self, batch: usize, cap_bytes: Option<u64>) -> TrialPlan {
         let mut plan = self.plan.clone();
         plan.batch = batch;

@@ -1,21 +1,27 @@
-//! `sweep` tells you which batch size to train with before you queue the job.
-//!
-//! Data flows one way: flags and YAML become a resolved config, a runner turns that into trial records, and the
-//! search, the advice and every output format read those records.
+#![doc = include_str!("../docs/library.md")]
+
+// Data flows one way: flags and YAML become a resolved config, a runner turns that into trial records, and the search,
+// the advice and every output format read those records.
 
 mod advice;
 mod cards;
+mod catalog;
 mod cli;
 mod commands;
+mod compare;
 mod config;
 mod console;
 mod estimate;
 mod exit;
 mod interrupt;
 mod job;
+mod lab;
+mod leak;
+mod library;
 mod machine;
 mod output;
 mod placement;
+mod profile;
 mod record;
 mod report;
 mod runner;
@@ -29,15 +35,32 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+pub use library::Config;
+pub use sweep_engine as engine;
+pub use sweep_engine::Workloads;
+
 use crate::cli::{Cli, Command};
 use crate::exit::{Exit, Stop};
 
-/// Runs the `sweep` command on this process's arguments.
-pub fn main() -> ExitCode {
+/// The workloads of the `sweep` command: `xnet2d`, `gpt` and `distortion`.
+pub fn built_in() -> Workloads {
+    sweep_models::workloads()
+}
+
+/// Runs the `sweep` command on this process's arguments, for these workloads.
+///
+/// The program is started again to run the trials, so call this before it reads its input or prints anything.
+pub fn main(workloads: Workloads) -> ExitCode {
     let cli = Cli::parse();
     let result = match cli.command {
+        _ if let Err(problem) = catalog::install(workloads) => Err(problem.into()),
         Some(Command::Worker { device, role }) => return worker::serve(device, role),
         Some(Command::Exec(flags)) => commands::exec::run(&flags),
+        Some(Command::Profile(flags)) => profile::run(&flags),
+        Some(Command::Leak(flags)) => leak::run(&flags),
+        Some(Command::Compare(flags)) => compare::run(&flags),
+        Some(Command::Init(flags)) => commands::init::run(&flags),
+        Some(Command::Completions(flags)) => commands::completions::run(&flags),
         Some(Command::Gpus(flags)) => commands::gpus::run(&flags),
         None if cli.sweep.print_config => commands::print_config::run(&cli.sweep),
         None => commands::sweep::run(&cli.sweep),

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    sweep::main()
+    sweep::main(sweep::built_in())
 }

@@ -6,6 +6,8 @@ use crate::cards::Card;
 use crate::console::Console;
 use crate::estimate::rules::{self, COMMUNICATION_BYTES, CONTEXT_BYTES, POOL_STEP_BYTES};
 use crate::exit::Stop;
+use crate::machine::{self, Gpu};
+use crate::record::Status;
 use crate::size::show;
 use crate::warning::Warning;
 use crate::worker::{Device, DeviceInfo, Launcher, Role, Supervisor};
@@ -67,6 +69,8 @@ impl Placement {
                         Supervisor::start(wishes.role, wishes.device, wishes.launcher.clone(), console)?;
                     if wants_cuda && info.target == Target::Cpu {
                         console.warn(Warning::LauncherFoundNoGpu);
+                    } else if wishes.device == Device::Auto && !wants_cuda && machine::gpu() == Gpu::OutOfReach {
+                        console.warn(Warning::GpuOutOfReach);
                     }
                     (Self::on(&info, wishes, console)?, Some(supervisor))
                 }
@@ -94,6 +98,14 @@ impl Placement {
     /// The cap given to the worker. On the CPU it also keeps a trial from taking more than the host can spare.
     pub fn enforced_bytes(&self) -> Option<u64> {
         if self.is_bound_by_host() { self.limit_bytes } else { self.cap_bytes() }
+    }
+
+    /// Tells a host that ran short from a trial that went over its cap.
+    pub fn blame(&self, (status, message): (Status, String)) -> (Status, String) {
+        if status == Status::Oom && self.is_bound_by_host() {
+            return (Status::HostOom, format!("the host has less to spare than --memory allows: {message}"));
+        }
+        (status, message)
     }
 
     pub fn is_bound_by_host(&self) -> bool {

@@ -29,7 +29,7 @@ pub enum Error {
     Failed(String),
 }
 
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl From<candle_core::Error> for Error {
     fn from(error: candle_core::Error) -> Self {

@@ -7,17 +7,22 @@
 mod arena;
 mod array;
 mod buffer;
+mod catalog;
 mod cpu;
 #[cfg_attr(not(feature = "cuda"), path = "cuda/absent.rs")]
 mod cuda;
 mod device;
 mod error;
 mod hardware;
+mod input;
 mod launch;
 mod ledger;
 pub mod ops;
 mod params;
 mod precision;
+mod stock;
+#[doc(hidden)]
+pub mod study;
 mod tape;
 mod tensor;
 #[cfg(test)]
@@ -25,16 +30,26 @@ mod testing;
 mod train;
 mod workload;
 
+pub use catalog::Workloads;
 pub use error::{Error, Result};
 pub use hardware::{Hardware, HardwareInfo, Target};
+pub use input::{Input, Values};
 pub use params::Scope;
 pub use precision::Precision;
+pub use stock::CandleWorkload;
 pub use tensor::Tensor;
+pub use train::session::*;
 pub use train::{Optimizer, TrialOutcome, TrialPlan, check_inputs, check_weights, parameter_count, run_trial};
-pub use workload::{Input, Model, Prediction, Values, Workload};
+pub use workload::{Defaults, InvalidSetting, Model, Prediction, Workload};
+pub use {candle_core, candle_nn};
 
 #[doc(hidden)]
 pub use {
+    catalog::{Made, Recipe},
     launch::KernelTime,
     train::{copy_bandwidth, time_kernels},
 };
+
+/// Whether this build can open a card.
+#[doc(hidden)]
+pub const HAS_CUDA: bool = cfg!(feature = "cuda");

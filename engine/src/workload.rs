@@ -1,6 +1,7 @@
 //! What the engine needs to know of a model in order to train it.
 
 use crate::error::Result;
+use crate::input::Input;
 use crate::params::Scope;
 use crate::tensor::Tensor;
 
@@ -11,19 +12,61 @@ pub trait Workload {
 
     /// Makes the layers, which declare their parameters in `scope`. No memory is taken yet.
     fn build(&self, scope: &Scope) -> Result<Box<dyn Model>>;
+
+    /// Refuses a bad setting. It is called before anything else, so the other methods may trust their settings.
+    fn check(&self) -> Result<(), InvalidSetting> {
+        Ok(())
+    }
+
+    /// What the commands do where their flags are silent.
+    fn defaults(&self) -> Defaults {
+        Defaults::default()
+    }
 }
 
+/// A setting that no model can be built with.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct InvalidSetting {
+    /// The field at fault.
+    pub field: &'static str,
+    /// What is wrong, worded to follow the field's name.
+    pub problem: String,
+}
+
+/// What the commands do with a workload where their flags are silent.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Defaults {
+    /// A command that takes one size takes the first.
+    pub batch_sizes: Vec<usize>,
+    /// What `sweep compare` varies, each as `--vary` takes it: `model.variant=a,b`.
+    pub compared: Vec<&'static str>,
+    /// How often `sweep compare` times each cell.
+    pub repeats: usize,
+    /// The keys that change how the result is computed, but not what it is: `model.variant`.
+    pub same_result: Vec<&'static str>,
+}
+
+impl Default for Defaults {
+    fn default() -> Self {
+        Self { batch_sizes: vec![4, 6, 8], compared: Vec::new(), repeats: 10, same_result: Vec::new() }
+    }
+}
+
+/// Layers with their parameters.
 pub trait Model {
     /// Runs one batch. The inputs are f32.
     fn forward(&self, inputs: &[Tensor]) -> Result<Prediction>;
 }
 
+/// What a forward pass gives.
 pub struct Prediction {
     pub(crate) loss: Tensor,
     pub(crate) outputs: Vec<(&'static str, Tensor)>,
 }
 
 impl Prediction {
+    /// `loss` holds one number.
     pub fn new(loss: Tensor) -> Self {
         Self { loss, outputs: Vec::new() }
     }
@@ -33,31 +76,4 @@ impl Prediction {
         self.outputs.push((name, output));
         self
     }
-}
-
-/// One image of a sample. Files hold it as `[batch, channels, height, width]` under its name.
-#[derive(Clone, Debug)]
-pub struct Input {
-    pub(crate) name: &'static str,
-    pub(crate) channels: usize,
-    pub(crate) size: [usize; 2],
-    pub(crate) values: Values,
-}
-
-impl Input {
-    pub fn image(name: &'static str, channels: usize, size: [usize; 2], values: Values) -> Self {
-        Self { name, channels, size, values }
-    }
-}
-
-/// What an input may hold, and what a synthetic one does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Values {
-    /// Any number; synthetic ones are standard normal.
-    Real,
-    /// From 0 to 1; synthetic ones are either.
-    Probability,
-    /// A whole number below this count of classes.
-    Class(usize),
 }

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 use sweep_engine::ops::Loss;
-use sweep_engine::{Error, Input, Model, Prediction, Result, Scope, Tensor, Values, Workload};
+use sweep_engine::{
+    Defaults, Error, Input, InvalidSetting, Model, Prediction, Result, Scope, Tensor, Values, Workload,
+};
 
 use crate::xnet2d::{XNet2d, XNet2dConfig};
 
@@ -12,6 +14,16 @@ pub struct Segmentation {
     /// Height and width.
     pub image_size: [usize; 2],
     pub loss: Loss,
+}
+
+impl Segmentation {
+    pub const NAME: &str = "xnet2d";
+}
+
+impl Default for Segmentation {
+    fn default() -> Self {
+        Self { model: XNet2dConfig::new(1), image_size: [256, 256], loss: Loss::DiceCe }
+    }
 }
 
 impl Workload for Segmentation {
@@ -27,11 +39,21 @@ impl Workload for Segmentation {
     }
 
     fn build(&self, scope: &Scope) -> Result<Box<dyn Model>> {
-        self.model.validate().map_err(|invalid| Error::Failed(format!("{} {}", invalid.field, invalid.problem)))?;
-        if self.image_size.contains(&0) {
-            return Err(Error::Failed(format!("image_size is {:?}; each side must be at least 1", self.image_size)));
-        }
         Ok(Box::new(Segmenter { net: XNet2d::new(scope, &self.model), loss: self.loss }))
+    }
+
+    fn check(&self) -> Result<(), InvalidSetting> {
+        if self.image_size.contains(&0) {
+            let problem = format!("is {:?}; each side must be at least 1", self.image_size);
+            return Err(InvalidSetting { field: "image_size", problem });
+        }
+        self.model.validate()
+    }
+
+    fn defaults(&self) -> Defaults {
+        let mut defaults = Defaults::default();
+        defaults.same_result = vec!["model.ssm_backend"];
+        defaults
     }
 }
 

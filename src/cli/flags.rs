@@ -9,9 +9,10 @@ use sweep_engine::Precision;
 use super::values;
 use super::vary::Axis;
 use crate::cards::{self, Card};
+use crate::commands::{completions, init};
 use crate::report::Format;
-use crate::size;
 use crate::worker::{Device, Launcher, Role};
+use crate::{compare, leak, profile, size};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -19,6 +20,9 @@ Examples:
   sweep --config train.yaml --find-max                    What is the largest batch, and which should I use?
   sweep --config train.yaml --find-max --gpu a100-40gb    The same for a card that is not here.
   sweep exec --find-max -- python train.py --bs {batch}   The same for my own training script.
+  sweep profile --config train.yaml                       What holds the memory at the peak?
+  sweep leak -- python train.py                           Does memory grow from step to step?
+  sweep compare --vary model.ssm_backend=fused,plain      Which variant is faster and smaller?
 
 Exit status:
   0 a batch fits, 1 none does, 2 bad flags, config or files, 3 a trial ended in an error, a time-out or a NaN.";
@@ -28,9 +32,14 @@ Examples:
   sweep exec --find-max -- python train.py --batch-size {batch}
   sweep exec --find-max --gpu l4 --confirm 200 -- torchrun --nproc-per-node 2 train.py --batch-size {batch}";
 
+const GPUS_EXAMPLES: &str = "\
+Examples:
+  sweep gpus
+  sweep gpus --format json";
+
 /// Tells you which batch size to train with before you queue the job
 #[derive(Debug, Parser)]
-#[command(name = "sweep", version, after_help = EXAMPLES)]
+#[command(name = "sweep", version, propagate_version = true, after_help = EXAMPLES)]
 #[command(args_conflicts_with_subcommands = true, args_override_self = true)]
 #[command(mut_args = allow_negative_numbers)]
 pub(crate) struct Cli {
@@ -51,7 +60,21 @@ pub(crate) enum Command {
     #[command(after_help = EXEC_EXAMPLES, args_override_self = true, mut_args = allow_negative_numbers)]
     #[command(mut_arg("estimate", |arg| arg.hide(true)))]
     Exec(Box<ExecFlags>),
+    /// Show what holds the memory at the peak, and which line made it
+    #[command(args_override_self = true, mut_args = allow_negative_numbers)]
+    Profile(Box<profile::Flags>),
+    /// Show whether memory grows from step to step, and in which part
+    #[command(args_override_self = true, mut_args = allow_negative_numbers)]
+    Leak(Box<leak::Flags>),
+    /// Show which variant is faster and smaller, at which size
+    #[command(args_override_self = true, mut_args = allow_negative_numbers)]
+    Compare(Box<compare::Flags>),
+    /// Write a commented config to start from
+    Init(init::Flags),
+    /// Print completions for a shell
+    Completions(completions::Flags),
     /// List the cards that --gpu knows
+    #[command(after_help = GPUS_EXAMPLES)]
     Gpus(OutputFlags),
     /// Run trials for another sweep process, over stdin and stdout
     #[command(hide = true)]
@@ -63,6 +86,7 @@ pub(crate) enum Command {
 }
 
 #[derive(Debug, Args)]
+#[command(mut_arg("vary", |arg| arg.conflicts_with("quiet")))]
 pub(crate) struct SweepFlags {
     #[command(flatten)]
     pub model: ModelFlags,
@@ -107,7 +131,7 @@ pub(crate) struct ExecFlags {
     pub report: ReportFlags,
 }
 
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Model")]
 pub(crate) struct ModelFlags {
     /// The training config [default: the built-in template]
@@ -117,7 +141,7 @@ pub(crate) struct ModelFlags {
     #[arg(long, value_name = "KEY=VALUE", num_args = 1..)]
     pub set: Vec<String>,
     /// One sweep for each value; repeat it for a grid
-    #[arg(long, value_name = "KEY=A,B,...", conflicts_with = "quiet")]
+    #[arg(long, value_name = "KEY=A,B,...")]
     pub vary: Vec<Axis>,
     /// Override dataset.image_size
     #[arg(long, value_names = ["H", "W"], num_args = 2, action = ArgAction::Set, value_parser = values::positive)]
@@ -136,7 +160,7 @@ pub(crate) struct ModelFlags {
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Batch sizes")]
 pub(crate) struct SearchFlags {
-    /// The sizes to try, per GPU [default: 4 6 8]
+    /// The sizes to try, per GPU [default: 4 6 8, unless the model has its own]
     #[arg(long, value_name = "N", num_args = 1.., value_delimiter = ',', value_parser = values::batch)]
     pub batch_sizes: Vec<usize>,
     /// Search for the largest batch
@@ -194,18 +218,25 @@ pub(crate) struct TrialFlags {
     /// End a trial that takes longer [default: 600 for each step]
     #[arg(long, value_name = "SECONDS", value_parser = values::seconds)]
     pub timeout: Option<Duration>,
+    #[command(flatten)]
+    pub data: DataFlags,
+    /// Write the first step's logits and gradients (safetensors), for one batch size
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["find_max", "vary", "estimate"])]
+    pub dump: Option<PathBuf>,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Each trial")]
+pub(crate) struct DataFlags {
     /// The same seed gives the same weights and inputs
     #[arg(long, value_name = "N", default_value = "0")]
     pub seed: u64,
     /// Start from this state dict (safetensors)
     #[arg(long, value_name = "FILE")]
     pub weights: Option<PathBuf>,
-    /// Train on the `image` and `mask` of this file (safetensors), repeated or cut to the batch
+    /// Train on this file's samples (safetensors; `image` and `mask` for XNet2d), repeated or cut to the batch
     #[arg(long, value_name = "FILE")]
     pub inputs: Option<PathBuf>,
-    /// Write the first step's logits and gradients (safetensors), for one batch size
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["find_max", "vary", "estimate"])]
-    pub dump: Option<PathBuf>,
 }
 
 #[derive(Debug, Args)]

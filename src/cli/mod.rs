@@ -3,10 +3,12 @@
 mod flags;
 mod options;
 mod question;
-mod values;
+pub(crate) mod values;
 mod vary;
 
-pub(crate) use flags::{Cli, Command, ExecFlags, OutputFlags, ReportFlags, SweepFlags};
+pub(crate) use flags::{
+    Cli, Command, DataFlags, DeviceFlags, ExecFlags, ModelFlags, OutputFlags, ReportFlags, SweepFlags,
+};
 pub(crate) use options::Options;
 pub(crate) use question::{Batches, Question, trial_timeout};
-pub(crate) use vary::Variant;
+pub(crate) use vary::{Axis, Variant};

@@ -1,20 +1,19 @@
 //! Checks the flags against each other and against the files that they name, before anything runs.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use sweep_engine::{TrialPlan, check_inputs, check_weights, parameter_count};
+use sweep_engine::{check_inputs, check_weights};
 
-use super::flags::{ModelFlags, SweepFlags, TrialFlags};
+use super::flags::{DataFlags, ModelFlags, OutputFlags, SweepFlags};
 use super::question::{Batches, Question, trial_timeout};
 use super::vary::Variant;
-use crate::advice::Cluster;
 use crate::config::{self, Config, Request};
 use crate::exit::Stop;
 use crate::job::Job;
-use crate::output;
 use crate::warning::Warning;
 use crate::worker::Role;
+use crate::{catalog, output};
 
 /// A sweep that is ready to run.
 pub(crate) struct Options {
@@ -28,17 +27,19 @@ pub(crate) struct Options {
 impl Options {
     pub fn resolve(flags: &SweepFlags) -> Result<Self, Stop> {
         let SweepFlags { model, search, device, trial, report, .. } = flags;
-        let mut question = Question::new(Role::Engine, search, device, report)?;
+        flags.check_written_files()?;
+        let (mut jobs, mut warnings) = model.jobs(&trial.data)?;
+        let mut question = Question::new(Role::Engine, &jobs[0].defaults.batch_sizes, search, device, report)?;
         if trial.dump.is_some() && !matches!(&question.batches, Batches::Listed(sizes) if sizes.len() == 1) {
             return Err(Stop::Refused("--dump holds one batch size; name it, as in --batch-sizes 2".into()));
         }
-        flags.check_written_files()?;
-
-        let (mut jobs, mut warnings) = (Vec::new(), Vec::new());
-        for variant in Variant::grid(&model.vary)? {
-            let resolved = config::resolve(&Request { vary: variant.assignments(), ..model.request() })?;
-            warnings.extend(resolved.warnings.into_iter().map(Warning::Config));
-            jobs.push(trial.job(variant, resolved.config, &question.cluster)?);
+        for Job { recipe, plan, .. } in &mut jobs {
+            plan.steps = trial.steps;
+            plan.warmup = trial.warmup;
+            plan.validate = trial.validate;
+            plan.gradient_buckets = question.cluster.is_distributed();
+            plan.dump = sendable("--dump", trial.dump.as_deref())?;
+            catalog::get().make(recipe)?.check_plan(plan)?;
         }
         let steps = trial.steps + usize::from(trial.warmup);
         if steps == 1 {
@@ -50,20 +51,9 @@ impl Options {
 }
 
 impl SweepFlags {
-    /// Refuses a file that cannot be written, or whose writing would destroy another that the command names.
     pub fn check_written_files(&self) -> Result<(), String> {
         let written = [("--output", &self.report.output.output), ("--dump", &self.trial.dump)];
-        let read =
-            [("--config", &self.model.config), ("--weights", &self.trial.weights), ("--inputs", &self.trial.inputs)];
-        for (flag, path) in written {
-            let Some(path) = path else { continue };
-            output::check_writable(flag, path)?;
-            let is_same = |other: &Path| output::destination(other) == output::destination(path);
-            let mut others = written.iter().chain(&read).filter(|(other, _)| *other != flag);
-            if let Some((other, _)) = others.find(|(_, other)| other.as_deref().is_some_and(is_same)) {
-                return Err(format!("{flag} would overwrite {}, the file of {other}; name another", path.display()));
-            }
-        }
+        check_written(&written, &self.model, &self.trial.data)?;
         match &self.trial.dump {
             Some(path) if output::is_stream(path) => Err(format!("--dump: {} is not a plain file", path.display())),
             _ => Ok(()),
@@ -71,7 +61,40 @@ impl SweepFlags {
     }
 }
 
+impl OutputFlags {
+    /// Refuses an output that cannot be written, or that is one of the files to be read.
+    pub fn check(&self, model: &ModelFlags, data: &DataFlags) -> Result<(), String> {
+        check_written(&[("--output", &self.output)], model, data)
+    }
+}
+
+/// Refuses a file that cannot be written, or whose writing would destroy another that the command names.
+fn check_written(written: &[(&str, &Option<PathBuf>)], model: &ModelFlags, data: &DataFlags) -> Result<(), String> {
+    let read = [("--config", &model.config), ("--weights", &data.weights), ("--inputs", &data.inputs)];
+    for &(flag, path) in written {
+        let Some(path) = path else { continue };
+        output::check_writable(flag, path)?;
+        let is_same = |other: &Path| output::destination(other) == output::destination(path);
+        let mut others = written.iter().chain(&read).filter(|(other, _)| *other != flag);
+        if let Some((other, _)) = others.find(|(_, other)| other.as_deref().is_some_and(is_same)) {
+            return Err(format!("{flag} would overwrite {}, the file of {other}; name another", path.display()));
+        }
+    }
+    Ok(())
+}
+
 impl ModelFlags {
+    /// One job for each variant, and so at least one. Each plan has three steps and nothing that the config lacks.
+    pub fn jobs(&self, data: &DataFlags) -> Result<(Vec<Job>, Vec<Warning>), Stop> {
+        let (mut jobs, mut warnings) = (Vec::new(), Vec::new());
+        for variant in Variant::grid(&self.vary)? {
+            let resolved = config::resolve(&Request { vary: variant.assignments(), ..self.request() })?;
+            warnings.extend(resolved.warnings.into_iter().map(Warning::Config));
+            jobs.push(data.job(variant, resolved.config)?);
+        }
+        Ok((jobs, warnings))
+    }
+
     pub fn request(&self) -> Request {
         Request {
             file: self.config.clone(),
@@ -84,29 +107,30 @@ impl ModelFlags {
     }
 }
 
-impl TrialFlags {
-    fn job(&self, variant: Variant, config: Config, cluster: &Cluster) -> Result<Job, Stop> {
-        let workload = config.workload;
-        let parameters = parameter_count(&workload)?;
-        if let Some(path) = &self.weights {
-            check_weights(&workload, path).map_err(|error| variant.qualify(format!("--weights: {error}")))?;
-        }
-        if let Some(path) = &self.inputs {
-            check_inputs(&workload, path).map_err(|error| variant.qualify(format!("--inputs: {error}")))?;
-        }
-        let mut plan = TrialPlan::new(1, config.precision, config.optimizer);
-        plan.steps = self.steps;
-        plan.warmup = self.warmup;
+impl DataFlags {
+    fn job(&self, variant: Variant, config: Config) -> Result<Job, Stop> {
+        let made = catalog::get().make(&config.recipe)?;
+        let parameters = made.parameter_count()?;
+        let mut plan = config.plan();
         plan.seed = self.seed;
-        plan.checkpointing = config.checkpointing;
-        plan.ema = config.ema;
-        plan.validate = self.validate;
-        plan.gradient_buckets = cluster.is_distributed();
-        // A launcher may start the worker in another folder.
-        [plan.weights, plan.inputs, plan.dump] =
-            [&self.weights, &self.inputs, &self.dump].map(|path| path.as_deref().map(output::destination));
-        serde_json::to_string(&plan)
-            .map_err(|_| "the paths of --weights, --inputs and --dump must be UTF-8".to_owned())?;
-        Ok(Job { variant, workload, plan, parameters })
+        plan.weights = sendable("--weights", self.weights.as_deref())?;
+        plan.inputs = sendable("--inputs", self.inputs.as_deref())?;
+        let workload = made.on_tape().ok();
+        if let (Some(workload), Some(path)) = (&workload, &self.weights) {
+            check_weights(&**workload, path).map_err(|error| variant.qualify(format!("--weights: {error}")))?;
+        }
+        if let (Some(workload), Some(path)) = (&workload, &self.inputs) {
+            check_inputs(&**workload, path).map_err(|error| variant.qualify(format!("--inputs: {error}")))?;
+        }
+        let defaults = workload.as_ref().map(|workload| workload.defaults()).unwrap_or_default();
+        Ok(Job { variant, recipe: config.recipe, defaults, plan, parameters, is_stock: workload.is_none() })
+    }
+}
+
+/// A path as the worker gets it: absolute, since a launcher may start it in another folder.
+fn sendable(flag: &str, path: Option<&Path>) -> Result<Option<PathBuf>, String> {
+    match path.map(output::destination) {
+        Some(path) if path.to_str().is_none() => Err(format!("the path of {flag} must be UTF-8")),
+        path => Ok(path),
     }
 }

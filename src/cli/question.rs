@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sweep_engine::Target;
+use sweep_engine::{Defaults, Target};
 
 use super::flags::{DeviceFlags, ExecFlags, ReportFlags, SearchFlags};
 use crate::advice::{Cluster, Margin, Policy};
@@ -14,7 +14,6 @@ use crate::search::LARGEST_BATCH;
 use crate::size::show;
 use crate::worker::{Role, Supervisor};
 
-const DEFAULT_BATCHES: [usize; 3] = [4, 6, 8];
 const DEFAULT_TIMEOUT_PER_STEP: Duration = Duration::from_secs(600);
 
 /// Which batch sizes are tried.
@@ -41,27 +40,22 @@ pub(crate) struct Question {
 impl Question {
     pub(super) fn new(
         role: Role,
+        usual_batches: &[usize],
         search: &SearchFlags,
         device: &DeviceFlags,
         report: &ReportFlags,
     ) -> Result<Self, String> {
-        let batches = search.batches()?;
+        let batches = search.batches(usual_batches)?;
         let searches = batches.count().is_none();
         if report.check && searches {
             return Err("--check needs the batches to check; name them with --batch-sizes".into());
         }
         let cluster = Cluster::new(search.gpus, search.effective_batch)?;
         let wishes = Wishes {
-            role,
-            device: device.device,
-            memory: device.memory,
-            card: device.gpu.clone(),
-            estimate: device.estimate,
-            launcher: device.launcher.clone(),
             distributed: cluster.is_distributed(),
-            precisions: Vec::new(),
             check: report.check,
             answer_asked_by: searches.then_some("--find-max").or(report.quiet.then_some("--quiet")),
+            ..device.wishes(role)
         };
         let margin = Margin { headroom_percent: search.headroom, reserve_bytes: search.reserve.unwrap_or(0) };
         Ok(Self { batches, wishes, margin, cluster })
@@ -72,7 +66,7 @@ impl Question {
             return Err("--estimate: exec cannot estimate a script; leave the flag out to measure it".into());
         }
         flags.report.output.output.iter().try_for_each(|path| output::check_writable("--output", path))?;
-        Self::new(Role::Script, &flags.search, &flags.device, &flags.report)
+        Self::new(Role::Script, &Defaults::default().batch_sizes, &flags.search, &flags.device, &flags.report)
     }
 
     /// Also returns the worker, unless the trials are to be estimated.
@@ -104,8 +98,26 @@ pub(crate) fn trial_timeout(given: Option<Duration>, steps: usize) -> Duration {
     given.unwrap_or(DEFAULT_TIMEOUT_PER_STEP * steps as u32)
 }
 
+impl DeviceFlags {
+    /// For a run on one device that gives no batch to a job script.
+    pub fn wishes(&self, role: Role) -> Wishes {
+        Wishes {
+            role,
+            device: self.device,
+            memory: self.memory,
+            card: self.gpu.clone(),
+            estimate: self.estimate,
+            launcher: self.launcher.clone(),
+            distributed: false,
+            precisions: Vec::new(),
+            check: false,
+            answer_asked_by: None,
+        }
+    }
+}
+
 impl SearchFlags {
-    fn batches(&self) -> Result<Batches, String> {
+    fn batches(&self, usual: &[usize]) -> Result<Batches, String> {
         if !self.batch_sizes.is_empty() {
             Ok(Batches::Listed(self.batch_sizes.clone()))
         } else if self.find_max || self.effective_batch.is_some() {
@@ -113,7 +125,7 @@ impl SearchFlags {
         } else if self.max_batch.is_some() {
             Err("--max-batch is the ceiling of a search; add --find-max".into())
         } else {
-            Ok(Batches::Listed(DEFAULT_BATCHES.into()))
+            Ok(Batches::Listed(usual.into()))
         }
     }
 }

@@ -1,14 +1,13 @@
 //! `--print-config`: each resolved value and where it comes from.
 
 use serde_json::{Map, Value, json};
-use sweep_engine::parameter_count;
 
 use crate::cli::SweepFlags;
 use crate::console::Console;
 use crate::exit::{Exit, Stop};
 use crate::report::Grid;
 use crate::warning::Warning;
-use crate::{config, output};
+use crate::{catalog, config, output};
 
 pub(crate) fn run(flags: &SweepFlags) -> Result<Exit, Stop> {
     flags.check_written_files()?;
@@ -17,7 +16,7 @@ pub(crate) fn run(flags: &SweepFlags) -> Result<Exit, Stop> {
     for warning in &resolved.warnings {
         console.warn(Warning::Config(warning.clone()));
     }
-    let parameters = parameter_count(&resolved.config.workload)?;
+    let parameters = catalog::get().make(&resolved.config.recipe)?.parameter_count()?;
 
     let settings = &resolved.settings;
     let sources: Map<_, _> = settings.iter().map(|setting| (setting.key.into(), json!(setting.source))).collect();

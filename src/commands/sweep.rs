@@ -33,6 +33,11 @@ fn gather(options: &Options, flags: &SweepFlags) -> Result<Report, Stop> {
         return Err(Stop::Refused("--dump needs a real run, and this --gpu can only be estimated here".into()));
     }
 
+    if supervisor.is_none() && options.jobs.iter().any(|job| job.is_stock) {
+        let problem = "a model in stock candle cannot be estimated; measure it where there is a large enough device";
+        return Err(Stop::Refused(problem.into()));
+    }
+
     let source = if supervisor.is_some() { Source::Measured } else { Source::Estimated };
     let unrun = |job| Sweep { about: About::job(job), trials: Vec::new(), answer: None, shortfall: None };
     let mut sweeps: Vec<_> = options.jobs.iter().map(unrun).collect();
@@ -78,7 +83,7 @@ impl Session<'_> {
 
         let mut policy = question.policy(placement, limit_bytes);
         if policy.any_size || question.cluster.effective_batch.is_some() {
-            policy.anchor = Some(estimator.smallest()?);
+            policy.anchor = Some(estimator.smallest()?).filter(|_| !job.is_stock);
         }
         if let Batches::Searched { ceiling } = question.batches {
             let mut search = Search { limit_bytes, ceiling, window: None };

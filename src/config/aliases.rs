@@ -1,7 +1,7 @@
 //! The one table of section and key names. Case and punctuation do not count: `imgSize` is `img_size`.
 
-use std::collections::HashMap;
-use std::sync::LazyLock;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{LazyLock, Mutex};
 
 use Meaning::{Height, Key, NotModelled, Sub, Switch, Width, Wrapper};
 use Section::{Data, Loss, Model, OptimWrapper, Optimizer, Root, Toggle, Train};
@@ -137,6 +137,14 @@ const TABLE: &[(Meaning, &[Section], &str)] = &[
     (NotModelled, RUN, "compile torch_compile multi_scale opt_level amp_opt_level amp_level"),
 ];
 
+/// Other names for the fields of workloads besides XNet2d.
+const FIELDS: &[(&str, &str)] = &[
+    ("width", "n_embd d_model hidden_size embed_dim"),
+    ("heads", "n_head n_heads num_heads num_attention_heads"),
+    ("length", "block_size seq_len seq_length sequence_length context_length n_positions max_seq_len"),
+    ("depth", "n_layer n_layers num_layers num_hidden_layers"),
+];
+
 /// Keys that are neither settings nor typos of one, and change no memory.
 const HARMLESS: &str = "_partial_ _recursive_ _convert_ _delete_ mode modal map rl beta models datasets optimizers \
     trained foreach fused capturable maximize scheduler lr_scheduler epochs batch_size grad_clip clip_grad";
@@ -169,12 +177,28 @@ pub(super) fn normal(name: &str) -> String {
     name.chars().take(128).filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
+/// JSON has no comments, so people disable a key by renaming it `#amp` or `_amp`.
+pub(super) fn is_disabled(name: &str) -> bool {
+    name.starts_with(['#', '/', ';']) || name.starts_with('_') && !name.ends_with('_')
+}
+
 pub(super) fn look_up(section: Section, name: &str) -> Option<Alias> {
-    // JSON has no comments, so people disable a key by renaming it `#amp` or `_amp`.
-    if name.starts_with(['#', '/', ';']) || name.starts_with('_') && !name.ends_with('_') {
-        return None;
-    }
-    SECTIONS[&section].get(&normal(name)).copied()
+    SECTIONS[&section].get(&normal(name)).copied().filter(|_| !is_disabled(name))
+}
+
+/// The field that `name` is another name for.
+pub(super) fn usual_field(name: &str) -> Option<&'static str> {
+    let is_it = |alias: &str| normal(alias) == normal(name);
+    FIELDS.iter().find(|(_, aliases)| aliases.split_whitespace().any(is_it)).map(|&(field, _)| field)
+}
+
+/// A workload's key, made to last like those of the table.
+pub(super) fn intern(key: String) -> &'static str {
+    static KEYS: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+    let mut keys = KEYS.lock().expect("no holder panics");
+    let key = keys.get(&*key).copied().unwrap_or_else(|| key.leak());
+    keys.insert(key);
+    key
 }
 
 /// Every alias of a section with its normal name, in no order.

@@ -2,8 +2,9 @@
 
 use super::aliases::{self, ENABLED, Meaning, Section};
 use super::error::{ConfigError, Result, excerpt};
+use super::fields::Fields;
 use super::interpolate::Interpolator;
-use super::origin::Rank;
+use super::origin::{Origin, Rank};
 use super::tree::{Map, Node, Value, child_path, dotted};
 use super::{limits, typos, values};
 
@@ -24,8 +25,17 @@ pub(super) struct Collected {
     pub warnings: Vec<String>,
 }
 
-pub(super) fn collect<'a>(trees: impl Iterator<Item = &'a Node>, interpolator: &mut Interpolator) -> Result<Collected> {
-    let mut walk = Walk { interpolator, collected: Collected::default(), keys: 0 };
+/// Whose keys the model's section holds.
+#[derive(Clone, Copy)]
+pub(super) enum Keys<'a> {
+    /// The model's name is still to be found, so no key can be called a typo.
+    Undecided,
+    XNet2d,
+    Of(&'a Fields),
+}
+
+pub(super) fn collect(trees: &[&Node], model: Keys, interpolator: &mut Interpolator) -> Result<Collected> {
+    let mut walk = Walk { model, interpolator, collected: Collected::default(), keys: 0 };
     for tree in trees {
         walk.section(Section::Root, tree, &Spot::default())?;
     }
@@ -48,6 +58,7 @@ impl Spot {
 }
 
 struct Walk<'a> {
+    model: Keys<'a>,
     interpolator: &'a mut Interpolator,
     collected: Collected,
     keys: usize,
@@ -55,6 +66,14 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     fn found(&mut self, key: &'static str, node: &Node, spot: &Spot) {
+        if let Keys::Of(fields) = self.model
+            && fields.lacks(key)
+        {
+            if key.starts_with("model.") && matches!(node.origin, Origin::File { .. }) {
+                self.warn(node, spot, &format!("is not a setting of {}, and is ignored", fields.model()));
+            }
+            return;
+        }
         let rank = node.origin.rank(spot.fallback);
         self.collected.found.push(Found { key, path: spot.path.clone(), node: node.clone(), rank });
     }
@@ -148,7 +167,15 @@ impl Walk<'_> {
         {
             return self.entry(section, head, &node.clone().nested_under(&[tail]), parent);
         }
-        let Some(alias) = aliases::look_up(section, name) else {
+        let alias = aliases::look_up(section, name);
+        if let Keys::Of(fields) = self.model
+            && (section == Section::Model || section == Section::Root && alias.is_none())
+            && let Some(key) = fields.key(name)
+        {
+            self.found(key, node, &parent.child(name, section == Section::Root));
+            return Ok(());
+        }
+        let Some(alias) = alias else {
             return self.unknown(section, name, node, parent);
         };
         let spot = &parent.child(name, alias.fallback);
@@ -201,11 +228,14 @@ impl Walk<'_> {
     }
 
     fn unknown(&mut self, section: Section, name: &str, node: &Node, parent: &Spot) -> Result<()> {
-        if aliases::is_harmless(name) || parent.fallback {
-            return Ok(());
-        }
+        let field = match self.model {
+            _ if aliases::is_harmless(name) || parent.fallback => return Ok(()),
+            Keys::Undecided => return Ok(()),
+            Keys::Of(fields) if section == Section::Model => typos::intended_among(fields.names(), name),
+            _ => None,
+        };
         let spot = parent.child(name, false);
-        if let Some(intended) = typos::intended(section, name) {
+        if let Some(intended) = field.or_else(|| typos::intended(section, name)) {
             let problem = format!("unknown key {}; did you mean {intended}?", dotted(&spot.path));
             return Err(ConfigError::at(&node.origin, problem));
         }

@@ -6,7 +6,7 @@ use super::error::{ConfigError, Result, excerpt};
 use super::hydra::{self, Choices, Entry, Place};
 use super::origin::Origin;
 use super::tree::{Map, Node, Value};
-use super::{TEMPLATE, limits, text, yaml};
+use super::{limits, text, yaml};
 
 const BASE_KEYS: &[&str] = &["_base_", "_BASE_", "__base__"];
 /// These have other uses too, so they name a base only where their values look like config files.
@@ -14,7 +14,7 @@ const LOOSE_BASE_KEYS: &[&str] =
     &["base", "BASE", "base_config", "extends", "include", "includes", "inherit", "inherit_from"];
 
 pub(super) fn template() -> Result<Node> {
-    yaml::parse(TEMPLATE, &Origin::Template, &mut { limits::VALUES })
+    yaml::parse(super::template(), &Origin::Template, &mut { limits::VALUES })
 }
 
 pub(super) fn load(path: &Path, choices: &mut Choices) -> Result<Node> {

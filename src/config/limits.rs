@@ -21,3 +21,5 @@ pub(super) const STAGES: usize = 12;
 pub(super) const DEPTH: usize = 64;
 pub(super) const WAVELET_LEVEL: usize = 8;
 pub(super) const D_STATE: usize = 256;
+/// Any whole number of a workload other than XNet2d, which may set a lower limit of its own.
+pub(super) const FIELD: usize = 1 << 40;

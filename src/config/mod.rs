@@ -7,6 +7,7 @@
 mod aliases;
 mod collect;
 mod error;
+mod fields;
 mod hydra;
 mod includes;
 mod interpolate;
@@ -27,22 +28,32 @@ mod workload;
 mod yaml;
 
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use serde_json::Value;
-use sweep_engine::{Optimizer, Precision};
-use sweep_models::Segmentation;
+use sweep_engine::{Optimizer, Precision, Recipe, TrialPlan};
 
+use collect::Keys;
 pub(crate) use error::ConfigError;
+use fields::Fields;
 use interpolate::Interpolator;
 use reader::Reader;
 
-/// The commented config that stands in for a missing `--config`.
-pub(crate) const TEMPLATE: &str = include_str!("../../configs/segmentation/train_sup_us_template.yaml");
+use crate::catalog;
+
+const TEMPLATE: &str = include_str!("../../configs/segmentation/train_sup_us_template.yaml");
+
+/// The commented config of the default workload, which stands in for a missing `--config`.
+pub(crate) fn template() -> &'static str {
+    static TEXT: LazyLock<Option<String>> =
+        LazyLock::new(|| Some(fields_of(catalog::get().names().first()?).ok()??.template()));
+    TEXT.as_deref().unwrap_or(TEMPLATE)
+}
 
 /// What the command line says about the config.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Request {
-    /// `None` takes [`TEMPLATE`].
+    /// `None` takes the [`template`].
     pub file: Option<PathBuf>,
     /// Each `KEY=VALUE` of `--set`, in order.
     pub set: Vec<String>,
@@ -56,11 +67,21 @@ pub(crate) struct Request {
 /// What a trial trains, and how.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Config {
-    pub workload: Segmentation,
+    pub recipe: Recipe,
     pub precision: Precision,
     pub optimizer: Optimizer,
     pub checkpointing: bool,
     pub ema: bool,
+}
+
+impl Config {
+    /// At batch 1, and with nothing that only a flag can ask for.
+    pub fn plan(&self) -> TrialPlan {
+        let mut plan = TrialPlan::new(1, self.precision, self.optimizer);
+        plan.checkpointing = self.checkpointing;
+        plan.ema = self.ema;
+        plan
+    }
 }
 
 /// One resolved key.
@@ -104,13 +125,30 @@ pub(crate) fn resolve(request: &Request) -> Result<Resolved, ConfigError> {
 
     let layers: Vec<_> = overrides.iter().map(overrides::Override::tree).collect();
     let mut interpolator = Interpolator::new(layers.iter().fold(file.clone(), tree::Node::merged));
-    let mut collected = collect::collect(std::iter::once(&file).chain(&layers), &mut interpolator)?;
-    collected.found.extend(overrides::flags(request));
-    collected.warnings.extend(strays::warnings(&file, &collected.found));
+    let trees: Vec<_> = std::iter::once(&file).chain(&layers).collect();
+    let path = request.file.as_deref();
 
-    let mut reader = Reader::new(collected, interpolator, request.file.as_deref());
+    // The name comes first, since it says which keys the model has.
+    let named = collect::collect(&trees, Keys::Undecided, &mut interpolator)?;
+    let mut reader = Reader::new(named, interpolator, path);
+    let fields = fields_of(workload::name(&mut reader)?)?;
+    let mut interpolator = reader.into_interpolator();
+
+    let mut collected = collect::collect(&trees, fields.as_ref().map_or(Keys::XNet2d, Keys::Of), &mut interpolator)?;
+    collected.found.extend(overrides::flags(request));
+    let is_read = |key: &str| fields.as_ref().is_none_or(|fields| !fields.lacks(key));
+    if let (Some(fields), Some(_), false) = (&fields, request.image_size, is_read("dataset.image_size")) {
+        return Err(ConfigError::at("--image-size", format!("{} takes no images; leave the flag out", fields.model())));
+    }
+    collected.warnings.extend(strays::warnings(&file, &collected.found, &is_read));
+
+    let mut reader = Reader::new(collected, interpolator, path);
+    workload::name(&mut reader)?;
     let config = Config {
-        workload: workload::read(&mut reader)?,
+        recipe: match &fields {
+            Some(fields) => fields.read(&mut reader)?,
+            None => workload::read(&mut reader)?,
+        },
         precision: precision::read(&mut reader)?,
         checkpointing: reader.or_default("train.checkpointing", false, values::boolean)?,
         ema: reader.or_default("train.ema", false, values::switch_or_decay)?,
@@ -119,4 +157,10 @@ pub(crate) fn resolve(request: &Request) -> Result<Resolved, ConfigError> {
     overrides::check_used(&overrides, &file, &mut reader)?;
     let (settings, warnings) = reader.finish();
     Ok(Resolved { config, settings, warnings })
+}
+
+/// `None` for XNet2d, whose keys are those of the table of aliases.
+fn fields_of(name: &str) -> Result<Option<Fields>, ConfigError> {
+    let recipe = catalog::get().recipe(name).map_err(|error| ConfigError::at(name, error))?;
+    catalog::segmentation(&recipe).is_none().then(|| Fields::of(recipe)).transpose()
 }

@@ -149,8 +149,8 @@ pub(super) fn check_used(overrides: &[Override], file: &Node, reader: &mut Reade
             _ if entry.path.last().is_some_and(|name| aliases::normal(name) == "batchsize") => {
                 "; batch sizes are given with --batch-sizes".into()
             }
-            Some(near) => format!("; did you mean {near}?"),
-            None => "; --print-config lists the keys".into(),
+            Some(near) if near != entry.key => format!("; did you mean {near}?"),
+            _ => "; --print-config lists the keys".into(),
         };
         if is_set && (entry.action == Action::Add || file.descendant(&entry.path).is_some()) {
             reader.warn(format!("{origin}: {key} has no effect on this sweep"));

@@ -166,6 +166,10 @@ impl Reader {
         self.warnings.push(warning);
     }
 
+    pub fn into_interpolator(self) -> Interpolator {
+        self.interpolator
+    }
+
     pub fn finish(mut self) -> (Vec<Setting>, Vec<String>) {
         self.settings.sort_by_key(|setting| SECTION_ORDER.iter().position(|name| setting.key.starts_with(name)));
         (self.settings, self.warnings)

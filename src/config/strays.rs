@@ -11,8 +11,8 @@ const UNRELATED: &[&str] = &[
     "val", "wandb",
 ];
 
-pub(super) fn warnings(file: &Node, found: &[Found]) -> Vec<String> {
-    let mut search = Search { settled: found.iter().map(|found| found.key).collect(), warnings: Vec::new() };
+pub(super) fn warnings(file: &Node, found: &[Found], is_read: &dyn Fn(&str) -> bool) -> Vec<String> {
+    let mut search = Search { is_read, settled: found.iter().map(|found| found.key).collect(), warnings: Vec::new() };
     if search.settled.iter().any(|key| is_precision(key)) {
         search.settled.extend(PRECISION_KEYS);
     }
@@ -28,13 +28,15 @@ fn is_precision(key: &str) -> bool {
     PRECISION_KEYS.contains(&key)
 }
 
-struct Search {
+struct Search<'a> {
+    /// Whether the model has a key.
+    is_read: &'a dyn Fn(&str) -> bool,
     /// Keys that are set, or already warned of.
     settled: Vec<&'static str>,
     warnings: Vec<String>,
 }
 
-impl Search {
+impl Search<'_> {
     fn walk(&mut self, node: &Node, path: &mut Vec<String>) {
         for (name, child) in node.as_map().into_iter().flatten() {
             let normal = aliases::normal(name);
@@ -42,7 +44,7 @@ impl Search {
                 continue;
             }
             path.push(name.to_string());
-            if let Some(key) = memory_key(name).filter(|key| !self.settled.contains(key))
+            if let Some(key) = memory_key(name).filter(|key| (self.is_read)(key) && !self.settled.contains(key))
                 && child.as_map().is_none()
                 && !values::is_off(child)
             {

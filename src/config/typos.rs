@@ -21,6 +21,12 @@ pub(super) fn intended(section: Section, name: &str) -> Option<&'static str> {
         .map(|(_, name)| name)
 }
 
+/// The same among the fields of a workload.
+pub(super) fn intended_among(fields: impl Iterator<Item = &'static str>, name: &str) -> Option<&'static str> {
+    let slips_from = |field| Some((slips(&aliases::normal(name), &aliases::normal(field))?, field));
+    fields.filter_map(slips_from).min().map(|(_, field)| field)
+}
+
 fn slips(name: &str, known: &str) -> Option<usize> {
     if name.len().abs_diff(known.len()) > 2 || is_sibling(name, known) {
         return None;

@@ -21,10 +21,12 @@ pub(super) fn word(node: &Node) -> String {
 
 /// A word whose choices the model checks.
 pub(super) fn name(node: &Node) -> Parsed<String> {
-    if node.as_text().is_none() || is_unset(node) {
-        return Err(format!("must be a name, not {node}"));
-    }
-    Ok(excerpt(&word(node)))
+    text(node).map(|_| excerpt(&word(node)))
+}
+
+/// A scalar as it was written.
+pub(super) fn text(node: &Node) -> Parsed<String> {
+    bare(node).filter(|_| !is_unset(node)).map(Into::into).ok_or_else(|| format!("must be a name, not {node}"))
 }
 
 /// The last part of a class path, by its letters and digits: `torch.optim.AdamW` is `adamw`.

@@ -1,5 +1,6 @@
-//! The data's shape, the model and the loss.
+//! The model's name, and for XNet2d the data's shape, the model and the loss.
 
+use sweep_engine::Recipe;
 use sweep_models::{GuideMode, Loss, Segmentation, Wavelet, XNet2dConfig};
 
 use super::aliases::normal;
@@ -7,11 +8,11 @@ use super::error::{ConfigError, Result};
 use super::limits;
 use super::reader::Reader;
 use super::tree::Node;
-use super::values::{self, boolean, choice, name, number, stages, whole, word};
+use super::values::{self, boolean, choice, number, stages, whole, word};
+use crate::catalog;
 
 const DEFAULT_IMAGE_SIZE: [usize; 2] = [256, 256];
 
-const MODELS: &[(&str, &[&str])] = &[("xnet2d", &["xnet2d"])];
 const WAVELETS: &[(Wavelet, &[&str])] =
     &[(Wavelet::Haar, &["haar", "db1"]), (Wavelet::Db2, &["db2"]), (Wavelet::Db3, &["db3"]), (Wavelet::Db4, &["db4"])];
 const GUIDE_MODES: &[(GuideMode, &[&str])] =
@@ -26,12 +27,17 @@ const LOSSES: &[(Loss, &[&str])] = &[
 const CROSS_ENTROPY: &[&str] =
     &["binarycrossentropy", "categoricalcrossentropy", "crossentropy", "bce", "cewithlogits"];
 
-pub(super) fn read(reader: &mut Reader) -> Result<Segmentation> {
-    // First, because it explains why the other keys of a foreign model look wrong.
-    reader.or_default("model.name", MODELS[0].0, |node| {
-        choice(&values::class(node), node, MODELS)
+pub(super) fn name(reader: &mut Reader) -> Result<&'static str> {
+    let names = catalog::get().names();
+    let models: Vec<_> = names.iter().map(|name| (*name, std::slice::from_ref(name))).collect();
+    reader.or_default("model.name", names[0], |node| {
+        choice(&normal(&word(node)), node, &models)
+            .or_else(|_| choice(&values::class(node), node, &models))
             .map_err(|problem| format!("{problem}. For a model of your own, use `sweep exec`"))
-    })?;
+    })
+}
+
+pub(super) fn read(reader: &mut Reader) -> Result<Recipe> {
     let image_size = reader.or_default("dataset.image_size", DEFAULT_IMAGE_SIZE, values::image_size)?;
     if !reader.is_set("dataset.image_size") {
         let [height, width] = DEFAULT_IMAGE_SIZE;
@@ -39,7 +45,8 @@ pub(super) fn read(reader: &mut Reader) -> Result<Segmentation> {
         reader
             .warn(format!("{file}: no dataset.image_size, so {height}x{width} is used; give yours with --image-size"));
     }
-    Ok(Segmentation { model: model(reader)?, image_size, loss: loss(reader)? })
+    let settings = serde_json::json!(Segmentation { model: model(reader)?, image_size, loss: loss(reader)? });
+    Ok(Recipe { name: Segmentation::NAME.into(), settings })
 }
 
 fn model(reader: &mut Reader) -> Result<XNet2dConfig> {
@@ -71,8 +78,8 @@ fn model(reader: &mut Reader) -> Result<XNet2dConfig> {
         use_wavelet_branch: boolean,
         use_global_branch_stage1: boolean,
         ssm_d_state: |node| whole(node, &(1..=limits::D_STATE)),
-        ssm_forward_type: name,
-        ssm_backend: name,
+        ssm_forward_type: values::name,
+        ssm_backend: values::name,
         use_frequency_refine: boolean,
         low_freq_radius_h: number,
         low_freq_radius_w: number,

@@ -4,7 +4,7 @@ pub(crate) mod rules;
 mod shortfall;
 
 pub(crate) use shortfall::Shortfall;
-use sweep_engine::{Hardware, Target, run_trial};
+use sweep_engine::{Hardware, Target, TrialOutcome, run_trial};
 
 use crate::interrupt::{self, Interrupted};
 use crate::job::Job;
@@ -54,12 +54,14 @@ impl Estimator<'_> {
 
     fn estimate(&self, batch: usize, reserved: fn(Target, u64) -> u64) -> Result<Trial, Interrupted> {
         interrupt::check()?;
-        let outcome =
-            run_trial(&Hardware::shapes_only(self.target), &self.job.workload, &self.job.plan_for(batch, None));
+        let (shapes, plan) = (Hardware::shapes_only(self.target), self.job.plan_for(batch, None));
         let trial = Trial::new(batch, Status::Ok, Source::Estimated);
-        if let Some(error) = &outcome.error {
-            return Ok(trial.failed(error.into(), error.to_string()));
-        }
+        let outcome = match self.job.workload().map(|workload| run_trial(&shapes, &*workload, &plan)) {
+            Err(error) | Ok(TrialOutcome { error: Some(error), .. }) => {
+                return Ok(trial.failed((&error).into(), error.to_string()));
+            }
+            Ok(outcome) => outcome,
+        };
         let trial = Trial {
             allocated_bytes: outcome.allocated_bytes,
             reserved_bytes: outcome.allocated_bytes.map(|allocated| reserved(self.target, allocated)),

@@ -1,15 +1,16 @@
 //! When nothing fits: by how much, and what would help. Every figure here is an estimate.
 
 use serde::Serialize;
+use serde_json::json;
 use sweep_engine::{Optimizer, Precision, Target};
 
 use super::{Estimator, rules};
-use crate::cards;
 use crate::interrupt::Interrupted;
 use crate::job::Job;
 use crate::record::{Status, Trial, lowest_failure};
 use crate::runner::Runner;
 use crate::search::Search;
+use crate::{cards, catalog};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct Shortfall {
@@ -73,12 +74,15 @@ fn leaner_jobs(job: &Job) -> Vec<(String, Job)> {
         change(&mut job);
         (flags.to_owned(), job)
     };
-    let [height, width] = job.workload.image_size.map(|side| side.div_ceil(2));
     let mut jobs = vec![
         with("--set train.checkpointing=true", &|job| job.plan.checkpointing = true),
         with("--set train.ema=false", &|job| job.plan.ema = false),
-        with(&format!("--image-size {height} {width}"), &|job| job.workload.image_size = [height, width]),
     ];
+    if let Some(mut smaller) = catalog::segmentation(&job.recipe) {
+        smaller.image_size = smaller.image_size.map(|side| side.div_ceil(2));
+        let [height, width] = smaller.image_size;
+        jobs.push(with(&format!("--image-size {height} {width}"), &|job| job.recipe.settings = json!(smaller)));
+    }
     if job.plan.precision == Precision::F32 {
         jobs.push(with("--precision f16", &|job| job.plan.precision = Precision::F16));
     }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use sweep_engine::Target;
+
 use super::Runner;
 use crate::console::Console;
 use crate::interrupt::Interrupted;
@@ -22,9 +24,9 @@ pub(crate) struct Measured<'a> {
 impl Runner for Measured<'_> {
     fn run(&mut self, batch: usize) -> Result<Trial, Interrupted> {
         let plan = self.job.plan_for(batch, self.placement.enforced_bytes());
-        let outcome = self.supervisor.run(&self.job.workload, plan, self.timeout, self.console)?;
+        let outcome = self.supervisor.run(&self.job.recipe, plan, self.timeout, self.console)?;
         let (first_step_seconds, step_seconds) = split_times(&outcome.step_seconds, self.job.plan.warmup);
-        let failure = failure(&outcome, self.placement);
+        let failure = failure(&outcome, self.job, self.placement);
         let trial = Trial {
             allocated_bytes: outcome.allocated_bytes,
             reserved_bytes: outcome.reserved_bytes,
@@ -42,12 +44,18 @@ impl Runner for Measured<'_> {
     }
 }
 
-fn failure(outcome: &Outcome, placement: &Placement) -> Option<(Status, String)> {
+fn failure(outcome: &Outcome, job: &Job, placement: &Placement) -> Option<(Status, String)> {
     match &outcome.failure {
-        Some((Status::Oom, message)) if placement.is_bound_by_host() => {
-            Some((Status::HostOom, format!("the host has less to spare than --memory allows: {message}")))
+        // Stock candle cannot survive a refused block, so at the cap its worker aborts.
+        Some((Status::HostOom, log)) if job.is_stock && log.contains("memory allocation of") => {
+            match placement.limit_bytes.filter(|_| placement.device.target == Target::Cpu) {
+                Some(cap) => {
+                    Some(placement.blame((Status::Oom, format!("out of memory under the cap of {}", show(cap)))))
+                }
+                None => outcome.failure.clone(),
+            }
         }
-        Some(failure) => Some(failure.clone()),
+        Some(failure) => Some(placement.blame(failure.clone())),
         None => past_the_device(outcome.reserved_bytes? + outcome.outside_pool_bytes.unwrap_or(0), placement),
     }
 }
@@ -65,7 +73,7 @@ fn split_times(seconds: &[f64], warmed_up: bool) -> (Option<f64>, Option<f64>) {
     (first, median(&seconds[usize::from(first.is_some())..]))
 }
 
-pub(super) fn median(seconds: &[f64]) -> Option<f64> {
+pub(crate) fn median(seconds: &[f64]) -> Option<f64> {
     let mut sorted = seconds.to_vec();
     sorted.sort_by(f64::total_cmp);
     let count = sorted.len();

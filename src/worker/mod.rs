@@ -3,10 +3,12 @@
 //! The parent always starts `sweep worker DEVICE`, behind the launcher if there is one. That process, on the machine
 //! that has the device, serves the CPU itself or becomes `sweep-cuda`. For `sweep exec` it starts the user's command.
 
+mod cuda;
 pub(crate) mod death;
 mod process;
 mod protocol;
 mod serve;
+mod study;
 mod supervisor;
 
 use std::fmt;
@@ -15,6 +17,7 @@ use std::str::FromStr;
 pub(crate) use process::{LOG_LINE_CHARS, LOG_LINES};
 pub(crate) use protocol::{DeviceInfo, Outcome};
 pub(crate) use serve::{serve, serve_cuda};
+pub(crate) use study::{AnyStudy, Found};
 pub(crate) use supervisor::Supervisor;
 
 /// What a worker runs.

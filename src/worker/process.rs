@@ -15,8 +15,8 @@ use crate::interrupt::{self, Interrupted};
 const TICK: Duration = Duration::from_millis(20);
 /// How long a process that has been asked to end, or its last output, is waited for.
 const GRACE: Duration = Duration::from_secs(5);
-/// Above the reply to a trial of the most steps allowed. A longer line is read in pieces.
-const LONGEST_LINE_BYTES: u64 = 8 << 20;
+/// Above the longest reply, which is a profile's events. A longer line is read in pieces.
+const LONGEST_LINE_BYTES: u64 = 256 << 20;
 pub(crate) const LOG_LINES: usize = 20;
 pub(crate) const LOG_LINE_CHARS: usize = 500;
 

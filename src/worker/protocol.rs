@@ -1,9 +1,9 @@
 //! What the parent and the worker say to each other: one JSON value on each line.
 
 use serde::{Deserialize, Serialize};
-use sweep_engine::{Hardware, Precision, Target, TrialOutcome, TrialPlan};
-use sweep_models::Segmentation;
+use sweep_engine::{Hardware, Precision, Recipe, Target, TrialOutcome, TrialPlan};
 
+use super::{AnyStudy, Found};
 use crate::record::Status;
 use crate::script;
 
@@ -16,7 +16,8 @@ pub(super) const MARK: &str = "@sweep ";
 #[serde(rename_all = "snake_case")]
 pub(super) enum Request {
     Check(Precision),
-    Trial { workload: Box<Segmentation>, plan: Box<TrialPlan> },
+    Trial { recipe: Recipe, plan: Box<TrialPlan> },
+    Study { study: AnyStudy, recipe: Recipe, plan: Box<TrialPlan> },
     Find { program: String, folder: Option<String> },
     Script(script::Plan),
 }
@@ -33,6 +34,7 @@ pub(super) enum Reply {
     Accepted,
     Refused(String),
     Finished(Outcome),
+    Studied(Found<serde_json::Value>),
     Ran(Box<script::Run>),
 }
 

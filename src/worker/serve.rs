@@ -1,20 +1,18 @@
 //! The worker's side: opens the device and runs the trials that arrive on stdin.
 
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::process::CommandExt;
-use std::process::{Command, ExitCode};
+use std::io::{self, Write};
+use std::process::ExitCode;
 use std::{env, thread};
 
-use sweep_engine::{Hardware, Target, run_trial};
+use sweep_engine::{HAS_CUDA, Hardware, Made, Target};
 
+use super::cuda::{CUDA_WORKER, become_cuda_worker};
 use super::protocol::{DeviceInfo, MARK, Reply, Request, VERSION};
 use super::{Device, Role};
 use crate::console::say;
 use crate::exit::Exit;
 use crate::script::{self, Stage};
-use crate::{interrupt, machine, output};
-
-const CUDA_WORKER: &str = "sweep-cuda";
+use crate::{catalog, interrupt, machine, output};
 
 /// What a worker has opened.
 enum Opened {
@@ -31,6 +29,10 @@ pub(crate) fn serve(device: Device, role: Role) -> ExitCode {
     };
     match (role, ordinal) {
         (Role::Engine, None) => converse(role, || engine(Hardware::cpu(), Target::Cpu)),
+        (Role::Engine, Some(ordinal)) if HAS_CUDA => serve_card(ordinal),
+        (Role::Engine, Some(_)) if !catalog::is_built_in() => converse(role, || {
+            Err("this program was built without CUDA; build it with the `cuda` feature of the sweep crate".into())
+        }),
         (Role::Engine, Some(ordinal)) => {
             let problem = become_cuda_worker(ordinal);
             converse(role, || Err(problem))
@@ -43,6 +45,10 @@ pub(crate) fn serve(device: Device, role: Role) -> ExitCode {
     }
 }
 
+fn serve_card(ordinal: usize) -> ExitCode {
+    converse(Role::Engine, || engine(Hardware::cuda(ordinal).map_err(|error| error.to_string())?, Target::Cuda))
+}
+
 fn engine(hardware: Hardware, target: Target) -> Result<(DeviceInfo, Opened), String> {
     Ok((DeviceInfo::of(&hardware, target)?, Opened::Engine(hardware)))
 }
@@ -51,35 +57,13 @@ fn engine(hardware: Hardware, target: Target) -> Result<(DeviceInfo, Opened), St
 pub(crate) fn serve_cuda() -> ExitCode {
     let argument = env::args_os().nth(1).unwrap_or_default();
     if let Some(ordinal) = argument.to_str().and_then(|text| text.parse().ok()) {
-        return converse(Role::Engine, || {
-            engine(
-                Hardware::cuda(ordinal).map_err(|error| format!("cannot use cuda:{ordinal}: {error}"))?,
-                Target::Cuda,
-            )
-        });
+        return serve_card(ordinal);
     }
     if argument == "--version" && output::print(&format!("{CUDA_WORKER} {VERSION}\n")).is_ok() {
         return Exit::Success.into();
     }
     say(&format!("{CUDA_WORKER} runs trials for sweep, which starts it; keep the two side by side and run `sweep`"));
     Exit::Refused.into()
-}
-
-/// Replaces this process with the CUDA worker beside it, or else on `PATH`. Returns only to say why it could not.
-fn become_cuda_worker(ordinal: usize) -> String {
-    let beside = env::current_exe().ok().map(|sweep| sweep.with_file_name(CUDA_WORKER)).filter(|path| path.exists());
-    let program = beside.unwrap_or_else(|| CUDA_WORKER.into());
-    let error = Command::new(&program).arg(ordinal.to_string()).exec();
-    if error.kind() != ErrorKind::NotFound || program.is_absolute() {
-        format!("cannot start {}: {error}", program.display())
-    } else if machine::has_gpu() {
-        format!(
-            "this machine has a GPU, but {CUDA_WORKER} is neither beside sweep nor on PATH; \
-             install {CUDA_WORKER} {VERSION}"
-        )
-    } else {
-        format!("cannot use cuda:{ordinal}: this machine shows no NVIDIA GPU, and {CUDA_WORKER} is not installed")
-    }
 }
 
 fn converse(role: Role, open: impl FnOnce() -> Result<(DeviceInfo, Opened), String>) -> ExitCode {
@@ -105,8 +89,15 @@ fn answer_requests(open: impl FnOnce() -> Result<(DeviceInfo, Opened), String>) 
             (Request::Check(precision), Opened::Engine(hardware)) => {
                 verdict(hardware.check_precision(precision).map_err(|error| error.to_string()))
             }
-            (Request::Trial { workload, plan }, Opened::Engine(hardware)) => {
-                Reply::Finished(run_trial(hardware, &*workload, &plan).into())
+            (Request::Trial { recipe, plan }, Opened::Engine(hardware)) => match catalog::get().make(&recipe) {
+                Ok(made) => Reply::Finished(made.run_trial(hardware, &plan).into()),
+                Err(error) => Reply::Refused(error.to_string()),
+            },
+            (Request::Study { study, recipe, plan }, Opened::Engine(hardware)) => {
+                match catalog::get().make(&recipe).and_then(Made::on_tape) {
+                    Ok(workload) => Reply::Studied(study.run(hardware, &*workload, &plan)),
+                    Err(error) => Reply::Refused(error.to_string()),
+                }
             }
             (Request::Find { program, folder }, Opened::Script(_)) => {
                 verdict(script::find(&program, folder.as_deref()))

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
-use sweep_engine::{Precision, TrialPlan};
-use sweep_models::Segmentation;
+use serde::de::DeserializeOwned;
+use sweep_engine::{Precision, Recipe, TrialPlan};
 
 use super::process::{Process, Silence};
 use super::protocol::{DeviceInfo, Outcome, Reply, Request, VERSION};
-use super::{Device, Launcher, Role, death};
+use super::{AnyStudy, Device, Found, Launcher, Role, death};
 use crate::console::Console;
 use crate::exit::Stop;
 use crate::interrupt::Interrupted;
@@ -23,8 +23,7 @@ const START_TIMEOUT: Duration = Duration::from_secs(120);
 const SCRIPT_END_TIMEOUT: Duration = Duration::from_secs(120);
 pub(super) const WORKER: &str = "the worker";
 const OUT_OF_TURN: &str = "the worker answered out of turn; a launcher must start exactly one (srun --ntasks=1)";
-const CUDA_NEEDS: &str = "\nsweep-cuda needs the NVIDIA driver, and the CUDA, cuBLAS and cuDNN libraries that it was \
-                          built with on the library path: install what is missing.";
+const CUDA_NEEDS: &str = "\nsweep-cuda needs NVIDIA's driver, cuBLAS, cuRAND and cuDNN 9: install what is missing.";
 
 /// What a worker sent back, or the status and message of the trial in which it was lost.
 type Answered<T> = Result<T, (Status, String)>;
@@ -79,24 +78,51 @@ impl Supervisor {
     /// Runs one trial. Whatever happens to the worker becomes the trial's outcome.
     pub fn run(
         &mut self,
-        workload: &Segmentation,
+        recipe: &Recipe,
         plan: TrialPlan,
         timeout: Duration,
         console: &Console,
     ) -> Result<Outcome, Interrupted> {
-        let request = Request::Trial { workload: Box::new(workload.clone()), plan: Box::new(plan) };
-        let (mut outcome, process) = match self.exchange(&request, timeout, console)? {
-            Ok((Reply::Finished(outcome), process)) => (outcome, process),
-            Ok(_) => return Ok(Outcome::lost(Status::Error, OUT_OF_TURN.into())),
-            Err((status, message)) => return Ok(Outcome::lost(status, message)),
-        };
-        if let Some((_, message)) = &mut outcome.failure {
+        let request = Request::Trial { recipe: recipe.clone(), plan: Box::new(plan) };
+        Ok(match self.exchange(&request, timeout, console)? {
+            Ok((Reply::Finished(mut outcome), process)) => {
+                self.settle(process, &mut outcome.failure, outcome.reusable);
+                outcome
+            }
+            Ok((reply, _)) => Outcome::lost(Status::Error, unexpected(reply)),
+            Err((status, message)) => Outcome::lost(status, message),
+        })
+    }
+
+    /// The same for a study.
+    pub fn study<T: Default + DeserializeOwned>(
+        &mut self,
+        study: AnyStudy,
+        recipe: &Recipe,
+        plan: TrialPlan,
+        timeout: Duration,
+        console: &Console,
+    ) -> Result<Found<T>, Interrupted> {
+        let request = Request::Study { study, recipe: recipe.clone(), plan: Box::new(plan) };
+        Ok(match self.exchange(&request, timeout, console)? {
+            Ok((Reply::Studied(Found { findings, mut failure, reusable }), process)) => {
+                self.settle(process, &mut failure, reusable);
+                match serde_json::from_value(findings) {
+                    Ok(findings) => Found { findings, failure, reusable },
+                    Err(error) => Found::lost(Status::Error, format!("the worker's findings cannot be read: {error}")),
+                }
+            }
+            Ok((reply, _)) => Found::lost(Status::Error, unexpected(reply)),
+            Err((status, message)) => Found::lost(status, message),
+        })
+    }
+
+    /// Adds what the worker printed to a failure, and keeps the worker if it is sound.
+    fn settle(&mut self, process: Process, failure: &mut Option<(Status, String)>, reusable: bool) {
+        if let Some((_, message)) = failure {
             *message = with_log(message, &process);
         }
-        if outcome.reusable {
-            self.process = Some(process);
-        }
-        Ok(outcome)
+        self.process = reusable.then_some(process);
     }
 
     /// Runs the user's command once.
@@ -107,8 +133,7 @@ impl Supervisor {
                 self.process = Some(process);
                 Ok(*run)
             }
-            Reply::Refused(problem) => Err((Status::Error, problem)),
-            _ => Err((Status::Error, OUT_OF_TURN.into())),
+            other => Err((Status::Error, unexpected(other))),
         }))
     }
 
@@ -212,6 +237,10 @@ impl Supervisor {
             }
         })
     }
+}
+
+fn unexpected(reply: Reply) -> String {
+    if let Reply::Refused(problem) = reply { problem } else { OUT_OF_TURN.into() }
 }
 
 fn with_log(cause: &str, process: &Process) -> String {

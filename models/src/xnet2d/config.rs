@@ -1,6 +1,7 @@
 //! What can be set in an XNet2d, and which settings go together.
 
 use serde::{Deserialize, Serialize};
+use sweep_engine::InvalidSetting;
 use sweep_engine::ops::{GuideMode, MAX_LAYER_NORM_WIDTH, ScanKind, Wavelet};
 
 /// The settings of an XNet2d, under the names of `Config` in `bench/xnet2d.py`.
@@ -34,15 +35,6 @@ pub struct XNet2dConfig {
     pub guide_mode: GuideMode,
     /// The width of the head; by default that of the last decoder stage.
     pub out_channels: Option<usize>,
-}
-
-/// A setting that no model can be built with.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct InvalidSetting {
-    /// The field of [`XNet2dConfig`] at fault.
-    pub field: &'static str,
-    /// What is wrong, worded to follow the field's name.
-    pub problem: String,
 }
 
 impl XNet2dConfig {

@@ -13,7 +13,7 @@ use sweep_engine::ops::{Linear, checkpoint, resize};
 use sweep_engine::{Result, Scope, Tensor};
 
 use block::Block;
-pub use config::{InvalidSetting, XNet2dConfig};
+pub use config::XNet2dConfig;
 use conv_bn_act::ConvBnAct;
 use decoder::DecoderStage;
 

@@ -1,5 +1,6 @@
 //! The loader from files and flags to settings. `tests/config_cases.rs` goes through the binary.
 
+mod fields;
 mod files;
 mod limits;
 mod precedence;
@@ -56,5 +57,11 @@ fn assert_refused(result: Result<Resolved, String>, words: &str) {
     match result {
         Err(message) => assert!(message.contains(words), "{message:?} lacks {words:?}"),
         Ok(_) => panic!("accepted, where {words:?} was expected"),
+    }
+}
+
+impl super::Config {
+    fn segmentation(&self) -> sweep_models::Segmentation {
+        crate::catalog::segmentation(&self.recipe).unwrap()
     }
 }

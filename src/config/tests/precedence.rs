@@ -1,4 +1,5 @@
 use serde_json::json;
+use sweep_engine::Recipe;
 use sweep_engine::{Optimizer, Precision};
 use sweep_models::{Loss, Segmentation, XNet2dConfig};
 
@@ -9,7 +10,10 @@ use crate::config::Config;
 fn the_template_is_the_default_model_with_amp() {
     let resolved = resolve(&Request::default()).unwrap();
     let expected = Config {
-        workload: Segmentation { model: XNet2dConfig::new(1), image_size: [256, 256], loss: Loss::DiceCe },
+        recipe: Recipe {
+            name: "xnet2d".into(),
+            settings: json!(Segmentation { model: XNet2dConfig::new(1), image_size: [256, 256], loss: Loss::DiceCe }),
+        },
         precision: Precision::F16,
         optimizer: Optimizer::AdamW { lr: 1e-3, betas: [0.9, 0.999], eps: 1e-8, weight_decay: 0.01 },
         checkpointing: false,
@@ -22,7 +26,7 @@ fn the_template_is_the_default_model_with_amp() {
 #[test]
 fn every_field_of_the_model_is_a_setting_that_can_be_set() {
     let resolved = resolve(&sets(&["model.out_channels=8"])).unwrap();
-    for (field, value) in json!(resolved.config.workload.model).as_object().unwrap() {
+    for (field, value) in json!(resolved.config.segmentation().model).as_object().unwrap() {
         let set = resolve(&sets(&[&format!("model.{field}={value}")])).unwrap();
         let setting = set.settings.iter().find(|setting| setting.key.ends_with(&format!(".{field}"))).unwrap();
         assert_eq!((&setting.value, setting.source.as_str()), (value, "--set"), "{field}");
@@ -45,7 +49,7 @@ fn vary_beats_flag_beats_set_beats_file() {
     let mut request = Request::default();
     let check = |request: &Request, side: usize, source: &str| {
         let resolved = load(&format!("\n{BASE}"), request.clone()).unwrap();
-        assert_eq!(resolved.config.workload.image_size, [side; 2]);
+        assert_eq!(resolved.config.segmentation().image_size, [side; 2]);
         assert_eq!(resolved.setting("dataset.image_size").source, source);
         assert_eq!(resolved.setting("model.stem_channels").source, "default");
     };
@@ -116,6 +120,6 @@ fn only_a_key_with_an_effect_can_be_varied() {
     let text = "epochs: 3\nside: 8\nnum_classes: 1\nimage_size: ${side}";
     let vary = |entry: &str| load(text, Request { vary: vec![entry.into()], ..Request::default() });
     assert_refused(vary("epochs=5"), "--vary: epochs has no effect");
-    assert_eq!(vary("side=96").unwrap().config.workload.image_size, [96, 96]);
+    assert_eq!(vary("side=96").unwrap().config.segmentation().image_size, [96, 96]);
     assert_eq!(load(text, sets(&["epochs=5"])).unwrap().warnings, ["--set: epochs has no effect on this sweep"]);
 }

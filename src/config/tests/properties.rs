@@ -43,7 +43,7 @@ fn entry() -> impl Strategy<Value = String> {
 fn check(result: Result<Resolved, String>) {
     match result {
         Ok(resolved) => {
-            assert_eq!(resolved.config.workload.model.validate(), Ok(()));
+            assert_eq!(resolved.config.segmentation().model.validate(), Ok(()));
             let again = load(&resolved.config_json().to_string(), Request::default());
             assert_eq!(again.map(|again| again.config), Ok(resolved.config));
         }

@@ -59,7 +59,7 @@ fn an_image_size_is_read_in_each_spelling() {
         "image_size: ${oc.select:nowhere,'96x128'}",
     ] {
         let resolved = load(&format!("num_classes: 1\n{text}"), Request::default());
-        assert_eq!(resolved.map(|resolved| resolved.config.workload.image_size), Ok([96, 128]), "{text}");
+        assert_eq!(resolved.map(|resolved| resolved.config.segmentation().image_size), Ok([96, 128]), "{text}");
     }
 }
 

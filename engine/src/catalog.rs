@@ -1,0 +1,129 @@
+//! Workloads by name, so that a config can choose one and another process can make the same.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::error::{Error, Result};
+use crate::hardware::Hardware;
+use crate::stock::{self, CandleWorkload, Stock};
+use crate::train::{TrialOutcome, TrialPlan, parameter_count, run_trial};
+use crate::workload::Workload;
+
+/// The workloads that `model.name` can choose. The first is the default.
+///
+/// Each field of a workload is a config key under `model`, whose default is that of its `Default`. A field holds a
+/// number, a boolean, a word, or a list or an option of those.
+#[derive(Default)]
+pub struct Workloads {
+    entries: Vec<Entry>,
+}
+
+struct Entry {
+    name: &'static str,
+    defaults: fn() -> serde_json::Result<Value>,
+    make: fn(&Value) -> serde_json::Result<Made>,
+}
+
+/// A workload in a form that can be sent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Recipe {
+    pub name: String,
+    pub settings: Value,
+}
+
+impl Workloads {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a workload on the tape, in place of any other of that name.
+    pub fn with<W>(self, name: &'static str) -> Self
+    where
+        W: Workload + Default + Serialize + DeserializeOwned + 'static,
+    {
+        self.add::<W>(name, |settings| Ok(Made::Tape(Box::new(W::deserialize(settings)?))))
+    }
+
+    /// Adds a workload in stock candle, in place of any other of that name.
+    pub fn with_candle<W>(self, name: &'static str) -> Self
+    where
+        W: CandleWorkload + Default + Serialize + DeserializeOwned + 'static,
+    {
+        self.add::<W>(name, |settings| Ok(Made::Stock(Box::new(W::deserialize(settings)?))))
+    }
+
+    fn add<W: Default + Serialize>(mut self, name: &'static str, make: fn(&Value) -> serde_json::Result<Made>) -> Self {
+        self.entries.retain(|entry| entry.name != name);
+        self.entries.push(Entry { name, defaults: || serde_json::to_value(W::default()), make });
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn names(&self) -> Vec<&'static str> {
+        self.entries.iter().map(|entry| entry.name).collect()
+    }
+
+    /// The recipe with every setting at its default.
+    #[doc(hidden)]
+    pub fn recipe(&self, name: &str) -> Result<Recipe> {
+        Ok(Recipe { name: name.into(), settings: (self.entry(name)?.defaults)().map_err(failed)? })
+    }
+
+    #[doc(hidden)]
+    pub fn make(&self, recipe: &Recipe) -> Result<Made> {
+        (self.entry(&recipe.name)?.make)(&recipe.settings).map_err(failed)
+    }
+
+    fn entry(&self, name: &str) -> Result<&Entry> {
+        let entry = self.entries.iter().find(|entry| entry.name == name);
+        entry.ok_or_else(|| Error::Failed(format!("this program has no model named {name}")))
+    }
+}
+
+fn failed(error: serde_json::Error) -> Error {
+    Error::Failed(error.to_string())
+}
+
+/// What a recipe makes.
+pub enum Made {
+    Tape(Box<dyn Workload>),
+    Stock(Box<dyn Stock>),
+}
+
+impl Made {
+    /// For all that needs the tape: estimates, studies and files.
+    pub fn on_tape(self) -> Result<Box<dyn Workload>> {
+        match self {
+            Self::Tape(workload) => Ok(workload),
+            Self::Stock(_) => Err(Error::Unavailable(
+                "a model in stock candle can only be measured by a sweep; the rest needs a model on sweep's tape"
+                    .into(),
+            )),
+        }
+    }
+
+    pub fn parameter_count(&self) -> Result<u64> {
+        match self {
+            Self::Tape(workload) => parameter_count(&**workload),
+            Self::Stock(workload) => workload.parameter_count(),
+        }
+    }
+
+    /// Refuses a plan that a trial could not follow in full.
+    pub fn check_plan(&self, plan: &TrialPlan) -> Result<()> {
+        match (self, stock::unsupported(plan)) {
+            (Self::Stock(_), Some(wish)) => {
+                Err(Error::Unavailable(format!("a model in stock candle cannot be run with {wish}; leave it out")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn run_trial(&self, hardware: &Hardware, plan: &TrialPlan) -> TrialOutcome {
+        match self {
+            Self::Tape(workload) => run_trial(hardware, &**workload, plan),
+            Self::Stock(workload) => workload.run_trial(hardware, plan),
+        }
+    }
+}

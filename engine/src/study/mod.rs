@@ -1,0 +1,30 @@
+//! Runs that look inside a train step, for `sweep profile`, `sweep leak` and `sweep compare`.
+
+pub mod history;
+pub mod leak;
+pub mod passes;
+pub mod profile;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::error::Error;
+use crate::hardware::Hardware;
+use crate::train::TrialPlan;
+use crate::workload::Workload;
+
+/// A kind of run, with its own settings.
+pub trait Study {
+    type Findings: Default + Serialize + DeserializeOwned;
+
+    fn run(&self, hardware: &Hardware, workload: &dyn Workload, plan: &TrialPlan) -> Studied<Self::Findings>;
+}
+
+#[derive(Debug, Default)]
+pub struct Studied<T> {
+    /// After an error, what was found until then.
+    pub findings: T,
+    pub error: Option<Error>,
+    /// False if memory was not given back or the device no longer works, so that the process should be replaced.
+    pub reusable: bool,
+}
