@@ -48,6 +48,14 @@ impl Console {
         self.bar.set_message(printable(&activity));
     }
 
+    /// Counts a study, with a line in a log.
+    pub fn count(&self, line: &str) {
+        self.bar.inc(1);
+        if self.bar.is_hidden() {
+            self.note(line);
+        }
+    }
+
     /// Counts a trial. One that ran gets a line in a log, which keeps its figures even if sweep is killed.
     pub fn finished(&self, name: &str, trial: &Trial) {
         self.bar.inc(1);

@@ -15,6 +15,16 @@ pub(crate) struct Axis {
     values: Vec<String>,
 }
 
+impl Axis {
+    pub fn key(&self) -> &str {
+        &self.key
+    }
+
+    pub fn varies(&self) -> bool {
+        self.values.len() > 1
+    }
+}
+
 impl FromStr for Axis {
     type Err = String;
 

@@ -25,6 +25,26 @@ pub(crate) fn describe_host() -> Result<HardwareInfo> {
     })
 }
 
+/// The memory that this process holds, less mapped files and what malloc merely keeps at hand.
+pub(crate) fn resident_bytes() -> Option<u64> {
+    // SAFETY: it gives back only memory that is free.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    unsafe {
+        libc::malloc_trim(0)
+    };
+    resident_in(&fs::read_to_string("/proc/self/status").ok()?)
+}
+
+fn resident_in(status: &str) -> Option<u64> {
+    let field = |name: &str| {
+        let value = status.lines().find_map(|line| line.strip_prefix(name))?;
+        value.trim().strip_suffix(" kB")?.parse::<u64>().ok()?.checked_mul(1024)
+    };
+    // Pinned memory counts as shared. Some sandboxes give only the total.
+    let rest = ["RssShmem:", "VmSwap:"].into_iter().filter_map(field);
+    field("RssAnon:").map(|anonymous| rest.fold(anonymous, u64::saturating_add)).or_else(|| field("VmRSS:"))
+}
+
 #[derive(Debug, PartialEq, Eq)]
 struct Limit {
     total: u64,
@@ -68,6 +88,14 @@ mod tests {
             fs::write(path, text).unwrap();
         }
         group_limits(root.path(), membership)
+    }
+
+    #[test]
+    fn resident_memory_counts_what_is_shared_or_swapped_but_no_files() {
+        let status = "VmRSS:\t 111 kB\nRssAnon:\t 1 kB\nRssFile:\t 100 kB\nRssShmem:\t 10 kB\nVmSwap:\t 1000 kB\n";
+        assert_eq!(resident_in(status), Some(1011 * 1024));
+        assert_eq!(resident_in("VmRSS:\t 7 kB\n"), Some(7 * 1024));
+        assert_eq!(resident_in("Name:\tsweep\n"), None);
     }
 
     #[test]

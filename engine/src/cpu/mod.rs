@@ -8,7 +8,7 @@ mod view;
 
 use half::{bf16, f16};
 
-pub(crate) use host::describe_host;
+pub(crate) use host::{describe_host, resident_bytes};
 pub(crate) use tiles::{for_each_tile, rows_per_tile, sum_over_tiles};
 pub(crate) use view::View;
 

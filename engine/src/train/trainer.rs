@@ -6,7 +6,7 @@ use std::rc::Rc;
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
-use super::files::{self, TensorFile};
+use super::files::{self, Named, TensorFile};
 use super::optimizer::Updater;
 use super::{TrialPlan, batch};
 use crate::array::Array;
@@ -14,13 +14,14 @@ use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::hardware::Hardware;
 use crate::ledger::Kind;
-use crate::params::{Role, Scope, Spec, Store, transpose};
+use crate::params::{Placed, Role, Scope, Spec, Store, transpose};
 use crate::tape::Pass;
 use crate::tensor::Tensor;
 use crate::workload::{Model, Prediction, Workload};
 
 /// Builds the model without giving it memory.
 pub(super) fn declare(workload: &dyn Workload) -> Result<(Rc<Store>, Box<dyn Model>)> {
+    workload.check().map_err(|invalid| Error::Failed(format!("{} {}", invalid.field, invalid.problem)))?;
     let store = Rc::default();
     let model = workload.build(&Scope::root(&store))?;
     Ok((store, model))
@@ -43,12 +44,37 @@ fn generator(seed: u64, stream: usize) -> Pcg64Mcg {
     Pcg64Mcg::from_rng(&mut seeds)
 }
 
-pub(super) struct Trainer {
+/// A run of shapes reads no file.
+fn open<'a>(device: &Device, path: Option<&'a Path>) -> Result<Option<TensorFile<'a>>> {
+    path.filter(|_| device.has_data()).map(TensorFile::open).transpose()
+}
+
+/// A batch of each input: the samples of the plan's file, or else synthetic ones from `seed`.
+fn draw(device: &Device, workload: &dyn Workload, plan: &TrialPlan, seed: u64) -> Result<Vec<Tensor>> {
+    let samples = open(device, plan.inputs.as_deref())?;
+    let mut inputs = Vec::new();
+    for (index, input) in workload.inputs().iter().enumerate() {
+        inputs.push(if let Some(file) = &samples {
+            let mut samples = file.samples(input, plan.batch)?;
+            batch::fill(device, input, plan.batch, samples.len(), |index| Ok(std::mem::take(&mut samples[index])))
+        } else {
+            let mut rng = generator(seed, 1 + index);
+            batch::fill(device, input, plan.batch, batch::SYNTHETIC_SAMPLES, |index| {
+                Ok(batch::synthetic_sample(input, index, &mut rng))
+            })
+        }?);
+    }
+    Ok(inputs)
+}
+
+pub(crate) struct Trainer {
     pub device: Device,
-    store: Rc<Store>,
+    pub store: Rc<Store>,
     model: Box<dyn Model>,
-    inputs: Vec<Tensor>,
-    updater: Updater,
+    pub inputs: Vec<Tensor>,
+    /// Each input's name, and whether it is an image.
+    input_names: Vec<(&'static str, bool)>,
+    pub updater: Updater,
     /// Where data-parallel training would gather gradients to send them.
     buckets: Option<Array>,
 }
@@ -56,29 +82,20 @@ pub(super) struct Trainer {
 impl Trainer {
     pub fn new(hardware: &Hardware, workload: &dyn Workload, plan: &TrialPlan) -> Result<Self> {
         hardware.check_precision(plan.precision)?;
+        Self::on(Device::new(hardware, plan.precision), workload, plan)
+    }
+
+    /// The same on a new device of the caller's, who can then watch it from its first buffer on.
+    pub fn on(device: Device, workload: &dyn Workload, plan: &TrialPlan) -> Result<Self> {
         if plan.batch == 0 {
             return Err(Error::TooSmall("a batch holds at least one sample".into()));
         }
-        let device = Device::new(hardware, plan.precision);
+        let (store, model) = declare(workload)?;
         device.tape().checkpointing.set(plan.checkpointing);
-        let [weights, samples] = [&plan.weights, &plan.inputs]
-            .map(|path| path.as_deref().filter(|_| device.has_data()).map(TensorFile::open));
-        let (weights, samples) = (weights.transpose()?, samples.transpose()?);
+        let weights = open(&device, plan.weights.as_deref())?;
+        let inputs = draw(&device, workload, plan, plan.seed)?;
 
-        let mut inputs = Vec::new();
-        for (index, input) in workload.inputs().iter().enumerate() {
-            inputs.push(if let Some(file) = &samples {
-                let mut samples = file.samples(input, plan.batch)?;
-                batch::fill(&device, input, plan.batch, samples.len(), |index| Ok(std::mem::take(&mut samples[index])))
-            } else {
-                let mut rng = generator(plan.seed, 1 + index);
-                batch::fill(&device, input, plan.batch, batch::SYNTHETIC_SAMPLES, |_| {
-                    Ok(batch::synthetic_sample(input, &mut rng))
-                })
-            }?);
-        }
-
-        let ((store, model), mut rng) = (declare(workload)?, generator(plan.seed, 0));
+        let mut rng = generator(plan.seed, 0);
         device.charge(&"the model".into());
         store.place(&device, |spec: &Spec| match &weights {
             Some(file) if file.must_give(spec) => file.weight(spec),
@@ -86,63 +103,127 @@ impl Trainer {
         })?;
         device.charge(&"the optimizer".into());
         let updater = Updater::new(&device, plan.optimizer, plan.ema, store.flat())?;
+        device.charge(&"the gradient buckets".into());
         let buckets =
             plan.gradient_buckets.then(|| device.empty_like(&store.flat().gradients, Kind::Gradient)).transpose()?;
-        Ok(Self { device, store, model, inputs, updater, buckets })
+        let input_names = workload.inputs().iter().map(|input| (input.name, input.is_image)).collect();
+        Ok(Self { device, store, model, inputs, input_names, updater, buckets })
+    }
+
+    /// The model's parameters, without memory.
+    pub fn layout(workload: &dyn Workload) -> Result<Rc<Store>> {
+        Ok(declare(workload)?.0)
+    }
+
+    /// Drops the batch and makes a new one, as a data loader does.
+    pub fn redraw(&mut self, workload: &dyn Workload, plan: &TrialPlan, seed: u64) -> Result<()> {
+        self.inputs.clear();
+        self.inputs = draw(&self.device, workload, plan, seed)?;
+        Ok(())
     }
 
     /// Launches one train step, and returns where its loss will be: unscaled, from before the update.
     pub fn launch_step(&self) -> Result<Array> {
-        self.device.begin_step()?;
-        let Prediction { loss, outputs } = self.model.forward(&self.inputs)?;
-        drop(outputs);
-        self.learn_from(&loss).map(|()| loss.array)
+        let loss = self.forward()?.loss;
+        self.backward(&loss)?;
+        self.update().map(|()| loss.array)
     }
 
-    fn learn_from(&self, loss: &Tensor) -> Result<()> {
+    /// Begins a step. What the last one left on the tape or in its inputs' gradients goes first.
+    pub fn forward(&self) -> Result<Prediction> {
+        self.device.charge(&"the workspace".into());
+        self.device.tape().clear();
+        self.inputs.iter().for_each(|input| drop(input.grad.take()));
+        self.device.begin_step()?;
+        self.device.charge(&"the model".into());
+        self.model.forward(&self.inputs)
+    }
+
+    /// Replaces the gradients with those of `loss`, times the loss scale.
+    pub fn backward(&self, loss: &Tensor) -> Result<()> {
         let (device, weights) = (&self.device, self.store.flat());
         device.fill_bytes(&weights.gradients, 0)?;
         loss.grad.add(device, self.updater.scale())?;
         device.rewind(0)?;
-        self.buckets.iter().try_for_each(|buckets| device.copy(&weights.gradients, buckets))?;
-        self.updater.step(device, weights)
+        self.buckets.iter().try_for_each(|buckets| device.copy(&weights.gradients, buckets))
+    }
+
+    pub fn update(&self) -> Result<()> {
+        self.device.charge(&"the optimizer".into());
+        self.updater.step(&self.device, self.store.flat())
     }
 
     /// A forward pass on running statistics, with nothing saved.
     pub fn validate(&self) -> Result<()> {
+        self.device.charge(&"the model".into());
         self.device.tape().during(Pass::Evaluate, || self.model.forward(&self.inputs))?;
         self.device.synchronize()
     }
 
-    /// Trains until a step is not skipped, and writes that step's outputs and unscaled gradients.
-    pub fn dump(&self, path: &Path) -> Result<()> {
+    /// The first step that is not skipped. It waits for the device.
+    pub fn first_step(&self) -> Result<Outcome> {
         // Each skip halves the scale, and f16 has no use for one below 2⁻²⁴.
         const MOST_SKIPS: usize = 40;
         let device = &self.device;
         for _ in 0..=MOST_SKIPS {
             let scale = device.download(&self.updater.scale())?[0];
-            let Prediction { loss, outputs } = self.model.forward(&self.inputs)?;
-            let mut tensors = Vec::new();
-            for (name, output) in outputs {
-                let [batch, height, width, channels] = output.array.nhwc();
-                let values = transpose(&device.download(&output.array)?, height * width, channels);
-                tensors.push((name.to_owned(), vec![batch, channels, height, width], values));
-            }
-            self.learn_from(&loss)?;
+            let Prediction { loss, outputs } = self.forward()?;
+            let outputs = outputs
+                .into_iter()
+                .map(|(name, output)| in_file_order(device, name.into(), &output.contiguous()?.array));
+            let outputs = outputs.collect::<Result<_>>()?;
+            self.backward(&loss)?;
+            self.update()?;
             if self.updater.steps_taken(device)? == 0 {
                 continue;
             }
-            let gradients = device.download(&self.store.flat().gradients)?;
-            for entry in self.store.entries().iter().filter(|entry| entry.spec.role == Role::Trained) {
-                let unscaled =
-                    gradients[entry.offset..][..entry.spec.len()].iter().map(|gradient| gradient / scale).collect();
-                tensors.push((entry.spec.name.clone(), entry.spec.shape.clone(), entry.spec.to_file_order(unscaled)));
+            let flat = device.download(&self.store.flat().gradients)?;
+            let mut gradients = Vec::new();
+            for Placed { spec, offset } in self.store.entries().iter().filter(|entry| entry.spec.role == Role::Trained)
+            {
+                let values = spec.to_file_order(flat[*offset..][..spec.len()].into());
+                gradients.push((spec.name.clone(), spec.shape.clone(), values));
             }
-            return files::save(path, tensors);
+            for (&(name, is_image), input) in self.input_names.iter().zip(&self.inputs) {
+                match input.grad.take() {
+                    Some(grad) if is_image => gradients.push(in_file_order(device, name.into(), &grad)?),
+                    Some(grad) => gradients.push((name.into(), grad.sides().into(), device.download(&grad)?)),
+                    None => {}
+                }
+            }
+            gradients.iter_mut().flat_map(|(_, _, values)| values).for_each(|value| *value /= scale);
+            return Ok(Outcome { loss: device.download(&loss.array)?[0], outputs, gradients });
         }
-        Err(Error::NonFinite(format!(
-            "the gradients overflow at every loss scale, so {} was not written",
-            path.display()
-        )))
+        Err(Error::NonFinite("the gradients overflow at every loss scale".into()))
     }
+
+    /// Writes the outputs and gradients of the first step that is not skipped.
+    pub fn dump(&self, path: &Path) -> Result<()> {
+        match self.first_step() {
+            Ok(step) => files::save(path, [step.outputs, step.gradients].concat()),
+            Err(Error::NonFinite(cause)) => {
+                Err(Error::NonFinite(format!("{cause}, so {} was not written", path.display())))
+            }
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// What one step computed, unscaled and in PyTorch's layouts.
+pub(crate) struct Outcome {
+    pub loss: f32,
+    pub outputs: Vec<Named>,
+    /// Of each trained parameter, and of each input that asks for one.
+    pub gradients: Vec<Named>,
+}
+
+/// An array with four sides is a batch of images, whose channels come first in a file.
+pub(super) fn in_file_order(device: &Device, name: String, array: &Array) -> Result<Named> {
+    let values = device.download(array)?;
+    Ok(match *array.shape() {
+        [batch, height, width, channels] => {
+            (name, vec![batch, channels, height, width], transpose(&values, height * width, channels))
+        }
+        _ => (name, array.shape().to_vec(), values),
+    })
 }

@@ -1,0 +1,171 @@
+//! Steps of one stage of training, with the meters read after each. `sweep leak` judges the readings.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::{Deserialize, Serialize};
+
+use super::history::{Block, Event, Site};
+use super::{Studied, Study};
+use crate::cpu::allocator::uncounted;
+use crate::device::Device;
+use crate::error::{Error, Result};
+use crate::hardware::Meters;
+use crate::train::Trainer;
+use crate::{Hardware, TrialPlan, Workload, cpu};
+
+/// The meters at the end of one step. What was not obtained is `None`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reading {
+    pub allocated_bytes: Option<u64>,
+    pub reserved_bytes: Option<u64>,
+    /// Of a card only.
+    pub device_free_bytes: Option<u64>,
+    /// What the process has resident.
+    pub host_bytes: Option<u64>,
+    /// The bytes alive, by the line that made them, as `file:line`.
+    pub lines: BTreeMap<String, u64>,
+}
+
+/// What a step does. Each does all that the one before it does. The plan says the rest, and how many steps there are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Leak {
+    Forward,
+    Backward,
+    Optimizer,
+    /// A fresh batch before the step, and a validation pass after it.
+    Pipeline,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Readings {
+    /// One for each step that finished.
+    pub steps: Vec<Reading>,
+    /// For each line, the modules for which it holds more after the last step than after the first.
+    pub modules: BTreeMap<String, Vec<String>>,
+    /// The most that was reserved during the last step.
+    pub peak_bytes: Option<u64>,
+    /// What the host had left at the end.
+    pub host_free_bytes: Option<u64>,
+}
+
+impl Study for Leak {
+    type Findings = Readings;
+
+    fn run(&self, hardware: &Hardware, workload: &dyn Workload, plan: &TrialPlan) -> Studied<Readings> {
+        let mut log = Log::default();
+        let result = hardware.open_meter(plan.cap_bytes).and_then(|()| self.train(hardware, workload, plan, &mut log));
+        let reusable = hardware.close_meter();
+        Studied { findings: log.into_readings(), error: result.err(), reusable }
+    }
+}
+
+impl Leak {
+    fn train(self, hardware: &Hardware, workload: &dyn Workload, plan: &TrialPlan, log: &mut Log) -> Result<()> {
+        hardware.check_precision(plan.precision)?;
+        let device = Device::new(hardware, plan.precision);
+        device.ledger().open_journal();
+        let mut trainer = Trainer::on(device.clone(), workload, plan)?;
+        for step in 1..=plan.steps {
+            hardware.reset_peaks()?;
+            if self == Self::Pipeline {
+                trainer.redraw(workload, plan, plan.seed.wrapping_add(step as u64))?;
+            }
+            let loss = self.step(&trainer);
+            device.tape().clear();
+            // Loss scaling would skip every update, and the stage would pass untested.
+            if let Some(loss) = loss?.into_iter().find(|loss| !loss.is_finite()) {
+                return Err(Error::NonFinite(format!("the loss is {loss} at step {step}")));
+            }
+            log.peak_bytes = Some(hardware.peaks()?.reserved);
+            let meters = hardware.meters()?;
+            uncounted(|| log.read(meters, device.ledger().drain()));
+        }
+        Ok(())
+    }
+
+    fn step(self, trainer: &Trainer) -> Result<Vec<f32>> {
+        let loss = trainer.forward()?.loss;
+        if self >= Self::Backward {
+            trainer.backward(&loss)?;
+        }
+        if self >= Self::Optimizer {
+            trainer.update()?;
+        }
+        if self == Self::Pipeline {
+            trainer.validate()?;
+        }
+        trainer.device.download(&loss.array)
+    }
+}
+
+/// A line, and the module that it ran in.
+type Maker = (Option<Site>, Option<String>);
+
+/// The readings so far, with each name kept once: a step adds too few bytes to the host's memory to look like a leak.
+#[derive(Default)]
+struct Log {
+    alive: HashMap<u64, Block>,
+    makers: Vec<Maker>,
+    rows: Vec<Row>,
+    peak_bytes: Option<u64>,
+}
+
+struct Row {
+    meters: Meters,
+    host_bytes: Option<u64>,
+    /// For each maker that was known by then.
+    held: Vec<u64>,
+}
+
+impl Log {
+    fn read(&mut self, meters: Meters, events: Vec<Event>) {
+        for event in events {
+            match event {
+                Event::Made(block) => drop(self.alive.insert(block.id, block)),
+                Event::Freed { id, .. } => drop(self.alive.remove(&id)),
+                Event::Began { .. } | Event::Refused { .. } => {}
+            }
+        }
+        let mut held = vec![0; self.makers.len()];
+        for Block { site, module, bytes, .. } in self.alive.values() {
+            if let Some(index) = self.makers.iter().position(|maker| (&maker.0, &maker.1) == (site, module)) {
+                held[index] += bytes;
+            } else {
+                self.makers.push((site.clone(), module.clone()));
+                held.push(*bytes);
+            }
+        }
+        self.rows.push(Row { meters, host_bytes: cpu::resident_bytes(), held });
+    }
+
+    fn into_readings(self) -> Readings {
+        let lines: Vec<_> = self.makers.iter().map(|(site, _)| site.as_ref().map(Site::to_string)).collect();
+        let reading = |Row { meters, host_bytes, held }: &Row| {
+            let mut by_line = BTreeMap::new();
+            for (line, bytes) in lines.iter().zip(held).filter_map(|(line, bytes)| Some((line.clone()?, bytes))) {
+                *by_line.entry(line).or_default() += bytes;
+            }
+            Reading {
+                allocated_bytes: Some(meters.allocated),
+                reserved_bytes: Some(meters.reserved),
+                device_free_bytes: meters.free,
+                host_bytes: *host_bytes,
+                lines: by_line,
+            }
+        };
+        let mut modules = BTreeMap::<_, Vec<_>>::new();
+        for (index, (line, (_, module))) in lines.iter().zip(&self.makers).enumerate() {
+            let held = |row: Option<&Row>| row.and_then(|row| row.held.get(index).copied()).unwrap_or(0);
+            if let Some(line) = line.clone().filter(|_| held(self.rows.last()) > held(self.rows.first())) {
+                modules.entry(line).or_default().extend(module.clone());
+            }
+        }
+        modules.values_mut().for_each(|names| names.sort());
+        Readings {
+            steps: self.rows.iter().map(reading).collect(),
+            modules,
+            peak_bytes: self.peak_bytes,
+            host_free_bytes: cpu::describe_host().ok().map(|host| host.free_bytes),
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! The forward and backward pass of one variant, for `sweep compare`: what they cost, and what they compute.
+
+mod sketch;
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+pub use sketch::Sketch;
+
+use super::history::Event;
+use super::{Studied, Study};
+use crate::device::Device;
+use crate::error::{Error, Result};
+use crate::hardware::Backend;
+use crate::train::{Trainer, with_trainer};
+use crate::{Hardware, TrialPlan, Workload};
+
+/// Long enough for a card's clocks to rise.
+const WARM_UP: Duration = Duration::from_millis(100);
+const FEWEST_REPEATS: usize = 3;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Passes {
+    /// Measures the peaks, warms up, and times. Once the budget is spent, no more repeats begin.
+    Cost { repeats: usize, budget: Option<Duration> },
+    /// Takes one step, and keeps its loss and a sketch of each gradient.
+    Result,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Passed {
+    /// What is allocated between steps.
+    pub resting_bytes: Option<u64>,
+    pub forward: Pass,
+    pub backward: Pass,
+    pub loss: Option<f64>,
+    pub gradients: Vec<Sketch>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Pass {
+    /// The most that was allocated, counting what was there when it began.
+    pub peak_bytes: Option<u64>,
+    /// One for each repeat.
+    pub seconds: Vec<f64>,
+}
+
+impl Study for Passes {
+    type Findings = Passed;
+
+    fn run(&self, hardware: &Hardware, workload: &dyn Workload, plan: &TrialPlan) -> Studied<Passed> {
+        let mut findings = Passed::default();
+        let (result, reusable) = match hardware.backend {
+            Backend::ShapesOnly(_) => (findings.estimate(Device::new(hardware, plan.precision), workload, plan), true),
+            _ => with_trainer(hardware, workload, plan, plan.cap_bytes, |trainer| match *self {
+                Self::Cost { repeats, budget } => {
+                    findings.measure(hardware, trainer)?;
+                    findings.time(trainer, repeats, budget)
+                }
+                Self::Result => findings.sketch(trainer),
+            }),
+        };
+        Studied { findings, error: result.err(), reusable }
+    }
+}
+
+impl Passed {
+    fn estimate(&mut self, device: Device, workload: &dyn Workload, plan: &TrialPlan) -> Result<()> {
+        device.ledger().open_journal();
+        let (mut alive, mut total) = (HashMap::new(), 0);
+        // What is allocated now, and the most since the last call.
+        let mut follow = || {
+            let mut peak = total;
+            for event in device.ledger().drain() {
+                match event {
+                    Event::Made(block) => total += *alive.entry(block.id).or_insert(block.bytes),
+                    Event::Freed { id, .. } => total -= alive.remove(&id).unwrap_or(0),
+                    Event::Began { .. } | Event::Refused { .. } => {}
+                }
+                peak = total.max(peak);
+            }
+            (Some(total), Some(peak))
+        };
+        let trainer = Trainer::on(device.clone(), workload, plan)?;
+        device.begin_step()?;
+        self.resting_bytes = follow().0;
+        let loss = trainer.forward()?.loss;
+        self.forward.peak_bytes = follow().1;
+        trainer.backward(&loss)?;
+        self.backward.peak_bytes = follow().1;
+        Ok(())
+    }
+
+    fn measure(&mut self, hardware: &Hardware, trainer: &Trainer) -> Result<()> {
+        // After a reset, a pool's high mark stays at zero until something is allocated.
+        let begin = || hardware.reset_peaks().and_then(|()| Ok(hardware.meters()?.allocated));
+        let peak = |held: u64| hardware.peaks().map(|peaks| Some(peaks.allocated.max(held)));
+        trainer.device.begin_step()?;
+        let held = begin()?;
+        self.resting_bytes = Some(held);
+        let loss = trainer.forward()?.loss;
+        self.forward.peak_bytes = peak(held)?;
+        let held = begin()?;
+        trainer.backward(&loss)?;
+        self.backward.peak_bytes = peak(held)?;
+        self.keep_loss(trainer.device.download(&loss.array)?[0])
+    }
+
+    /// The weights are never updated, so every repeat does the same work.
+    fn time(&mut self, trainer: &Trainer, repeats: usize, budget: Option<Duration>) -> Result<()> {
+        let both = || -> Result<_> {
+            let start = Instant::now();
+            let loss = trainer.forward()?.loss;
+            trainer.device.synchronize()?;
+            let middle = Instant::now();
+            trainer.backward(&loss)?;
+            trainer.device.synchronize()?;
+            Ok((middle - start, middle.elapsed()))
+        };
+        let start = Instant::now();
+        while start.elapsed() < WARM_UP {
+            both()?;
+        }
+        let start = Instant::now();
+        for done in 0..repeats {
+            if done >= FEWEST_REPEATS && budget.is_some_and(|budget| start.elapsed() > budget) {
+                break;
+            }
+            let (forward, backward) = both()?;
+            self.forward.seconds.push(forward.as_secs_f64());
+            self.backward.seconds.push(backward.as_secs_f64());
+        }
+        Ok(())
+    }
+
+    fn sketch(&mut self, trainer: &Trainer) -> Result<()> {
+        let step = trainer.first_step()?;
+        self.keep_loss(step.loss)?;
+        for (name, _, values) in step.gradients {
+            let sketch = Sketch::of(&name, &values);
+            self.gradients
+                .push(sketch.ok_or_else(|| Error::NonFinite(format!("the gradient of {name} is not finite")))?);
+        }
+        Ok(())
+    }
+
+    fn keep_loss(&mut self, loss: f32) -> Result<()> {
+        self.loss = loss.is_finite().then_some(loss.into());
+        self.loss.map(drop).ok_or_else(|| Error::NonFinite(format!("the loss is {loss}")))
+    }
+}
