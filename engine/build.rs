@@ -16,6 +16,10 @@ fn main() {
     println!("cargo::rerun-if-changed=src");
     println!("cargo::rerun-if-env-changed=SWEEP_CUDA_ARCHITECTURES");
     let architectures = env::var("SWEEP_CUDA_ARCHITECTURES").unwrap_or_else(|_| ARCHITECTURES.into());
+    let numbers =
+        architectures.split(',').map(|number| number.trim_end_matches(char::is_alphabetic).parse::<u32>().ok());
+    let oldest = numbers.min().flatten().expect("SWEEP_CUDA_ARCHITECTURES is a list of numbers such as 80,90");
+    println!("cargo::rustc-env=SWEEP_OLDEST_ARCHITECTURE={oldest}");
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
 
     let files = cuda_files(Path::new("src"));
@@ -78,7 +82,7 @@ fn compile(source: &Path, architectures: &str, fatbin: &Path) {
     let last = architectures.rsplit(',').next().unwrap_or_default();
     nvcc.arg(format!("-gencode=arch=compute_{last},code=compute_{last}"));
     let output =
-        nvcc.output().unwrap_or_else(|error| panic!("cannot run nvcc ({error}); `make cuda` fetches a toolkit"));
+        nvcc.output().unwrap_or_else(|error| panic!("cannot run nvcc ({error}); put it on PATH, or use `make cuda`"));
     assert!(
         output.status.success(),
         "nvcc failed on {}:\n{}",

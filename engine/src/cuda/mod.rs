@@ -5,6 +5,7 @@ mod dnn;
 mod graph;
 mod kernels;
 mod pool;
+mod requirements;
 mod timing;
 
 use std::cell::{OnceCell, RefCell};
@@ -19,8 +20,7 @@ use crate::array::Array;
 use crate::error::{Error, Result};
 use crate::hardware::HardwareInfo;
 
-// CUDA versions, as the driver gives them: 12.2 and 12.3.
-const DRIVER_THAT_CAPS_POOLS: i32 = 12020;
+/// CUDA 12.3, as the driver gives it.
 const DRIVER_THAT_RECORDS_EARLY_LAUNCHES: i32 = 12030;
 
 pub(crate) struct Gpu {
@@ -50,17 +50,15 @@ impl Gpu {
     pub fn open(ordinal: usize) -> Result<Self> {
         let unavailable =
             |cause: &dyn std::fmt::Display| Error::Unavailable(format!("cannot use cuda:{ordinal}: {cause}"));
-        let count = result::init().and_then(|()| result::device::get_count());
-        let count = count.map_err(|error| unavailable(&Error::from(error)))?;
+        let mut driver = 0;
+        // SAFETY: `driver` is there to be written.
+        let started = unsafe { sys::cuDriverGetVersion(&mut driver) }.result().and_then(|()| result::init());
+        let count = started.and_then(|()| result::device::get_count());
+        let count = count.map_err(|error| unavailable(&requirements::explain(error)))?;
         if ordinal >= count as usize {
             return Err(unavailable(&format_args!("this machine shows {count} CUDA device(s), numbered from 0")));
         }
-        let mut driver = 0;
-        // SAFETY: `driver` is there to be written.
-        unsafe { sys::cuDriverGetVersion(&mut driver) }.result()?;
-        if driver < DRIVER_THAT_CAPS_POOLS {
-            return Err(unavailable(&"its driver is too old to cap memory; install driver 535 or later"));
-        }
+        requirements::check(driver, ordinal).map_err(|error| unavailable(&error))?;
         let candle = CudaDevice::new_with_stream(ordinal).map_err(|error| unavailable(&Error::from(error)))?;
         let stream = candle.cuda_stream();
         if !stream.context().has_async_alloc() {
@@ -88,6 +86,10 @@ impl Gpu {
             free_bytes: free as u64,
             compute_capability: Some((major as u32, minor as u32)),
         })
+    }
+
+    pub fn candle(&self) -> candle_core::Device {
+        candle_core::Device::Cuda(self.candle.clone())
     }
 
     pub fn synchronize(&self) -> Result<()> {
