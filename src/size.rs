@@ -82,5 +82,12 @@ mod tests {
         fn any_text_is_refused_or_within_the_limit(text in "[0-9.]{0,25} ?[kKmMgGtTiIbBé-]{0,3}|\\PC{0,12}") {
             prop_assert!(parse(&text).unwrap_or(0) <= LARGEST);
         }
+
+        #[test]
+        fn a_whole_number_of_a_unit_is_exact_or_refused(bits: u64, shift in 0..64, unit in 0..5usize) {
+            let number = bits >> shift;
+            let bytes = u64::try_from(u128::from(number) << (10 * unit)).ok().filter(|&bytes| bytes <= LARGEST);
+            prop_assert_eq!(parse(&format!("{number}{}", ["B", "KiB", "MB", "g", "Ti"][unit])).ok(), bytes);
+        }
     }
 }

@@ -2,9 +2,10 @@
 
 use std::fs;
 
+use candle_core::{DType, Device};
 use tempfile::TempDir;
 
-use crate::support::Run;
+use crate::support::{Run, column};
 use crate::{assert_has, command};
 
 #[test]
@@ -70,4 +71,50 @@ fn each_is_named_and_nothing_runs_or_is_lost() {
     for (name, text) in files {
         assert_eq!(fs::read_to_string(folder.path().join(name)).unwrap(), text);
     }
+}
+
+const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/one-stage");
+
+fn with_file(flag: &str, bytes: &[u8]) -> Run {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, bytes).unwrap();
+    let arguments = format!("--config config.yaml --batch-sizes 2 --steps 2 --format json {flag}");
+    Run::of(command(&arguments).arg(file.path()).current_dir(FIXTURE))
+}
+
+/// One of the fixture's files, with each name and type changed.
+fn changed(file: &str, change: impl Fn(String) -> (String, DType)) -> Vec<u8> {
+    let tensors = candle_core::safetensors::load(format!("{FIXTURE}/{file}.safetensors"), &Device::Cpu).unwrap();
+    let tensors = tensors.into_iter().map(|(name, tensor)| {
+        let (name, dtype) = change(name);
+        (name, tensor.to_dtype(dtype).unwrap())
+    });
+    let folder = TempDir::new().unwrap();
+    candle_core::safetensors::save(&tensors.collect(), folder.path().join(file)).unwrap();
+    fs::read(folder.path().join(file)).unwrap()
+}
+
+#[test]
+fn a_cut_or_mismatched_file_names_the_tensor() {
+    let inputs = changed("inputs", |name| (name, DType::F32));
+    let cases = [
+        ("--inputs", inputs[..inputs.len() / 2].to_vec(), "tensor image is cut short"),
+        ("--inputs", inputs[..inputs.len() - 1].to_vec(), "tensor mask is cut short"),
+        ("--weights", inputs, "tensor stem.conv.weight is missing"),
+        ("--weights", changed("weights", |name| (name, DType::U8)), ".weight has type U8"),
+        ("--weights", changed("weights", |name| (format!("module.{name}"), DType::F32)), "is missing, but module."),
+    ];
+    for (flag, bytes, words) in cases {
+        assert_has(&with_file(flag, &bytes).exits(2).stderr, &[flag, words]);
+    }
+}
+
+#[test]
+fn a_mask_of_booleans_is_not_refused() {
+    let bytes = changed("inputs", |name| (name.clone(), if name == "mask" { DType::U8 } else { DType::F32 }));
+    let end = 8 + u64::from_le_bytes(bytes[..8].try_into().unwrap()) as usize;
+    let header = str::from_utf8(&bytes[8..end]).unwrap().replace("U8", "BOOL");
+    let booleans = [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &bytes[end..]].concat();
+    let losses = |bytes| column(&with_file("--inputs", bytes).exits(0).json(), "losses");
+    assert_eq!(losses(&booleans), losses(&bytes));
 }
