@@ -5,10 +5,11 @@
 export CARGO_TARGET_DIR := $(CURDIR)/target
 
 ARGS ?=
+PREFIX ?= $(HOME)/.local
 DEFAULT_WIDTHS := target/fixtures/default-widths
 SMALL_FIXTURES := $(filter-out %/default-widths,$(wildcard tests/fixtures/*))
 
-.PHONY: run build cuda test gpu-test bench bench-kernels lint lint-cuda fixtures
+.PHONY: run build cuda install dist test test-browser test-install gpu-test bench bench-kernels lint lint-cuda fixtures
 .NOTPARALLEL:
 
 # The main job, on CUDA if there is a GPU.
@@ -23,13 +24,29 @@ build:
 cuda: build
 	scripts/build-cuda
 
+# These two take WITH_CUDA=0 to leave the CUDA worker out, and WITH_LIBRARIES=1 to add NVIDIA's libraries.
+install:
+	scripts/install "$(DESTDIR)$(PREFIX)"
+
+# An archive in target/dist that unpacks into any prefix.
+dist:
+	scripts/dist
+
 # Every test that needs no GPU. With EXTRAS=1 also those that need a PYTHON with Lightning and JAX.
 test: $(DEFAULT_WIDTHS)/expected.json
 	cargo test --locked --no-fail-fast
-	cargo test --locked --test parity -- --ignored --skip cuda
 	PYTHON=$$(scripts/python -c 'import sys; print(sys.executable)') \
-		cargo test --locked --test exec -- --ignored $(if $(EXTRAS),,--skip extras)
+		cargo test --locked --no-fail-fast --test '*' -- --ignored --skip cuda $(if $(EXTRAS),,--skip extras)
 	scripts/python -m unittest discover --start-directory bench
+
+# The HTML reports, in Chromium.
+test-browser:
+	cargo build --locked
+	scripts/browser-test
+
+# Installs from the archive and from a git URL, and runs each.
+test-install:
+	scripts/install-test
 
 gpu-test: cuda $(DEFAULT_WIDTHS)/expected.json
 	scripts/gpu-test

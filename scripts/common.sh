@@ -13,7 +13,10 @@ fail() {
     exit 1
 }
 
+have_browser() { have chromium || have chromium-browser || have google-chrome || [[ -n ${CHROMIUM:-} ]]; }
 has_gpu() { have nvidia-smi && [[ $(nvidia-smi --list-gpus 2>/dev/null) == GPU* ]]; }
+
+python_path() { scripts/python -c 'import sys; print(sys.executable)'; }
 
 # Prints the conda package that picks the version of CUDA. CUDA 13 needs driver 580.
 cuda_version() {

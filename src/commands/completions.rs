@@ -1,0 +1,86 @@
+//! `sweep completions`: shell completions and the man page, both from the flag definitions.
+
+use std::io::{self, Write};
+
+use clap::builder::PossibleValuesParser;
+use clap::{Arg, Command, CommandFactory, ValueHint};
+use clap_complete::Shell;
+use clap_mangen::Man;
+use clap_mangen::roff::{Roff, roman};
+
+use crate::cli::Cli;
+use crate::exit::{Exit, Stop};
+use crate::{cards, output};
+
+const EXAMPLES: &str = "\
+Examples:
+  source <(sweep completions bash)    In ~/.bashrc.
+  source <(sweep completions zsh)     In ~/.zshrc, after compinit.
+  sweep completions fish | source     In ~/.config/fish/config.fish.
+  sweep completions --man | man -l -  Read about every command.";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Flags {
+    /// The shell
+    #[arg(ignore_case = true, required_unless_present = "man")]
+    shell: Option<Shell>,
+    /// Print the man page instead
+    #[arg(long, conflicts_with = "shell")]
+    man: bool,
+}
+
+pub(crate) fn run(flags: &Flags) -> Result<Exit, Stop> {
+    let mut text = Vec::new();
+    match flags.shell {
+        Some(shell) => clap_complete::generate(shell, &mut offered(&Cli::command()), "sweep", &mut text),
+        None => man_page(&mut text).map_err(|error| error.to_string())?,
+    }
+    output::print(&String::from_utf8_lossy(&text))?;
+    Ok(Exit::Success)
+}
+
+/// A copy without the hidden commands and flags, which the generators would offer too.
+fn offered(command: &Command) -> Command {
+    let copy = Command::new(&*command.get_name().to_owned().leak())
+        .args(command.get_arguments().filter(|arg| !arg.is_hide_set()).cloned().map(with_choices))
+        .subcommands(command.get_subcommands().filter(|command| !command.is_hide_set()).map(offered))
+        .version(env!("CARGO_PKG_VERSION"));
+    copy.about(command.get_about().cloned().unwrap_or_default())
+}
+
+/// These flags take more than a list, so their parsers do not know one.
+fn with_choices(arg: Arg) -> Arg {
+    let choices = match arg.get_long() {
+        Some("gpu") => cards::all().into_iter().map(|card| &*card.name.leak()).collect(),
+        Some("device") => vec!["auto", "cpu", "cuda"],
+        Some("precision") => vec!["f32", "f16", "bf16"],
+        Some("logs") => return arg.value_hint(ValueHint::DirPath),
+        _ => return arg,
+    };
+    arg.value_parser(PossibleValuesParser::new(choices))
+}
+
+/// One page, with a section for each command.
+fn man_page(page: &mut Vec<u8>) -> io::Result<()> {
+    let sweep = Cli::command();
+    let man = Man::new(sweep.clone());
+    man.render_title(page)?;
+    man.render_name_section(page)?;
+    let commands = sweep.get_subcommands().filter(|command| !command.is_hide_set());
+    let named = commands.map(|command| (format!("sweep {}", command.get_name()), command));
+    for (name, command) in [("sweep".into(), &sweep)].into_iter().chain(named) {
+        let mut command = command.clone().bin_name(&name);
+        let mut introduction = Roff::new();
+        introduction.control("SH", [name.to_uppercase().as_str()]);
+        introduction.text([roman(command.get_about().map(ToString::to_string).unwrap_or_default())]);
+        for text in [Some(command.render_usage()), command.get_after_help().cloned()].into_iter().flatten() {
+            introduction.control("PP", []).control("nf", []).text([roman(text.to_string())]).control("fi", []);
+        }
+        introduction.to_writer(page)?;
+        let mut options = Vec::new();
+        Man::new(command).render_options_section(&mut options)?;
+        page.write_all(String::from_utf8_lossy(&options).replace("\n.SH ", "\n.SS ").as_bytes())?;
+    }
+    Ok(())
+}

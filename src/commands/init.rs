@@ -1,0 +1,48 @@
+//! `sweep init`: writes the commented config.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use crate::console::say;
+use crate::exit::{Exit, Stop};
+use crate::{config, output};
+
+const EXAMPLES: &str = "\
+Examples:
+  sweep init               Write train.yaml.
+  sweep init small.yaml    Write another file.
+  sweep init -             Print the config.";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Flags {
+    /// The file to write, or - for stdout
+    #[arg(default_value = "train.yaml")]
+    file: PathBuf,
+    /// Replace the file if it exists
+    #[arg(long, short)]
+    force: bool,
+}
+
+pub(crate) fn run(Flags { file, force }: &Flags) -> Result<Exit, Stop> {
+    let text = config::template();
+    if file == Path::new("-") {
+        output::print(text)?;
+        return Ok(Exit::Success);
+    }
+    output::check_writable("init", file)?;
+    let name = file.to_string_lossy();
+    let written = if *force || output::is_stream(file) { output::replace(file, text) } else { create(file, text) };
+    written.map_err(|error| match error.kind() {
+        ErrorKind::AlreadyExists => format!("{name} exists; name another file, or pass --force to replace it"),
+        _ => format!("cannot write {name}: {error}"),
+    })?;
+    say(&format!("Wrote {name}. Edit it, then run: sweep --config {}", shlex::try_quote(&name).unwrap_or_default()));
+    Ok(Exit::Success)
+}
+
+/// Fails if the file exists, and leaves none if it cannot be written whole.
+fn create(path: &Path, text: &str) -> io::Result<()> {
+    File::create_new(path)?.write_all(text.as_bytes()).inspect_err(|_| _ = fs::remove_file(path))
+}
