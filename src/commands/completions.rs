@@ -19,6 +19,14 @@ Examples:
   sweep completions fish | source     In ~/.config/fish/config.fish.
   sweep completions --man | man -l -  Read about every command.";
 
+/// Replaces the generator's own, which gives up at a flag that still lacks its value. A command can only come first.
+const FISH_COMMAND: &str = "
+function __fish_sweep_needs_command
+    set -l words (commandline -opc)
+    not set -q words[2]; or not string match -v -- '-*' $words[2]
+end
+";
+
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Flags {
@@ -35,6 +43,9 @@ pub(crate) fn run(flags: &Flags) -> Result<Exit, Stop> {
     match flags.shell {
         Some(shell) => clap_complete::generate(shell, &mut offered(&Cli::command()), "sweep", &mut text),
         None => man_page(&mut text).map_err(|error| error.to_string())?,
+    }
+    if flags.shell == Some(Shell::Fish) {
+        text.extend(FISH_COMMAND.bytes());
     }
     output::print(&String::from_utf8_lossy(&text))?;
     Ok(Exit::Success)

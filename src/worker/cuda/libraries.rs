@@ -120,8 +120,9 @@ fn installation(cuda: u32, own_folder: &Path) -> String {
     let folder = own_folder.to_string_lossy();
     let folder = shlex::try_quote(&folder).unwrap_or_default();
     format!(
-        "Install cuBLAS, cuRAND and cuDNN 9 for CUDA {cuda}, or set SWEEP_CUDA_DIR to the folder that has them:\n  \
-         pip install --target {folder} 'cuda-toolkit[cublas,curand]=={cuda}.*' 'nvidia-cudnn-cu{cuda}==9.*'"
+        "Install the libraries of CUDA {cuda} and cuDNN 9 for CUDA {cuda}, or set SWEEP_CUDA_DIR to the folder with them:\n  \
+         pip install --target {folder} 'cuda-toolkit[cudart,cublas,curand,nvrtc]=={cuda}.*' \
+         'nvidia-cudnn-cu{cuda}==9.*'"
     )
 }
 
@@ -165,7 +166,8 @@ mod tests {
     fn the_advice_is_for_the_cuda_that_the_worker_was_built_with() {
         for (cuda, driver) in [(12, "driver 535 or later"), (13, "driver 580 or later")] {
             let problem = problem(&format!("\tlibcuda.so.1 => not found\n\tlibcublas.so.{cuda} => not found")).unwrap();
-            let command = format!("--target '/my tools/lib/sweep' 'cuda-toolkit[cublas,curand]=={cuda}.*'");
+            let command =
+                format!("--target '/my tools/lib/sweep' 'cuda-toolkit[cudart,cublas,curand,nvrtc]=={cuda}.*'");
             assert!(problem.contains(driver) && problem.contains(&command), "{problem}");
         }
     }

@@ -8,8 +8,8 @@ use serde_json::{Map, Value};
 
 /// The header's length comes first, in this many bytes.
 const LENGTH_BYTES: u64 = 8;
-/// The format's own limit.
-const LONGEST_HEADER: u64 = 100_000_000;
+/// Enough for 50,000 tensors. Parsing takes many times as much memory.
+const LONGEST_HEADER: u64 = 8 << 20;
 
 const FROM_PYTORCH: &str =
     "a PyTorch checkpoint or another pickle, which is never loaded; write it with safetensors.torch.save_file";
@@ -81,7 +81,7 @@ fn header_length(start: &[u8], size: u64) -> Result<u64, String> {
         None if size == 0 => Err("the file is empty".into()),
         None => Err(format!("not a safetensors file: it has only {size} bytes")),
         Some(length) if length > LONGEST_HEADER => {
-            Err(format!("not a safetensors file: its header would have {length} bytes, and 100 MB is the most"))
+            Err(format!("not a safetensors file that can be read: its header would have {length} bytes, over 8 MiB"))
         }
         Some(length) if length + LENGTH_BYTES > size => {
             Err(format!("the file is cut short inside its header of {length} bytes; write or copy it again"))
