@@ -6,6 +6,7 @@ use crate::device::Device;
 use crate::error::{Error, Result, mebibytes};
 use crate::hardware::Backend;
 use crate::ledger::{Entry, Kind};
+use crate::study::history::{Block, Event};
 use crate::{Precision, cpu};
 
 /// A flat candle tensor, and the address through which kernels reach its values.
@@ -35,7 +36,7 @@ impl Buffer {
         let too_large = || Error::SizeLimit(format!("{} has more bytes than can be addressed", what()));
         let bytes = shape.iter().try_fold(dtype.size(), |bytes, &side| bytes.checked_mul(side));
         let bytes = bytes.filter(|&bytes| isize::try_from(bytes).is_ok()).ok_or_else(too_large)?;
-        let entry = device.ledger().enter(bytes as u64).ok_or_else(too_large)?;
+        let mut entry = device.ledger().enter(bytes as u64).ok_or_else(too_large)?;
         let len = bytes / dtype.size();
         let memory = match (&mut *device.placement(), device.backend()) {
             (Placement::Rehearse(rehearsal), _) => Ok(Memory::Rehearsed(rehearsal.lease(bytes))),
@@ -47,6 +48,24 @@ impl Buffer {
             (Placement::Allocate, Backend::Cuda(gpu)) => gpu.allocate(len, dtype).map(Memory::Own),
             (Placement::Allocate, Backend::ShapesOnly(_)) => Ok(Memory::None),
         };
+        let block = || {
+            let owner = device.owner();
+            Block {
+                id: entry.id,
+                bytes: bytes as u64,
+                kind,
+                module: Some(owner.module.to_string()),
+                site: Some(owner.line.into()),
+                shape: Some(shape.to_vec()),
+                dtype: Some(dtype.to_string()),
+                shares: Vec::new(),
+            }
+        };
+        match memory {
+            Ok(_) => device.ledger().note(|| Event::Made(block())),
+            Err(ref error) => device.note_refusal(error, || Some(block())),
+        }
+        entry.made = memory.is_ok();
         let explain = |cause| format!("{cause}: no room for {}, {}", mebibytes(bytes as u64), what());
         match memory {
             Ok(memory) => Ok(Self { memory, _entry: entry }),

@@ -13,6 +13,7 @@ use crate::cuda::Gpu;
 use crate::error::{Error, Result};
 use crate::hardware::{Backend, Hardware, Target};
 use crate::ledger::{Kind, Ledger, Owner};
+use crate::study::history::{Block, Event};
 use crate::tape::Tape;
 
 /// cuBLAS and cuDNN choose among the algorithms that fit in this, so that their memory is known from shapes alone.
@@ -30,7 +31,6 @@ struct State {
     backend: Backend,
     precision: Precision,
     ledger: Rc<Ledger>,
-    owner: RefCell<Owner>,
     tape: Tape,
     placement: RefCell<Placement>,
     workspace: OnceCell<Array>,
@@ -43,8 +43,7 @@ impl Device {
         Self(Rc::new(State {
             backend: hardware.backend.clone(),
             precision,
-            ledger: Rc::default(),
-            owner: RefCell::new(Owner { module: "the trial".into(), line: Location::caller() }),
+            ledger: Rc::new(Ledger::new(Owner { module: "the trial".into(), line: Location::caller() })),
             tape: Tape::default(),
             placement: RefCell::default(),
             workspace: OnceCell::new(),
@@ -92,11 +91,11 @@ impl Device {
     }
 
     pub fn owner(&self) -> Owner {
-        self.0.owner.borrow().clone()
+        self.0.ledger.owner.borrow().clone()
     }
 
     pub fn set_owner(&self, owner: Owner) {
-        self.0.owner.replace(owner);
+        self.0.ledger.owner.replace(owner);
     }
 
     /// Charges what follows to `module`, at the line of the model that called the op.
@@ -108,7 +107,7 @@ impl Device {
     /// The same for an op without parameters, which counts as part of the module before it.
     #[track_caller]
     pub fn charge_line(&self) {
-        self.0.owner.borrow_mut().line = Location::caller();
+        self.0.ledger.owner.borrow_mut().line = Location::caller();
     }
 
     /// An array whose values are unspecified until an op writes them.
@@ -187,7 +186,7 @@ impl Device {
     pub fn on_cpu(&self, kernel: impl FnOnce()) -> Result<()> {
         if let Backend::Cpu = self.0.backend {
             kernel();
-            cpu::allocator::check_cap()?;
+            cpu::allocator::check_cap().inspect_err(|error| self.note_refusal(error, || None))?;
         }
         Ok(())
     }
@@ -196,8 +195,18 @@ impl Device {
     pub fn on_gpu(&self, call: impl FnOnce(&Gpu) -> Result<()>) -> Result<()> {
         let rehearsing = matches!(*self.placement(), Placement::Rehearse(_));
         match &self.0.backend {
-            Backend::Cuda(gpu) if !rehearsing => call(gpu),
+            Backend::Cuda(gpu) if !rehearsing => call(gpu).inspect_err(|error| self.note_refusal(error, || None)),
             _ => Ok(()),
+        }
+    }
+
+    /// If memory ran out, marks the moment in the journal, before the error drops what was alive.
+    pub fn note_refusal(&self, error: &Error, asked: impl FnOnce() -> Option<Block>) {
+        if let Error::OutOfMemory(_) | Error::HostOutOfMemory(_) = error {
+            self.ledger().note(|| {
+                let meters = Hardware { backend: self.0.backend.clone() }.meters();
+                Event::Refused { asked: asked(), held_bytes: meters.ok().map(|meters| meters.allocated) }
+            });
         }
     }
 

@@ -46,6 +46,16 @@ pub(crate) struct Peaks {
     pub allocated: u64,
     pub reserved: u64,
     pub outside_pool: Option<u64>,
+    pub now: Meters,
+}
+
+/// What a memory meter reads at one moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Meters {
+    pub allocated: u64,
+    pub reserved: u64,
+    /// What the driver has left. For a card only.
+    pub free: Option<u64>,
 }
 
 impl Hardware {
@@ -106,6 +116,14 @@ impl Hardware {
             Backend::Cuda(gpu) => gpu.peaks(),
             Backend::ShapesOnly(_) => Err(Error::Unavailable("shapes alone cannot be measured".into())),
         }
+    }
+
+    /// The same for this moment, once the device has done all its work.
+    pub(crate) fn meters(&self) -> Result<Meters> {
+        if let Backend::Cuda(gpu) = &self.backend {
+            gpu.synchronize()?;
+        }
+        Ok(self.peaks()?.now)
     }
 
     /// Ends a trial, and says whether the device works and every buffer has been given back.

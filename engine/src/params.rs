@@ -4,6 +4,7 @@
 
 use std::cell::{OnceCell, Ref, RefCell};
 use std::ops::Range;
+use std::panic::Location;
 use std::rc::Rc;
 
 use crate::Precision;
@@ -12,6 +13,7 @@ use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::ledger::Kind;
 use crate::ops::sum;
+use crate::study::history::Share;
 
 /// Each parameter starts at a multiple of this many values, which suits every load and every library.
 const ALIGNMENT: usize = 128;
@@ -35,11 +37,14 @@ pub(crate) struct Spec {
     pub transposed: Option<[usize; 2]>,
     /// The first value at an index of the file's order, given a number drawn from `0..1`.
     pub init: Box<dyn Fn(usize, f32) -> f32>,
+    /// Where the model named its layer.
+    line: Option<&'static Location<'static>>,
 }
 
 impl Spec {
     pub fn new(name: &str, shape: &[usize], init: impl Fn(usize, f32) -> f32 + 'static) -> Self {
-        Self { name: name.into(), shape: shape.into(), role: Role::Trained, transposed: None, init: Box::new(init) }
+        let (name, shape, init) = (name.into(), shape.into(), Box::new(init));
+        Self { name, shape, role: Role::Trained, transposed: None, init, line: None }
     }
 
     pub fn constant(name: &str, len: usize, value: f32) -> Self {
@@ -122,8 +127,7 @@ impl Store {
 
     /// Gives every parameter its memory, and the values of `source` in the file's order.
     pub fn place(&self, device: &Device, mut source: impl FnMut(&Spec) -> Result<Vec<f32>>) -> Result<()> {
-        let trained_len = self.assign_offsets(0, |role| role == Role::Trained)?.max(ALIGNMENT);
-        let len = self.assign_offsets(trained_len, |role| role != Role::Trained)?;
+        let [trained_len, len] = self.lay_out()?;
         let all = device.zeros([len], Precision::F32, Kind::Parameter)?;
         if device.has_data() {
             for Placed { spec, offset } in self.entries().iter() {
@@ -135,6 +139,26 @@ impl Store {
         let rounded = sum::converted(device, trained.clone(), device.precision(), Kind::Parameter)?;
         self.flat.get_or_init(|| Flat { all, trained, gradients, rounded });
         Ok(())
+    }
+
+    /// Whose values lie in an array of `len`. Nobody's, unless it is as long as all the weights or the trained ones.
+    pub fn shares(&self, len: usize, value_bytes: u64) -> Vec<Share> {
+        if !self.lay_out().is_ok_and(|lens| lens.contains(&len)) {
+            return Vec::new();
+        }
+        let share = |Placed { spec, .. }: &Placed| Share {
+            name: spec.name.clone(),
+            bytes: spec.len() as u64 * value_bytes,
+            site: spec.line.map(Into::into),
+            shape: spec.shape.clone(),
+        };
+        self.entries().iter().filter(|entry| entry.offset < len).map(share).collect()
+    }
+
+    /// Gives every parameter its offset. Returns where the trained ones end, and where all do.
+    fn lay_out(&self) -> Result<[usize; 2]> {
+        let trained_len = self.assign_offsets(0, |role| role == Role::Trained)?.max(ALIGNMENT);
+        Ok([trained_len, self.assign_offsets(trained_len, |role| role != Role::Trained)?])
     }
 
     fn assign_offsets(&self, mut end: usize, wanted: impl Fn(Role) -> bool) -> Result<usize> {
@@ -152,20 +176,26 @@ impl Store {
 pub struct Scope {
     store: Rc<Store>,
     pub(crate) path: Rc<str>,
+    line: Option<&'static Location<'static>>,
 }
 
 impl Scope {
     pub(crate) fn root(store: &Rc<Store>) -> Self {
-        Self { store: store.clone(), path: "".into() }
+        Self { store: store.clone(), path: "".into(), line: None }
     }
 
     /// The scope of a child module.
+    #[track_caller]
     pub fn sub(&self, name: impl std::fmt::Display) -> Self {
-        Self { store: self.store.clone(), path: self.qualified(name).into() }
+        // The parts of one of the engine's own layers keep the model's line.
+        let is_models = |line: &&Location| !line.file().starts_with(file!().trim_end_matches("params.rs"));
+        let line = Some(Location::caller()).filter(is_models).or(self.line);
+        Self { store: self.store.clone(), path: self.qualified(name).into(), line }
     }
 
     pub(crate) fn declare(&self, mut spec: Spec) -> Param {
         spec.name = self.qualified(&spec.name);
+        spec.line = self.line;
         let range = 0..spec.len();
         let mut entries = self.store.entries.borrow_mut();
         entries.push(Placed { spec, offset: 0 });

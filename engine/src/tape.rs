@@ -56,6 +56,11 @@ impl Tape {
         result
     }
 
+    /// Drops every backward pass without running it.
+    pub fn clear(&self) {
+        self.nodes.take();
+    }
+
     pub fn len(&self) -> usize {
         self.nodes.borrow().len()
     }
@@ -77,8 +82,8 @@ impl Device {
     pub fn rewind(&self, len: usize) -> Result<()> {
         while self.tape().len() > len {
             let node = self.tape().nodes.borrow_mut().pop().expect("the tape is not empty");
+            self.set_owner(node.owner);
             if let Some(gradient) = node.output.take() {
-                self.set_owner(node.owner);
                 (node.backward)(self, gradient)?;
             }
         }

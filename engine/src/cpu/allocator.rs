@@ -1,14 +1,14 @@
 //! The process's global allocator, which counts real sizes and real frees.
 //!
 //! *Reserved* is every byte on the heap, and is what a cap limits. *Allocated* is the part made by [`zeroed_buffer`].
-//! A byte in front of each block says which of the two it is.
+//! A byte in front of each block says which it is, or that it is the journal's and counts as neither.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use crate::error::{Error, Result, mebibytes};
-use crate::hardware::Peaks;
+use crate::hardware::{Meters, Peaks};
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
@@ -16,9 +16,29 @@ static ALLOCATOR: Counting = Counting;
 static ALLOCATED: Counter = Counter::new();
 static RESERVED: Counter = Counter::new();
 static CAP: AtomicU64 = AtomicU64::new(u64::MAX);
+static CAPS_EVERY_BLOCK: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
-    static MAKING_BUFFER: Cell<bool> = const { Cell::new(false) };
+    static MAKING: Cell<Class> = const { Cell::new(Class::Other) };
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+enum Class {
+    Buffer,
+    Other,
+    Uncounted,
+}
+
+impl Class {
+    fn counters(self) -> &'static [&'static Counter] {
+        static BOTH: [&Counter; 2] = [&RESERVED, &ALLOCATED];
+        match self {
+            Self::Buffer => &BOTH,
+            Self::Other => &BOTH[..1],
+            Self::Uncounted => &[],
+        }
+    }
 }
 
 struct Counter {
@@ -51,22 +71,20 @@ impl Counting {
     /// Only buffers are refused at the cap, since Rust aborts when any other allocation fails. The rest are caught
     /// by `check_cap` after the op that made them.
     fn allocate(layout: Layout, from_system: impl FnOnce(Layout) -> *mut u8) -> *mut u8 {
-        let (bytes, is_buffer) = (layout.size() as u64, MAKING_BUFFER.get());
+        let (bytes, class) = (layout.size() as u64, MAKING.get());
         let Some((marked, front)) = Self::marked(layout) else { return std::ptr::null_mut() };
-        if is_buffer && exceeds_cap(bytes) {
+        let is_capped = class == Class::Buffer || class == Class::Other && CAPS_EVERY_BLOCK.load(Relaxed);
+        if is_capped && exceeds_cap(bytes) {
             return std::ptr::null_mut();
         }
         let block = from_system(marked);
         if block.is_null() {
             return block;
         }
-        RESERVED.add(bytes);
-        if is_buffer {
-            ALLOCATED.add(bytes);
-        }
+        class.counters().iter().for_each(|counter| counter.add(bytes));
         // SAFETY: the block has `front` bytes before the caller's part.
         unsafe {
-            block.add(front - 1).write(is_buffer.into());
+            block.add(front - 1).cast::<Class>().write(class);
             block.add(front)
         }
     }
@@ -85,10 +103,9 @@ unsafe impl GlobalAlloc for Counting {
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
         let Some((marked, front)) = Self::marked(layout) else { return };
-        RESERVED.now.fetch_sub(layout.size() as u64, Relaxed);
         unsafe {
-            if pointer.sub(1).read() != 0 {
-                ALLOCATED.now.fetch_sub(layout.size() as u64, Relaxed);
+            for counter in pointer.sub(1).cast::<Class>().read().counters() {
+                counter.now.fetch_sub(layout.size() as u64, Relaxed);
             }
             System.dealloc(pointer.sub(front), marked);
         }
@@ -113,11 +130,11 @@ pub(super) unsafe fn zeroed_buffer<T>(len: usize) -> Result<Vec<T>> {
     if layout.size() == 0 {
         return Ok(Vec::new());
     }
-    MAKING_BUFFER.set(true);
+    let before = MAKING.replace(Class::Buffer);
     // SAFETY: the size is not zero. The allocator is named, since the compiler takes `alloc::alloc_zeroed` for a
     // function that reads no flag of ours.
     let block = unsafe { ALLOCATOR.alloc_zeroed(layout) };
-    MAKING_BUFFER.set(false);
+    MAKING.set(before);
     if block.is_null() {
         return Err(if exceeds_cap(layout.size() as u64) { over_the_cap() } else { refused() });
     }
@@ -138,8 +155,26 @@ fn prefer_huge_pages(block: *mut u8, bytes: usize) {
     }
 }
 
+/// What `run` puts on the heap is neither metered nor capped. It is for records of a run, which must not change it.
+pub(crate) fn uncounted<T>(run: impl FnOnce() -> T) -> T {
+    struct Restore(Class);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            MAKING.set(self.0);
+        }
+    }
+    let _restore = Restore(MAKING.replace(Class::Uncounted));
+    run()
+}
+
 pub(crate) fn set_cap(cap: Option<u64>) {
     CAP.store(cap.unwrap_or(u64::MAX), Relaxed);
+    cap_every_block(false);
+}
+
+/// For code whose tensors are no buffers of ours: any block over the cap ends the process. `set_cap` turns it off.
+pub(crate) fn cap_every_block(on: bool) {
+    CAPS_EVERY_BLOCK.store(on, Relaxed);
 }
 
 pub(crate) fn check_cap() -> Result<()> {
@@ -153,7 +188,8 @@ pub(crate) fn reset_peaks() {
 }
 
 pub(crate) fn peaks() -> Peaks {
-    Peaks { allocated: ALLOCATED.peak.load(Relaxed), reserved: RESERVED.peak.load(Relaxed), outside_pool: None }
+    let now = Meters { allocated: allocated_now(), reserved: RESERVED.now.load(Relaxed), free: None };
+    Peaks { allocated: ALLOCATED.peak.load(Relaxed), reserved: RESERVED.peak.load(Relaxed), outside_pool: None, now }
 }
 
 pub(crate) fn allocated_now() -> u64 {

@@ -11,7 +11,7 @@ use super::Gpu;
 use crate::Precision;
 use crate::buffer::Storage;
 use crate::error::{Error, Result, mebibytes};
-use crate::hardware::Peaks;
+use crate::hardware::{Meters, Peaks};
 
 /// A pool grows by this much at a time. The driver would round a cap up to it, so we round down first.
 const GRANULE: u64 = 32 << 20;
@@ -99,6 +99,11 @@ impl Gpu {
                 // After a reset the high mark stays at zero until the pool grows again.
                 reserved: pool.get(Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH)?.max(held),
                 outside_pool: ((total - free) as u64).checked_sub(held),
+                now: Meters {
+                    allocated: pool.get(Attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT)?,
+                    reserved: held,
+                    free: Some(free as u64),
+                },
             })
         })
     }

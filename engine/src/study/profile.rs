@@ -1,0 +1,107 @@
+//! Train steps with the journal open, and the allocator's meter read around each phase. No step is replayed.
+
+#[cfg(test)]
+mod tests;
+
+use serde::{Deserialize, Serialize};
+
+use super::history::{Event, History, Kind, Phase, Reading};
+use super::{Studied, Study};
+use crate::cpu::allocator::uncounted;
+use crate::device::Device;
+use crate::error::{Error, Result};
+use crate::params::Store;
+use crate::train::Trainer;
+use crate::{Hardware, TrialPlan, Workload};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Profile;
+
+impl Study for Profile {
+    type Findings = History;
+
+    fn run(&self, hardware: &Hardware, workload: &dyn Workload, plan: &TrialPlan) -> Studied<History> {
+        let mut history = History::default();
+        let result = hardware.check_precision(plan.precision).and_then(|()| {
+            hardware.open_meter(plan.cap_bytes)?;
+            let device = Device::new(hardware, plan.precision);
+            device.ledger().open_journal();
+            Recorder { hardware, device, history: &mut history }.train(workload, plan)
+        });
+        let reusable = hardware.close_meter();
+        if let Ok(store) = Trainer::layout(workload) {
+            uncounted(|| share_out(&mut history.events, &store));
+        }
+        Studied { findings: history, error: result.err(), reusable }
+    }
+}
+
+struct Recorder<'a> {
+    hardware: &'a Hardware,
+    device: Device,
+    history: &'a mut History,
+}
+
+impl Recorder<'_> {
+    /// Holds what a trial holds, for as long.
+    fn train(mut self, workload: &dyn Workload, plan: &TrialPlan) -> Result<()> {
+        let device = self.device.clone();
+        let trainer = self.phase(Phase::Setup, 0, || Trainer::on(device.clone(), workload, plan))?;
+        for step in 1..=plan.steps {
+            let loss = self.phase(Phase::Forward, step, || Ok(trainer.forward()?.loss))?;
+            self.phase(Phase::Backward, step, || trainer.backward(&loss))?;
+            self.phase(Phase::Optimizer, step, || {
+                trainer.update()?;
+                let values = device.download(&loss.array)?;
+                drop(loss);
+                match values.first() {
+                    Some(loss) if !loss.is_finite() => {
+                        Err(Error::NonFinite(format!("the loss is {loss} at step {step}")))
+                    }
+                    _ => Ok(()),
+                }
+            })?;
+        }
+        if plan.validate {
+            self.phase(Phase::Validation, plan.steps, || trainer.validate())?;
+        }
+        Ok(())
+    }
+
+    /// A measured phase whose meter cannot be read leaves no events either, so that they never stand in for it.
+    fn phase<T>(&mut self, phase: Phase, step: usize, run: impl FnOnce() -> Result<T>) -> Result<T> {
+        let hardware = self.hardware;
+        let start = self.device.has_data().then(|| hardware.reset_peaks().and_then(|()| hardware.meters()));
+        let start = start.transpose()?;
+        self.device.ledger().note(|| Event::Began { phase, step });
+        let result = run();
+        if let Some(start) = start {
+            let (now, peaks) = match hardware.meters().and_then(|now| Ok((now, hardware.peaks()?))) {
+                Ok(read) => read,
+                Err(error) => return result.and(Err(error)),
+            };
+            let reading = Reading {
+                // A pool's high mark stays at zero until something is allocated.
+                peak_bytes: peaks.allocated.max(start.allocated),
+                held_bytes: result.is_ok().then_some(now.allocated),
+                reserved_bytes: Some(peaks.reserved),
+            };
+            uncounted(|| self.history.readings.push(reading));
+        }
+        uncounted(|| self.history.events.extend(self.device.ledger().drain()));
+        result
+    }
+}
+
+/// Says whose values lie in each of the flat arrays that setup made.
+fn share_out(events: &mut [Event], store: &Store) {
+    let setup = events.iter_mut().take_while(|event| !matches!(event, Event::Began { step: 1.., .. }));
+    for event in setup {
+        if let Event::Made(block) = event
+            && matches!(block.kind, Kind::Parameter | Kind::Gradient | Kind::OptimizerState)
+            && let Some(&[len @ (1..)]) = block.shape.as_deref()
+        {
+            block.shares = store.shares(len, block.bytes / len as u64);
+        }
+    }
+}
