@@ -18,6 +18,14 @@ pub fn program() -> PathBuf {
     std::path::absolute(path).unwrap()
 }
 
+/// `cargo test` builds the examples. `SWEEP_EXAMPLES` names a folder with others, such as those built for CUDA.
+pub fn example(name: &str) -> PathBuf {
+    let folder = std::env::var_os("SWEEP_EXAMPLES").map_or(program().with_file_name("examples"), PathBuf::from);
+    let path = std::path::absolute(folder.join(name)).unwrap();
+    assert!(path.exists(), "{} is missing; run `cargo build --example {name}`", path.display());
+    path
+}
+
 /// The program with `arguments`, which are split as a shell would.
 pub fn command(arguments: &str) -> Command {
     let mut command = Command::new(program());

@@ -1,5 +1,6 @@
 //! One trial: a few train steps at one batch size, under a meter.
 
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Instant;
 
@@ -62,6 +63,11 @@ impl TrialPlan {
             dump: None,
         }
     }
+
+    /// The warm-up is step 0.
+    pub(crate) fn step_numbers(&self) -> RangeInclusive<usize> {
+        usize::from(!self.warmup)..=self.steps
+    }
 }
 
 #[derive(Debug, Default)]
@@ -81,6 +87,22 @@ pub struct TrialOutcome {
     pub error: Option<Error>,
     /// False if memory was not given back or the device no longer works, so that the process should be replaced.
     pub reusable: bool,
+}
+
+impl TrialOutcome {
+    /// Notes a step that has finished. The warm-up leaves no trace.
+    pub(crate) fn count_step(&mut self, hardware: &Hardware, step: usize, loss: f32, start: Instant) -> Result<()> {
+        if !loss.is_finite() {
+            let when = if step == 0 { "the warm-up step".into() } else { format!("step {step}") };
+            return Err(Error::NonFinite(format!("the loss is {loss} at {when}")));
+        }
+        if step == 0 {
+            return hardware.reset_peaks();
+        }
+        self.step_seconds.push(start.elapsed().as_secs_f64());
+        self.losses.push(loss.into());
+        Ok(())
+    }
 }
 
 pub fn run_trial(hardware: &Hardware, workload: &dyn Workload, plan: &TrialPlan) -> TrialOutcome {
@@ -105,7 +127,7 @@ pub fn run_trial(hardware: &Hardware, workload: &dyn Workload, plan: &TrialPlan)
 }
 
 /// Also says whether the hardware is as it was before.
-pub(super) fn with_trainer<T>(
+pub(crate) fn with_trainer<T>(
     hardware: &Hardware,
     workload: &dyn Workload,
     plan: &TrialPlan,
@@ -127,27 +149,17 @@ fn estimate(trainer: &Trainer, plan: &TrialPlan) -> Result<u64> {
 
 fn measure(hardware: &Hardware, trainer: &Trainer, plan: &TrialPlan, outcome: &mut TrialOutcome) -> Result<()> {
     let (mut replay, mut allocated) = (None::<Replay>, 0);
-    // The warm-up is step 0.
-    let first = usize::from(!plan.warmup);
+    let first = *plan.step_numbers().start();
     trainer.device.synchronize()?;
-    for step in first..=plan.steps {
+    for step in plan.step_numbers() {
         let start = Instant::now();
         let loss = trainer.device.download(&replay.as_ref().map_or_else(|| trainer.launch_step(), Replay::launch)?)?[0];
-        if !loss.is_finite() {
-            let when = if step == 0 { "the warm-up step".into() } else { format!("step {step}") };
-            return Err(Error::NonFinite(format!("the loss is {loss} at {when}")));
-        }
-        if step == first && step < plan.steps {
+        if step == first && step < plan.steps && loss.is_finite() {
             // A replay has this step's buffers, in one block whose gaps are reserved but not allocated.
             allocated = hardware.peaks()?.allocated;
             replay = Replay::record(trainer)?;
         }
-        if step == 0 {
-            hardware.reset_peaks()?;
-        } else {
-            outcome.step_seconds.push(start.elapsed().as_secs_f64());
-            outcome.losses.push(loss.into());
-        }
+        outcome.count_step(hardware, step, loss, start)?;
     }
     let trained = hardware.peaks()?;
     if replay.take().is_none() {

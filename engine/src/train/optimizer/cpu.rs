@@ -5,14 +5,14 @@ use crate::array::Array;
 use crate::cpu::{self, math};
 use crate::params::Flat;
 
-pub(super) fn step(updater: &Updater, weights: &Flat, rounded: Option<&Array>) {
+pub(super) fn step(updater: &Updater, weights: &Flat, rounded: Option<&Array>, batches: f32) {
     let mut state = updater.scaler.view().read_all();
     if updater.scales_the_loss && overflowed(&weights.gradients) {
         state[scaler::SCALE] /= 2.0;
         state[scaler::STEPS_SINCE_CHANGE] = 0.0;
     } else {
         state[scaler::STEPS_TAKEN] += 1.0;
-        update(updater, weights, rounded, state[scaler::SCALE], state[scaler::STEPS_TAKEN]);
+        update(updater, weights, rounded, state[scaler::SCALE] * batches, state[scaler::STEPS_TAKEN]);
         state[scaler::STEPS_SINCE_CHANGE] += 1.0;
         if updater.scales_the_loss && state[scaler::STEPS_SINCE_CHANGE] >= GROWTH_INTERVAL {
             state[scaler::SCALE] *= 2.0;

@@ -8,7 +8,7 @@ struct Scaler {
 };
 
 struct Rule {
-    float lr, penalty, shrink, forget[2], eps, nesterov, average_forgets;
+    float lr, penalty, shrink, forget[2], eps, nesterov, average_forgets, batches;
 };
 
 KERNEL(optimizer_find_overflow, THREADS)(const float* gradients, long len, Scaler* scaler) {
@@ -27,7 +27,7 @@ KERNEL(optimizer_step, THREADS)
  float* average, T* rounded) {
     await_inputs();
     if (scaler->overflowed != 0.f) return;
-    const float unscale = 1.f / scaler->scale, momentum = 1.f - rule.forget[0];
+    const float unscale = 1.f / (scaler->scale * rule.batches), momentum = 1.f - rule.forget[0];
     float share[2];
     EACH(i, 2) share[i] = -expm1f((scaler->steps_taken + 1.f) * log1pf(-rule.forget[i]));
     FOR_FLAT(item, len / 4) {

@@ -103,11 +103,20 @@ impl Updater {
         Ok(device.download(&self.scaler)?.get(scaler::STEPS_TAKEN).map_or(0, |&steps| steps as usize))
     }
 
+    pub fn average(&self) -> Option<&Array> {
+        self.average.as_ref()
+    }
+
     /// Leaves the gradients as they are.
     pub fn step(&self, device: &Device, weights: &Flat) -> Result<()> {
+        self.step_on_sum(device, weights, 1.0)
+    }
+
+    /// The same where the gradients are a sum over this many batches, whose mean it takes.
+    pub fn step_on_sum(&self, device: &Device, weights: &Flat, batches: f32) -> Result<()> {
         let rounded = Some(&weights.rounded).filter(|rounded| rounded.dtype() != Precision::F32);
         if device.target() == Target::Cpu {
-            return device.on_cpu(|| cpu::step(self, weights, rounded));
+            return device.on_cpu(|| cpu::step(self, weights, rounded, batches));
         }
         let (len, dtype, Rule { lr, penalty, shrink, forget, eps, nesterov }) =
             (weights.trained.len(), device.precision(), self.rule);
@@ -115,7 +124,7 @@ impl Updater {
             Launch::over("optimizer_find_overflow", dtype, len / 4)
                 .run(device, &[&weights.gradients, &len, &self.scaler])?;
         }
-        let rule = [lr, penalty, shrink, forget[0], forget[1], eps, f32::from(nesterov), 1.0 - EMA_DECAY];
+        let rule = [lr, penalty, shrink, forget[0], forget[1], eps, f32::from(nesterov), 1.0 - EMA_DECAY, batches];
         let (first, second, average) = (self.moments.first(), self.moments.get(1), self.average.as_ref());
         Launch::over("optimizer_step", dtype, len / 4).run(
             device,
