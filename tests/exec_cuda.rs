@@ -1,6 +1,8 @@
 //! `sweep exec` on a real GPU. `PYTHON` names a Python with PyTorch, Lightning and JAX for CUDA.
 #![cfg(target_os = "linux")]
 
+#[path = "exec/studies.rs"]
+mod cuda_studies;
 mod support;
 
 use std::sync::{PoisonError, RwLock};
@@ -9,12 +11,19 @@ use serde_json::{Value, json};
 use support::scripts::{Scratch, case, log_of};
 use support::{GIB, MIB, assert_has, column, number, trial};
 
-/// Tests share the card, except the one that may have to read it as a whole.
+const DEVICE: &str = "cuda";
+
+/// Tests share the card, except those that read it as a whole.
 static CARD: RwLock<()> = RwLock::new(());
+
+fn claim(alone: bool) -> impl Sized {
+    let shared = (!alone).then(|| CARD.read().unwrap_or_else(PoisonError::into_inner));
+    (shared, alone.then(|| CARD.write().unwrap_or_else(PoisonError::into_inner)))
+}
 
 #[track_caller]
 fn on_cuda(scratch: &Scratch, flags: &str, words: &str) -> Value {
-    let _shared = CARD.read().unwrap_or_else(PoisonError::into_inner);
+    let _shared = claim(false);
     scratch.python(&format!("--device cuda --timeout 120 {flags}"), words).exits(0).json()
 }
 
@@ -84,7 +93,7 @@ fn cuda_samples_any_other_command_through_nvml() {
                   assert not (cuda.cuInit(0) or cuda.cuDevicePrimaryCtxRetain(c.byref(context), 0))\n\
                   assert not cuda.cuCtxSetCurrent(context)\n\
                   assert not cuda.cuMemAlloc_v2(c.byref(block), c.c_size_t(int(sys.argv[1]) << 30))\ntime.sleep(0.5)";
-    let _alone = CARD.write().unwrap_or_else(PoisonError::into_inner);
+    let _alone = claim(true);
     let scratch = Scratch::new().with("train.py", script);
     let report = scratch.python("--device cuda --memory 4GiB --batch-sizes 2 5", "train.py {batch}").exits(0).json();
     assert_eq!(
@@ -92,4 +101,18 @@ fn cuda_samples_any_other_command_through_nvml() {
         [json!(["ok", "oom"]), json!(["sampled", "sampled"])]
     );
     assert!((2 * GIB..3 * GIB).contains(&number(&trial(&report, 2)["reserved_bytes"])), "{report:#}");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn cuda_profile_with_amp_has_the_peak_of_an_unprofiled_run_and_knows_the_workspaces() {
+    let words = format!("{} --samples 512", case("plain"));
+    let plain = on_cuda(&Scratch::new(), "--batch-sizes 37", &words);
+    let report = cuda_studies::study(&Scratch::new(), "profile --batch-size 37", &words).exits(0).json();
+    assert_eq!(cuda_studies::explained(&report), number(&trial(&plain, 37)["allocated_bytes"]));
+    assert_eq!(report["reserved_bytes"], trial(&plain, 37)["reserved_bytes"]);
+
+    let report = cuda_studies::study(&cuda_studies::script("pass"), "profile", "train.py").exits(0).json();
+    let workspaces = cuda_studies::tensors(&report, &json!({"kind": "scratch", "shape": null}));
+    assert!(workspaces.iter().filter(|it| number(&it["bytes"]) >= 4 * MIB).count() >= 2, "{report:#}");
 }

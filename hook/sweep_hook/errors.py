@@ -14,6 +14,8 @@ from .patching import around
 
 _MONITORING_TOOL = 4  # One of the two numbers that Python assigns to no kind of tool.
 
+listeners: list[Callable[[str], None]] = []  # They hear of an error before sweep does.
+
 
 def watch(error_type: type | None) -> None:
     """Reports every error of this type that reaches Python."""
@@ -45,4 +47,6 @@ def watch_host() -> None:
 def _report(error: BaseException) -> None:
     text = f"{type(error).__name__}: {error}"[:2000]
     if "memory" in text.lower():  # sweep decides what it means.
+        for listener in listeners:
+            listener(text)
         link.tell("raised", text=text)

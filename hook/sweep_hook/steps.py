@@ -26,6 +26,7 @@ class Steps:
         self.framework, self.read = framework, read
         self.updates: dict[Hashable, int] = {}  # Of each optimizer, in this round.
         self.count = 0
+        self.on_step: Callable[[int], None] = lambda count: None
         self.batches = 0
         self.started: float | None = None
         link.tell("imported", framework=framework, version=version)
@@ -53,6 +54,7 @@ class Steps:
         figures = self.read()
         seconds = time.perf_counter() - self.started if self.count and self.started else None
         self.count += 1
+        self.on_step(self.count)
         if not link.ON_GPU:
             figures["live_bytes"] = _heap_bytes()
         ranks = os.environ.get("LOCAL_WORLD_SIZE", "")

@@ -9,6 +9,7 @@ from typing import Any, Callable
 from . import errors, link, writes
 from .patching import around
 from .steps import Steps
+from .study import Study
 from .torch_memory import Allocator
 
 # By then a scaler has halved its scale to below 2**-32.
@@ -46,18 +47,23 @@ class _Script:
         around(getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler, "step", self.scaled_step)
         around(torch.autograd, "backward", self.backward)
         around(torch.utils.data.DataLoader, "__iter__", self.iterate)
+        self.study = _study(torch)
+        self.steps.on_step = self.study.stepped
 
     def make_optimizer(self, initialize: Callable[..., None], optimizer: Any, /, *args: Any, **kwargs: Any) -> None:
         initialize(optimizer, *args, **kwargs)
         self.steps.expect(optimizer)
+        self.study.turn("optimizer made")
 
     def before_step(self, optimizer: Any) -> None:
         self.depths[id(optimizer)] += 1
+        self.study.turn("updating", optimizer)
 
     def after_step(self, optimizer: Any) -> None:
         self.depths[id(optimizer)] -= 1
         if self.depths[id(optimizer)] == 0:  # A subclass that calls super().step() comes here twice.
             self.skipped = 0
+            self.study.turn("updated", optimizer)
             self.steps.updated(id(optimizer))
 
     def scaled_step(self, step: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -75,7 +81,11 @@ class _Script:
             self.seen_backward = True
             link.tell("precision", precision=_precision(tensors))
         self.steps.batches += 1
-        backward(tensors, *args, **kwargs)
+        self.study.turn("backward")
+        try:
+            backward(tensors, *args, **kwargs)
+        finally:
+            self.study.turn("backward over")
 
     def iterate(self, iterate: Callable[[Any], Any], loader: Any) -> Any:
         """The largest data set is taken for the one that is trained on."""
@@ -87,6 +97,19 @@ class _Script:
             self.most_samples = samples
             link.tell("loader", samples=samples, batch=batch)
         return iterate(loader)
+
+
+def _study(torch: Any) -> Study:
+    """Imported only when it is wanted, since every Python process of a trial loads the hook."""
+    if link.STUDY == "profile":
+        from .torch_profile import Profile
+
+        return Profile(torch)
+    if link.STUDY == "leak":
+        from .torch_leak import Leak
+
+        return Leak(torch)
+    return Study()
 
 
 def _precision(loss: Any) -> str | None:

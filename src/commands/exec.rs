@@ -1,10 +1,6 @@
 //! `sweep exec`: the same trials and report for the user's own command.
 
-use std::path::{Path, PathBuf};
-use std::{env, fs};
-
 use sweep_engine::Target;
-use tempfile::TempDir;
 
 use super::publish::publish;
 use crate::advice::{Answer, Effort, Policy, confirm, settle};
@@ -12,13 +8,13 @@ use crate::cli::{Batches, ExecFlags, Question, trial_timeout};
 use crate::console::Console;
 use crate::exit::{Exit, Stop};
 use crate::interrupt::{self, Interrupted};
+use crate::machine;
 use crate::record::{Source, Trial};
 use crate::report::{About, Report, Sweep};
 use crate::runner::{Known, Runner, Script};
 use crate::script::{self, Plan, ScriptSearch, caveats};
 use crate::search::LARGEST_BATCH;
 use crate::warning::Warning;
-use crate::{machine, output};
 
 pub(crate) fn run(flags: &ExecFlags) -> Result<Exit, Stop> {
     let question = Question::of_script(flags)?;
@@ -38,12 +34,13 @@ fn gather(question: &Question, flags: &ExecFlags) -> Result<Report, Stop> {
         unreachable!("a script is never estimated")
     };
     supervisor.find(&flags.command[0], &console)?;
-    let logs = log_folder(flags.logs.as_deref())?;
+    let logs = script::log_folder(flags.logs.as_deref())?;
     let plan = Plan {
         command: flags.command.clone(),
         folder: script::folder(),
-        batch: 1,
+        batch: None,
         steps: flags.steps,
+        study: None,
         cap_bytes: placement.enforced_bytes(),
         limit_bytes,
         timeout: trial_timeout(flags.timeout, flags.steps),
@@ -122,16 +119,4 @@ fn find(
         None => {}
     }
     Ok(answer)
-}
-
-/// The folder that was named, or a new temporary one that is left behind.
-fn log_folder(named: Option<&Path>) -> Result<PathBuf, String> {
-    let Some(folder) = named else {
-        let problem =
-            |error| format!("cannot keep logs in {}: {error}; name a folder with --logs", env::temp_dir().display());
-        return TempDir::with_prefix("sweep-logs-").map(TempDir::keep).map_err(problem);
-    };
-    fs::create_dir_all(folder).map_err(|error| format!("--logs: cannot make {}: {error}", folder.display()))?;
-    output::check_writable("--logs", &folder.join("log"))?;
-    Ok(output::destination(folder))
 }

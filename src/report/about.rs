@@ -3,10 +3,12 @@
 use std::path::Path;
 
 use sweep_engine::Precision;
+use sweep_models::Segmentation;
 
+use crate::catalog;
 use crate::cli::{ExecFlags, Variant};
 use crate::job::Job;
-use crate::script::Framework;
+use crate::script::{Framework, Subject};
 
 /// What is not known of a script is `None`.
 #[derive(Default)]
@@ -27,8 +29,7 @@ pub(crate) struct About {
 
 impl About {
     pub fn job(job: &Job) -> Self {
-        let (model, plan) = (&job.workload.model, &job.plan);
-        let [height, width] = job.workload.image_size;
+        let (segmentation, plan) = (catalog::segmentation(&job.recipe), &job.plan);
         let extras = [
             (plan.warmup, ", after a warm-up"),
             (plan.checkpointing, ", checkpointing"),
@@ -37,23 +38,36 @@ impl About {
             (plan.validate, ", a validation pass"),
         ];
         let extras: String = extras.iter().filter(|(on, _)| *on).map(|(_, words)| *words).collect();
-        let description = vec![
-            ("Framework", "candle, on sweep's engine".into()),
-            ("Model", "XNet2d".into()),
-            ("Image size", format!("{height}x{width}")),
-            ("Precision", plan.precision.to_string()),
-            ("Encoder channels", format!("{:?}", model.encoder_channels)),
-            ("Encoder depths", format!("{:?}", model.encoder_depths)),
-            ("Global ratio", format!("{:?}", model.global_ratio)),
-            ("Parameters", with_commas(job.parameters)),
-            ("Trial", steps(plan.steps) + &extras),
-        ];
+        let precision = ("Precision", plan.precision.to_string());
+        let (model, scope) = match &segmentation {
+            Some(Segmentation { model, image_size: [height, width], .. }) => (
+                vec![
+                    ("Model", "XNet2d".into()),
+                    ("Image size", format!("{height}x{width}")),
+                    precision,
+                    ("Encoder channels", format!("{:?}", model.encoder_channels)),
+                    ("Encoder depths", format!("{:?}", model.encoder_depths)),
+                    ("Global ratio", format!("{:?}", model.global_ratio)),
+                ],
+                "These figures hold for sweep's engine and its own XNet2d, not for a PyTorch run.",
+            ),
+            None => (
+                [("Model", job.recipe.name.clone())].into_iter().chain(settings(job)).chain([precision]).collect(),
+                match job.is_stock {
+                    true => "These figures hold for this model in stock candle.",
+                    false => "These figures hold for this model on sweep's engine, not for a PyTorch run.",
+                },
+            ),
+        };
+        let framework = ("Framework", if job.is_stock { "stock candle" } else { "candle, on sweep's engine" }.into());
+        let run = [("Parameters", with_commas(job.parameters)), ("Trial", steps(plan.steps) + &extras)];
+        let description = [framework].into_iter().chain(model).chain(run).collect();
         Self {
             variant: job.variant.clone(),
             framework: Some("candle".into()),
-            scope: "These figures hold for sweep's engine and its own XNet2d, not for a PyTorch run.",
+            scope,
             precision: Some(plan.precision),
-            image_size: Some(job.workload.image_size),
+            image_size: segmentation.map(|segmentation| segmentation.image_size),
             parameters: Some(job.parameters),
             description,
             ..Self::default()
@@ -66,7 +80,24 @@ impl About {
             (Some(_), None) => steps(flags.steps),
             (None, _) => format!("until it exits, or for {} s", flags.watch.as_secs_f64()),
         };
-        let quoted = flags.command.iter().map(|word| {
+        Self::command(&flags.command, trial, framework, precision, logs)
+    }
+
+    /// A script that is run once.
+    pub fn study(subject: &Subject, framework: Option<Framework>, precision: Option<Precision>, logs: &Path) -> Self {
+        let mut about = Self::command(subject.command, steps(subject.steps), framework, precision, logs);
+        about.description.extend(subject.batch.map(|batch| ("Batch", batch.to_string())));
+        about
+    }
+
+    fn command(
+        words: &[String],
+        trial: String,
+        framework: Option<Framework>,
+        precision: Option<Precision>,
+        logs: &Path,
+    ) -> Self {
+        let quoted = words.iter().map(|word| {
             let is_plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "{}=-_./:,+@".contains(c));
             shlex::try_quote(word).ok().filter(|_| !is_plain).unwrap_or(word.into())
         });
@@ -82,12 +113,22 @@ impl About {
             framework,
             framework_version,
             scope: "These figures hold for this command as it ran here, over the part of its run that a trial covers.",
-            command: Some(flags.command.clone()),
+            command: Some(words.into()),
             precision,
             description,
             ..Self::default()
         }
     }
+}
+
+/// The header's line for a workload's fields, less those that are varied.
+fn settings(job: &Job) -> Option<(&'static str, String)> {
+    let is_varied = |name: &str| job.variant.keys().any(|key| key.rsplit('.').next() == Some(name));
+    let fields = job.recipe.settings.as_object()?.iter().filter(|(name, _)| !is_varied(name));
+    let fields: Vec<_> = fields
+        .map(|(name, value)| format!("{name} {}", value.as_str().map_or_else(|| value.to_string(), Into::into)))
+        .collect();
+    (!fields.is_empty()).then(|| ("Settings", fields.join(", ")))
 }
 
 fn steps(count: usize) -> String {

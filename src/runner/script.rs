@@ -13,7 +13,7 @@ use crate::interrupt::Interrupted;
 use crate::placement::Placement;
 use crate::record::{ScriptTrial, Source, Status, Trial};
 use crate::script::failure::{Cause, allocated_at_failure};
-use crate::script::{End, Framework, Plan, Rank, Run, caveats};
+use crate::script::{End, Framework, Plan, Rank, Records, Run, caveats};
 use crate::size::show;
 use crate::warning::Warning;
 use crate::worker::{LOG_LINE_CHARS, LOG_LINES, Supervisor, death};
@@ -42,13 +42,7 @@ impl Runner for Script<'_> {
     fn run(&mut self, batch: usize) -> Result<Trial, Interrupted> {
         let name = format!("batch {batch}");
         self.console.begin(name.clone());
-        let mut trial = match self.supervisor.run_script(Plan { batch, ..self.plan.clone() }, self.console)? {
-            Ok(run) => self.record(batch, &run),
-            Err((status, message)) => Trial {
-                script: Some(ScriptTrial::default()),
-                ..Trial::new(batch, status, Source::Sampled).failed(status, message)
-            },
-        };
+        let mut trial = self.attempt(Plan { batch: Some(batch), ..self.plan.clone() })?.0;
         if trial.passed() {
             self.known.smallest_pass = Some(self.known.smallest_pass.map_or(batch, |other| other.min(batch)));
         }
@@ -59,6 +53,22 @@ impl Runner for Script<'_> {
 }
 
 impl Script<'_> {
+    /// Runs the plan as it stands.
+    pub fn study(&mut self) -> Result<(Trial, Option<Records>), Interrupted> {
+        self.attempt(self.plan.clone())
+    }
+
+    fn attempt(&mut self, plan: Plan) -> Result<(Trial, Option<Records>), Interrupted> {
+        let batch = plan.batch;
+        Ok(match self.supervisor.run_script(plan, self.console)? {
+            Ok(run) => (self.record(batch, &run), run.seen.records),
+            Err((status, message)) => {
+                let trial = Trial::new(batch.unwrap_or_default(), status, Source::Sampled).failed(status, message);
+                (Trial { script: Some(ScriptTrial::default()), ..trial }, None)
+            }
+        })
+    }
+
     /// An error that may be for lack of memory is taken for that once a smaller batch has passed.
     pub fn reconsider(&self, trial: &mut Trial) {
         if trial.script().perhaps_memory && self.known.smallest_pass.is_some_and(|smaller| smaller < trial.batch) {
@@ -66,7 +76,8 @@ impl Script<'_> {
         }
     }
 
-    fn record(&mut self, batch: usize, run: &Run) -> Trial {
+    fn record(&mut self, batch: Option<usize>, run: &Run) -> Trial {
+        let (log, batch) = (self.keep_log(batch, &run.log), batch.unwrap_or_default());
         let seen = &run.seen;
         if seen.largest.is_some() || self.known.framework.is_none() {
             self.known.framework.clone_from(&seen.framework);
@@ -83,7 +94,7 @@ impl Script<'_> {
             ranks: rank.map(|_| seen.ranks),
             growth_bytes_per_step: rank.and_then(|rank| caveats::growth(&rank.live_bytes)),
             dataset_samples: seen.loader.map(|loader| loader.samples),
-            log: self.keep_log(batch, &run.log),
+            log,
             unfilled,
             perhaps_memory,
             reached_bytes: failure.as_ref().and_then(|(_, cause)| allocated_at_failure(cause)),
@@ -142,9 +153,10 @@ impl Script<'_> {
     }
 
     /// The logs are numbered on from those that the folder already holds.
-    fn keep_log(&self, batch: usize, log: &str) -> Option<String> {
+    fn keep_log(&self, batch: Option<usize>, log: &str) -> Option<String> {
+        let name = batch.map_or("script".into(), |batch| format!("batch-{batch}"));
         let write = || {
-            let path = self.logs.join(format!("{:02}-batch-{batch}.log", fs::read_dir(self.logs)?.count() + 1));
+            let path = self.logs.join(format!("{:02}-{name}.log", fs::read_dir(self.logs)?.count() + 1));
             File::create_new(&path)?.write_all(log.as_bytes()).map(|()| path.display().to_string())
         };
         write().map_err(|error| self.console.warn(Warning::LogLost(format!("{}: {error}", self.logs.display())))).ok()

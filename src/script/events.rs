@@ -1,14 +1,17 @@
 //! What the hook reports from each of a command's Python processes, as lines of JSON in one file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use sweep_engine::Precision;
+use sweep_engine::study::history::History;
+use sweep_engine::study::leak::Reading;
 
 use super::failure::{self, Cause};
+use super::records::{Allocator, Records};
 
 #[derive(Deserialize)]
 struct Line {
@@ -49,6 +52,24 @@ enum Event {
     /// The process has taken its steps and tidied up, and waits to be ended.
     Exiting,
     EndedEarly(Peaks),
+    /// The process has stopped recording, and is putting its history together.
+    Writing {
+        /// Its resident memory, if that is why.
+        over_cap_bytes: Option<u64>,
+    },
+    History {
+        rank: Option<usize>,
+        allocator: Allocator,
+        history: History,
+    },
+    Reading {
+        rank: Option<usize>,
+        allocator: Allocator,
+        reading: Reading,
+    },
+    GaveUp {
+        reason: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -97,6 +118,8 @@ pub(crate) struct Seen {
     pub ranks: usize,
     /// The rank with the highest peak.
     pub largest: Option<Rank>,
+    /// In a study, those of the process that is shown.
+    pub records: Option<Records>,
 }
 
 pub(super) struct Events {
@@ -107,14 +130,31 @@ pub(super) struct Events {
     imported: Vec<Framework>,
     ranks: BTreeMap<u32, Rank>,
     expected_ranks: usize,
+    records: BTreeMap<u32, Records>,
+    writers: BTreeSet<u32>,
+    /// The resident memory of a process that stopped itself at the cap.
+    pub over_cap_bytes: Option<u64>,
     seen: Seen,
 }
 
 impl Events {
     pub fn create(trial_folder: &Path, steps: usize) -> io::Result<Self> {
         let file = BufReader::new(File::create_new(trial_folder.join("events"))?);
-        let (line, imported, ranks, seen) = Default::default();
-        Ok(Self { file, line, steps, imports_under_way: 0, imported, ranks, expected_ranks: 1, seen })
+        let (line, imports_under_way, imported, ranks, records, writers, over_cap_bytes, seen) = Default::default();
+        let expected_ranks = 1;
+        Ok(Self {
+            file,
+            line,
+            steps,
+            imports_under_way,
+            imported,
+            ranks,
+            expected_ranks,
+            records,
+            writers,
+            over_cap_bytes,
+            seen,
+        })
     }
 
     /// Takes in the lines that have been finished since the last call.
@@ -135,6 +175,15 @@ impl Events {
         self.imports_under_way > 0
     }
 
+    /// Whether a process has begun to write its history. The memory that this takes is not the script's.
+    pub fn has_stopped_recording(&self) -> bool {
+        !self.writers.is_empty()
+    }
+
+    pub fn is_writing(&self) -> bool {
+        self.writers.iter().any(|pid| !self.records.contains_key(pid))
+    }
+
     pub fn has_failed(&self) -> bool {
         self.seen.failure.is_some()
     }
@@ -151,7 +200,8 @@ impl Events {
         let ranks = self.ranks.len();
         let largest =
             self.ranks.into_values().max_by_key(|rank| (rank.peaks.reserved_bytes, rank.peaks.allocated_bytes));
-        Seen { ranks, largest, ..self.seen }
+        let records = self.records.into_values().max_by_key(Records::interest);
+        Seen { ranks, largest, records, ..self.seen }
     }
 
     fn take(&mut self, Line { pid, event }: Line) {
@@ -191,6 +241,19 @@ impl Events {
                 seen.failure.get_or_insert((Cause::NonFinite, text));
             }
             Event::EndedEarly(peaks) => _ = self.ranks.entry(pid).and_modify(|rank| rank.peaks = peaks),
+            Event::Writing { over_cap_bytes } => {
+                self.writers.insert(pid);
+                self.over_cap_bytes = self.over_cap_bytes.max(over_cap_bytes);
+            }
+            Event::History { rank, allocator, history } => {
+                self.records.insert(pid, Records { rank, allocator, history, readings: Vec::new() });
+            }
+            Event::Reading { rank, allocator, reading } => {
+                let records = self.records.entry(pid).or_default();
+                (records.rank, records.allocator) = (rank, allocator);
+                records.readings.push(reading);
+            }
+            Event::GaveUp { reason } => _ = seen.failure.get_or_insert((Cause::Other, reason)),
         }
     }
 }

@@ -2,10 +2,15 @@
 
 use std::collections::VecDeque;
 use std::io::{self, PipeReader, Write};
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::thread;
 use std::time::Duration;
+use std::{env, fs, thread};
+
+use tempfile::TempDir;
+
+use crate::output;
 
 const HEAD_BYTES: usize = 128 << 10;
 const TAIL_BYTES: usize = 384 << 10;
@@ -62,4 +67,16 @@ impl Write for Kept {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+/// The folder that was named, or a new temporary one that is left behind.
+pub(crate) fn log_folder(named: Option<&Path>) -> Result<PathBuf, String> {
+    let Some(folder) = named else {
+        let problem =
+            |error| format!("cannot keep logs in {}: {error}; name a folder with --logs", env::temp_dir().display());
+        return TempDir::with_prefix("sweep-logs-").map(TempDir::keep).map_err(problem);
+    };
+    fs::create_dir_all(folder).map_err(|error| format!("--logs: cannot make {}: {error}", folder.display()))?;
+    output::check_writable("--logs", &folder.join("log"))?;
+    Ok(output::destination(folder))
 }

@@ -10,19 +10,24 @@ mod log;
 mod meter;
 mod nvml;
 mod program;
+mod records;
 mod run;
 mod search;
 mod stage;
+mod study;
 mod tree;
 
 use std::time::Duration;
 
 pub(crate) use events::{Framework, Rank};
+pub(crate) use log::log_folder;
 pub(crate) use program::{find, folder};
+pub(crate) use records::Records;
 pub(crate) use run::{End, Run};
 pub(crate) use search::ScriptSearch;
 use serde::{Deserialize, Serialize};
 pub(crate) use stage::Stage;
+pub(crate) use study::{Observed, Study, Subject, profile, readings};
 
 /// What stands for the batch size in a command's words.
 const PLACEHOLDER: &str = "{batch}";
@@ -33,8 +38,10 @@ pub(crate) struct Plan {
     /// At least the program, and with the placeholder still in it.
     pub command: Vec<String>,
     pub folder: Option<String>,
-    pub batch: usize,
+    /// `None` leaves the script its own.
+    pub batch: Option<usize>,
     pub steps: usize,
+    pub study: Option<Study>,
     pub cap_bytes: Option<u64>,
     /// The cap, or what the device can give.
     pub limit_bytes: u64,

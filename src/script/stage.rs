@@ -13,7 +13,7 @@ use super::log::Log;
 use super::meter::Meter;
 use super::nvml::Cards;
 use super::tree::Tree;
-use super::{End, PLACEHOLDER, Plan, Run, hook, program};
+use super::{End, PLACEHOLDER, Plan, Run, Study, hook, program};
 use crate::worker::DeviceInfo;
 use crate::{interrupt, machine};
 
@@ -22,6 +22,8 @@ const TICK: Duration = Duration::from_millis(10);
 const TIDYING: Duration = Duration::from_secs(10);
 /// How long one that has raised an out-of-memory error may take to print it. Its other ranks may hang.
 const FAILING: Duration = Duration::from_secs(2);
+/// How long a script that is profiled may stay above its cap, so that it can tell what was alive.
+const NOTICING: Duration = Duration::from_secs(30);
 
 pub(crate) struct Stage {
     /// Holds the hook, and a folder for the trial that is running.
@@ -53,7 +55,8 @@ impl Stage {
         let mut meter = Meter::new(self.cards.as_ref());
         let kills_before = machine::oom_kills();
 
-        let mut words = plan.command.iter().map(|word| word.replace(PLACEHOLDER, &plan.batch.to_string()));
+        let batch = plan.batch.map_or(PLACEHOLDER.into(), |batch| batch.to_string());
+        let mut words = plan.command.iter().map(|word| word.replace(PLACEHOLDER, &batch));
         let mut command = Command::new(words.next().unwrap_or_default());
         let (reader, writer) = io::pipe()?;
         command.args(words).stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
@@ -71,7 +74,7 @@ impl Stage {
         drop(tree);
         Ok(Run {
             end: end?,
-            sampled_bytes: meter.peak_bytes(events.has_framework()),
+            sampled_bytes: meter.peak_bytes(events.has_framework()).max(events.over_cap_bytes),
             seen: events.into_seen(),
             kernel_killed: machine::oom_kills() > kills_before,
             log: log.into_text(),
@@ -80,20 +83,38 @@ impl Stage {
 
     fn watch(&self, plan: &Plan, tree: &mut Tree, events: &mut Events, meter: &mut Meter) -> io::Result<End> {
         let start = Instant::now();
-        let mut decided_at = None;
+        let (mut decided_at, mut over_at) = (None, None);
         loop {
             interrupt::check().map_err(|_| io::Error::other("the worker was told to stop"))?;
             // In this order, so that the events and the memory of a command that has ended are complete.
             let exit = tree.exit();
             events.update();
             let (has_framework, stepped) = (events.has_framework(), events.all_stepped());
-            meter.sample(tree, has_framework);
+            if !events.has_stopped_recording() {
+                meter.sample(tree, has_framework);
+            }
+            let peak = meter.peak_bytes(has_framework).max(events.over_cap_bytes);
+            let is_over = plan.cap_bytes.is_some_and(|cap| peak > Some(cap));
+            let will_notice = is_over
+                && plan.study == Some(Study::Profile)
+                && has_framework
+                && !events.has_stopped_recording()
+                && peak < Some(self.device.free_bytes)
+                && over_at.get_or_insert_with(Instant::now).elapsed() < NOTICING;
+            if exit.is_none()
+                && (will_notice || events.is_writing())
+                && start.elapsed() < plan.timeout
+                && meter.total_bytes <= self.device.free_bytes
+            {
+                thread::sleep(TICK);
+                continue;
+            }
             let is_decided = stepped || events.has_failed();
             decided_at = is_decided.then(|| decided_at.unwrap_or_else(Instant::now));
             let waited = decided_at.map_or(Duration::ZERO, |at| at.elapsed());
 
             return Ok(match exit {
-                _ if plan.cap_bytes.is_some_and(|cap| meter.peak_bytes(has_framework) > Some(cap)) => End::OverCap,
+                _ if is_over => End::OverCap,
                 _ if meter.total_bytes > self.device.free_bytes => End::HostFull,
                 _ if stepped && (exit.is_some() || events.all_exiting() || waited > TIDYING) => End::Stepped,
                 Some(status) => End::Exited(status),

@@ -1,4 +1,4 @@
-//! `sweep exec` from outside, on the CPU. The tests that need Python or PyTorch are ignored; `make test` runs them.
+//! Users' scripts from outside, on the CPU. The tests that need Python or PyTorch are ignored; `make test` runs them.
 #![cfg(target_os = "linux")]
 
 mod commands;
@@ -6,11 +6,18 @@ mod failures;
 mod frameworks;
 mod harm;
 mod processes;
+mod studies;
+mod studies_on_the_host;
 #[path = "../support/mod.rs"]
 mod support;
 
 use support::Run;
 use support::scripts::Scratch;
+
+const DEVICE: &str = "cpu";
+
+/// No test needs the CPU to itself.
+fn claim(_alone: bool) -> impl Sized {}
 
 /// A sweep of a shell script, whose first argument is the batch.
 fn shell(flags: &str, script: &str) -> Run {

@@ -43,7 +43,11 @@ impl Scratch {
 
     /// `flags` come last, so that they can choose another device or format.
     pub fn command(&self, flags: &str, words: &str) -> Command {
-        let mut command = command(&format!("exec --device cpu --format json --logs logs {flags} -- {words}"));
+        self.sweep("exec", flags, words)
+    }
+
+    pub fn sweep(&self, name: &str, flags: &str, words: &str) -> Command {
+        let mut command = command(&format!("{name} --device cpu --format json --logs logs {flags} -- {words}"));
         command.current_dir(&self.0);
         command
     }
