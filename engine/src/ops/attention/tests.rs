@@ -3,7 +3,13 @@ use crate::Precision;
 use crate::testing::twin::{self, Exact};
 use crate::testing::{Case, Checks, Numbers, Operand, PRECISIONS, on_each_device};
 
-on_each_device!(matches_its_twin, huge_scores_do_not_overflow, no_position_sees_a_later_one, refuses_uneven_heads);
+on_each_device!(
+    matches_its_twin,
+    wide_heads_match_the_twin,
+    huge_scores_do_not_overflow,
+    no_position_sees_a_later_one,
+    refuses_uneven_heads
+);
 
 fn plain(qkv: &Exact, heads: usize) -> twin::Result {
     let (outer, inner, length, channels) = qkv.dims4()?;
@@ -17,26 +23,28 @@ fn plain(qkv: &Exact, heads: usize) -> twin::Result {
     y.transpose(1, 2)?.reshape((outer, inner, length, heads * size))
 }
 
-/// Lengths and heads on both sides of a tile's side, and heads that do and do not fill vectors.
+fn check(checks: &Checks, [batch, length, heads, size]: [usize; 4]) {
+    checks.op(
+        &format!("attention with {heads} heads"),
+        &[Operand::normal([batch, 1, length, 3 * heads * size])],
+        |_| (),
+        |(), inputs| causal_attention(&inputs[0], heads),
+        |inputs, _| plain(&inputs[0], heads),
+    );
+}
+
+/// Lengths on both sides of a tile's side, and heads that do and do not fill vectors. They are few and small, since
+/// racecheck follows every byte of shared memory.
 fn matches_its_twin(checks: &Checks) {
-    for [batch, length, heads, size] in [
-        [3, 1, 2, 8],
-        [2, 7, 3, 1],
-        [1, 64, 1, 64],
-        [2, 65, 3, 5],
-        [2, 129, 2, 64],
-        [1, 300, 2, 24],
-        [1, 70, 2, 128],
-        [2, 131, 1, 150],
-    ] {
-        checks.op(
-            &format!("attention with {heads} heads"),
-            &[Operand::normal([batch, 1, length, 3 * heads * size])],
-            |_| (),
-            |(), inputs| causal_attention(&inputs[0], heads),
-            |inputs, _| plain(&inputs[0], heads),
-        );
+    for sides in [[3, 1, 2, 8], [2, 7, 3, 1], [1, 64, 1, 64], [2, 65, 2, 5], [1, 260, 1, 24]] {
+        check(checks, sides);
     }
+}
+
+/// The kernels cut these into slices.
+fn wide_heads_match_the_twin(checks: &Checks) {
+    check(checks, [1, 70, 2, 72]);
+    check(checks, [2, 9, 1, 150]);
 }
 
 fn attend(case: &Case<'_>, values: &[f64], shape: [usize; 4], heads: usize) -> crate::Result<Vec<f64>> {
