@@ -93,7 +93,7 @@ fn is_figure(cell: &str) -> bool {
     };
     let mut words = cell.split_whitespace();
     words.next().is_some_and(is_number)
-        && words.all(|word| is_number(word) || ["±", "bytes", "KiB", "MiB", "ms", "s"].contains(&word))
+        && words.all(|word| is_number(word) || ["±", "bytes", "KiB", "MiB", "µs", "ms", "s"].contains(&word))
 }
 
 fn cells(trial: &Trial) -> [String; 7] {

@@ -29,7 +29,7 @@ fn the_table_says_what_was_measured_and_the_log_is_plain_lines() {
 
 #[test]
 fn every_format_names_the_framework_the_precision_and_the_source() {
-    for format in ["table", "json", "csv", "markdown"] {
+    for format in ["table", "json", "csv", "markdown", "html"] {
         let run = tiny(&format!("--estimate --precision bf16 --format {format}")).exits(0);
         assert_has(&run.stdout, &["candle", "bf16", "estimated", SCOPE]);
     }
@@ -61,6 +61,15 @@ fn output_replaces_a_file_through_its_link_in_the_format_of_its_name() {
     assert_eq!(serde_json::from_slice::<Value>(&fs::read(&file).unwrap()).unwrap()["max_batch"], 5);
     assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o640);
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 2);
+}
+
+#[test]
+fn an_output_named_as_a_page_is_one_unless_the_format_says_otherwise() {
+    let folder = TempDir::new().unwrap();
+    for (name, flags, is_page) in [("a.html", "", true), ("b.HTM", "", true), ("c.html", "--format csv", false)] {
+        Run::of(command(&format!("gpus --output {name} {flags}")).current_dir(&folder)).exits(0);
+        assert_eq!(fs::read_to_string(folder.path().join(name)).unwrap().starts_with("<!doctype html>"), is_page);
+    }
 }
 
 #[test]

@@ -4,6 +4,7 @@ use super::axis::Axis;
 use super::chart::{Chart, Point, STYLES};
 use super::element::{Element, tag};
 use super::tile;
+use crate::cli::Batches;
 use crate::record::{Source, Trial};
 use crate::report::{Grid, Part, Report, Sweep};
 use crate::size::show;
@@ -23,7 +24,7 @@ pub(in crate::report) fn figures(report: &Report) -> Vec<Part> {
     let mut parts = vec![Part::Headline(super::grid(&Grid::of_answers(report)))];
     parts.extend((report.sweeps.len() <= 2 * STYLES).then(|| Part::Figure(of_variants(report))));
     parts.extend(report.sweeps.iter().filter(|sweep| !sweep.trials.is_empty()).map(|sweep| {
-        let summary = tag("summary").text(sweep.about.variant.assignments().join(" "));
+        let summary = tag("summary").text("Charts of ").text(sweep.about.variant.assignments().join(" "));
         Part::Figure(tag("details").class("variant").child(summary).child(of_sweep(report, sweep)))
     }));
     parts
@@ -34,11 +35,13 @@ fn tiles(report: &Report, sweep: &Sweep) -> Element {
     let source = report.source.label();
     let basis = match sweep.recommendation() {
         Some(advice) if !advice.tried && report.source != Source::Estimated => "not itself tried",
+        None => "",
         _ => source,
     };
+    let among = if matches!(report.batches, Batches::Listed(_)) { ", of those tried" } else { "" };
     let mut tiles = vec![
         tile("Recommended batch", &batch(sweep.recommended_batch()), basis),
-        tile("Largest batch", &batch(sweep.max_batch()), source),
+        tile("Largest batch", &batch(sweep.max_batch()), &format!("{source}{among}")),
     ];
     tiles.extend(sweep.accumulation_steps().map(|steps| tile("Accumulation steps", &steps.to_string(), "")));
     tiles.extend(report.placement.limit_bytes.map(|limit| tile("Memory limit", &show(limit), "for the allocator")));

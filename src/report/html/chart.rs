@@ -39,14 +39,17 @@ impl Chart {
         let top = most_bytes.max(limit_bytes.filter(is_near).unwrap_or(0));
         let (unit, unit_name) = if top < MIB { (1024.0, "KiB") } else { (MIB as f64, "MiB") };
         let mut chart = Self::new(x, Axis::linear([top as f64 / unit].into_iter()));
-        if let Some(limit) = limit_bytes {
-            let (y, label) = (chart.down(limit as f64 / unit), format!("limit {}", show(limit)));
-            let text = tag("text").with("x", 6);
-            let shapes = match is_near(&limit) {
-                true => vec![line(["0", &y, "100%", &y]), text.with("y", &y).with("dy", -6).text(label)],
-                false => vec![text.with("y", -20).text(format!("↑ {label}, off the scale"))],
-            };
-            chart.marks.push(tag("g").class("limit").children(shapes));
+        match limit_bytes {
+            Some(limit) if is_near(&limit) => {
+                let y = chart.down(limit as f64 / unit);
+                chart.marks.push(line(["0", &y, "100%", &y]).class("limit"));
+                chart.key(&format!("limit {}", show(limit)), [line([-11, 0, 11, 0]).class("limit")]);
+            }
+            Some(limit) => {
+                let arrow = tag("path").class("limit").with("d", "M0 6v-12m-4 4l4-4l4 4");
+                chart.key(&format!("limit {}, above the scale", show(limit)), [arrow]);
+            }
+            None => {}
         }
         (chart, unit, unit_name)
     }

@@ -6,7 +6,7 @@ use crate::console::printable;
 
 #[derive(Clone)]
 pub(crate) struct Element {
-    name: &'static str,
+    pub(super) name: &'static str,
     attributes: String,
     content: String,
 }

@@ -2,12 +2,16 @@
 
 mod axis;
 pub(super) mod batches;
+mod breakdown;
 mod chart;
 mod element;
+mod profile;
+mod timeline;
 
 pub(crate) use chart::line_chart;
 pub(crate) use element::Element;
 use element::tag;
+pub(crate) use profile::profile_figures;
 
 use super::{Document, Grid, Part};
 use crate::record::Status;
@@ -32,7 +36,7 @@ pub(super) fn render(document: &Document) -> String {
         .child(masthead(document))
         .children(answers.into_iter().map(part))
         .children(warnings)
-        .children(rest.into_iter().map(part))
+        .children(rest.chunk_by(|one, next| is_chart(one) && is_chart(next)).map(side_by_side))
         .children((!header.is_empty()).then_some(setup))
         .child(tag("footer").text(scope));
     format!(
@@ -48,9 +52,22 @@ pub(super) fn render(document: &Document) -> String {
 /// The title, and enough of the header to tell what the page is about and whether it was measured.
 fn masthead(document: &Document) -> Element {
     let value = |label: &str| document.header.iter().find(|(name, _)| *name == label).map(|(_, value)| value.as_str());
-    let subject: Vec<_> = ["Model", "Command", "Image size", "Device"].into_iter().filter_map(value).collect();
+    let names = ["Model", "Command", "Image size", "Device"].into_iter().filter_map(value).map(String::from);
+    let labelled = |label: &str| Some(format!("{} {}", label.to_lowercase(), value(label)?));
+    let subject: Vec<_> = names.chain(["Planned for", "Batch"].into_iter().filter_map(labelled)).collect();
     let figures = value("Figures").map(|figures| tag("p").text("Figures: ").child(tag("b").text(figures)));
     tag("header").child(tag("h1").text(&document.title)).child(tag("p").text(subject.join(" · "))).children(figures)
+}
+
+fn is_chart(part: &Part) -> bool {
+    matches!(part, Part::Figure(element) if element.name == "figure")
+}
+
+fn side_by_side(parts: &[&Part]) -> Element {
+    match parts {
+        [only] => part(only),
+        charts => tag("div").class("charts").children(charts.iter().copied().map(part)),
+    }
 }
 
 fn part(part: &Part) -> Element {

@@ -1,0 +1,22 @@
+# As `--launcher "sh worker.sh"`, stands in for a card of 24 GiB that is called $CARD, for the tests of the reports.
+# An image takes 300 MiB. At batch 77, or asked for anything but a trial, it prints $LAST_WORDS and dies.
+echo "@sweep {\"hello\":{\"version\":\"$VERSION\"}}"
+echo "@sweep {\"ready\":{\"target\":\"cuda\",\"name\":\"$CARD\",\"capacity_bytes\":$((24 << 30)),\"free_bytes\":$((23976 << 20))}}"
+while read -r request; do
+    batch=${request#*\"batch\":}
+    batch=${batch%%,*}
+    case $request in
+        *'"check"'*) echo '@sweep "accepted"' && continue ;;
+        *'"study"'*) batch=77 ;;
+    esac
+    if [ "$batch" = 77 ]; then
+        printf '%s\n' "$LAST_WORDS" >&2
+        exit 9
+    elif [ "$batch" -gt 77 ]; then
+        echo '@sweep {"finished":{"step_seconds":[],"losses":[],"failure":["oom","no room"],"reusable":true}}'
+    else
+        seconds=$((20 + 2 * batch))e-3
+        printf '@sweep {"finished":{"allocated_bytes":%s,"reserved_bytes":%s,' $((batch * 270 << 20)) $((batch * 300 << 20))
+        echo "\"step_seconds\":[1,$seconds,$seconds],\"losses\":[3,2,1],\"reusable\":true}}"
+    fi
+done
