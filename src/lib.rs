@@ -1,4 +1,10 @@
-#![doc = include_str!("../docs/library.md")]
+//! `sweep` tells you which batch size to train with before you queue the job.
+//!
+//! A program that calls [`main`] is the whole `sweep` command, for the [`Workloads`] that it is given. A workload is
+//! written on sweep's tape, as an [`engine::Workload`], or in stock candle, as an [`engine::CandleWorkload`].
+//! [`Config`] and [`engine::Session`] are for the training run itself.
+//!
+//! The examples `tape`, `stock` and `train` show each of these.
 
 // Data flows one way: flags and YAML become a resolved config, a runner turns that into trial records, and the search,
 // the advice and every output format read those records.

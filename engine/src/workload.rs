@@ -45,11 +45,19 @@ pub struct Defaults {
     pub repeats: usize,
     /// The keys that change how the result is computed, but not what it is: `model.variant`.
     pub same_result: Vec<&'static str>,
+    /// False for a workload that computes in f32 whatever the config asks, so that no report names another precision.
+    pub has_half_precision: bool,
 }
 
 impl Default for Defaults {
     fn default() -> Self {
-        Self { batch_sizes: vec![4, 6, 8], compared: Vec::new(), repeats: 10, same_result: Vec::new() }
+        Self {
+            batch_sizes: vec![4, 6, 8],
+            compared: Vec::new(),
+            repeats: 10,
+            same_result: Vec::new(),
+            has_half_precision: true,
+        }
     }
 }
 

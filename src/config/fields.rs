@@ -1,7 +1,7 @@
 //! The keys of a workload other than XNet2d: one for each field of its type.
 
 use serde_json::{Value, json};
-use sweep_engine::Recipe;
+use sweep_engine::{Made, Recipe};
 
 use super::aliases::{self, normal};
 use super::error::{ConfigError, Result};
@@ -70,6 +70,11 @@ impl Fields {
         Ok(recipe)
     }
 
+    pub fn has_half_precision(&self) -> bool {
+        let workload = catalog::get().make(&self.defaults).and_then(Made::on_tape);
+        workload.ok().is_none_or(|workload| workload.defaults().has_half_precision)
+    }
+
     /// The first reading of `node` that the field's type takes.
     fn parse(&self, name: &str, node: &Node) -> Result<Value, String> {
         let mut recipe = self.defaults.clone();
@@ -118,7 +123,10 @@ fn like(example: &Value, node: &Node) -> Result<Value, String> {
         Value::Bool(_) => values::boolean(node).map(Value::Bool),
         Value::Number(example) if example.is_f64() => values::number(node).map(|number| json!(number)),
         Value::Number(_) if values::word(node).starts_with('-') => number(),
-        Value::Number(_) => whole(),
+        Value::Number(_) => whole().map_err(|problem| match values::number(node) {
+            Ok(number) if number > limits::FIELD as f64 => format!("is {node}, which is too large"),
+            _ => problem.replace(&format!(" from 0 to {}", limits::FIELD), ""),
+        }),
         Value::String(_) => values::text(node).map(Value::String),
         Value::Array(examples) => {
             let item = |item| like(examples.first().unwrap_or(&Value::Null), item);

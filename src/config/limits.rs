@@ -23,3 +23,5 @@ pub(super) const WAVELET_LEVEL: usize = 8;
 pub(super) const D_STATE: usize = 256;
 /// Any whole number of a workload other than XNet2d, which may set a lower limit of its own.
 pub(super) const FIELD: usize = 1 << 40;
+/// Warnings that are shown. The rest are counted.
+pub(super) const WARNINGS: usize = 100;

@@ -149,7 +149,7 @@ pub(crate) fn resolve(request: &Request) -> Result<Resolved, ConfigError> {
             Some(fields) => fields.read(&mut reader)?,
             None => workload::read(&mut reader)?,
         },
-        precision: precision::read(&mut reader)?,
+        precision: precision::read(&mut reader, fields.as_ref().is_none_or(Fields::has_half_precision))?,
         checkpointing: reader.or_default("train.checkpointing", false, values::boolean)?,
         ema: reader.or_default("train.ema", false, values::switch_or_decay)?,
         optimizer: optimizer::read(&mut reader)?,

@@ -5,7 +5,7 @@ use sweep_engine::Precision;
 use super::aliases::normal;
 use super::collect::Found;
 use super::error::Result;
-use super::origin::Rank;
+use super::origin::{Origin, Rank};
 use super::reader::{Reader, Reading};
 use super::tree::Node;
 use super::values;
@@ -63,8 +63,14 @@ impl Claim {
 /// The precision, the place that turned AMP on or off, and the place that named the type.
 type Decision = (Precision, Option<Found>, Option<Found>);
 
-pub(super) fn read(reader: &mut Reader) -> Result<Precision> {
-    let (precision, switch, kind) = decide(reader)?;
+pub(super) fn read(reader: &mut Reader, has_half_precision: bool) -> Result<Precision> {
+    let (mut precision, mut switch, mut kind) = decide(reader)?;
+    if precision != Precision::F32 && !has_half_precision {
+        if let Some(found) = switch.or(kind).filter(|found| found.node.origin != Origin::Template) {
+            reader.warn(found.warning("is ignored: this model computes in f32 alone"));
+        }
+        (precision, switch, kind) = (Precision::F32, None, None);
+    }
     reader.record("train.amp", &(precision != Precision::F32), switch.as_ref());
     reader.record("train.precision", &precision, kind.or(switch).as_ref());
     Ok(precision)

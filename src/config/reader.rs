@@ -12,7 +12,7 @@ use super::error::{ConfigError, Result};
 use super::interpolate::Interpolator;
 use super::origin::{Origin, Rank};
 use super::tree::{Node, dotted};
-use super::values;
+use super::{limits, values};
 
 const SECTION_ORDER: [&str; 5] = ["dataset", "model", "train", "optimizer", "loss"];
 
@@ -172,6 +172,10 @@ impl Reader {
 
     pub fn finish(mut self) -> (Vec<Setting>, Vec<String>) {
         self.settings.sort_by_key(|setting| SECTION_ORDER.iter().position(|name| setting.key.starts_with(name)));
+        if let more @ 1.. = self.warnings.len().saturating_sub(limits::WARNINGS) {
+            self.warnings.truncate(limits::WARNINGS);
+            self.warnings.push(format!("{}: {more} more warnings are not shown", self.file));
+        }
         (self.settings, self.warnings)
     }
 }

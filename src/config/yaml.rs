@@ -66,6 +66,8 @@ impl<'a> Builder<'a> {
         let line = self.text.lines().nth(number.saturating_sub(1)).unwrap_or_default();
         let problem = if line.trim_start_matches(' ').starts_with('\t') {
             format!("not valid YAML: {}; this line is indented with a tab, so use spaces", error.info())
+        } else if error.info().contains("recursion limit") {
+            format!("is nested more than {} levels deep", limits::NESTING)
         } else if line.starts_with("```") {
             "not valid YAML: remove the Markdown fence around the config".into()
         } else if self.text.lines().take(number).any(|line| is_slash_comment(line.trim_start())) {

@@ -207,6 +207,10 @@ impl Supervisor {
             None => Command::new(&self.program),
         };
         command.arg("worker").arg(self.device.to_string()).args((self.role == Role::Script).then_some("script"));
+        if self.role == Role::Engine {
+            // A backtrace would push the cause of a crash out of the last lines, which are all that is kept.
+            command.env("RUST_BACKTRACE", "0");
+        }
         command
     }
 

@@ -146,7 +146,7 @@ impl XNet2dConfig {
                 return invalid(
                     "global_ratio",
                     format!(
-                        "is {ratio}, which turns {channels} channels into {inner}; a state-space branch has 1 to {limit}"
+                        "is {ratio:?}, but {channels} channels times that must make a state-space branch of 1 to {limit}"
                     ),
                 );
             }

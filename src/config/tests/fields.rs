@@ -45,3 +45,12 @@ fn a_key_of_another_model_is_never_dropped_silently() {
     assert_refused(load(GPT, sets(&["model.global_ratio=2"])), "unknown key model.global_ratio");
     assert_refused(load(GPT, Request { image_size: Some([8, 8]), ..Request::default() }), "gpt takes no images");
 }
+
+#[test]
+fn a_model_without_half_precision_is_never_reported_in_it() {
+    let by_default = resolve(&sets(&["model.name=distortion"])).unwrap();
+    assert_eq!((by_default.value("train.precision"), by_default.warnings.len()), (json!("f32"), 0));
+    let asked = load("model: distortion\namp: true\n", Request::default()).unwrap();
+    assert_eq!(asked.value("train.precision"), "f32");
+    assert_eq!(asked.warnings, ["train.yaml:2: amp is ignored: this model computes in f32 alone"]);
+}

@@ -61,3 +61,15 @@ fn includes_are_bounded_in_depth_and_number() {
     assert_refused(nest(INCLUDE_DEPTH + 1, 1), "more than 16 includes deep");
     assert_refused(nest(INCLUDE_DEPTH, 4), "made of 256 files");
 }
+
+#[test]
+fn a_flood_of_warnings_is_counted() {
+    let keys: String = (0..150).map(|index| format!("  other_setting_{index}: 1\n")).collect();
+    let warnings = super::load_after_base(&format!("model:\n{keys}")).unwrap().warnings;
+    assert_eq!((warnings.len(), &*warnings[100]), (101, "train.yaml: 50 more warnings are not shown"));
+}
+
+#[test]
+fn brackets_past_the_parsers_own_limit_get_the_same_message() {
+    assert_refused(super::load_after_base(&format!("x: {}", "[".repeat(5000))), "nested more than 64 levels");
+}
