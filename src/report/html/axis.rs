@@ -2,12 +2,14 @@
 
 /// No more gaps between ticks than this, so that their labels fit a narrow window.
 const MOST_GAPS: f64 = 6.0;
+/// How far the logarithm of an exact power may be from a whole number.
+const ROUNDING: f64 = 1e-9;
 
 #[derive(Clone)]
 pub(super) struct Axis {
     low: f64,
     high: f64,
-    pub is_logarithmic: bool,
+    is_logarithmic: bool,
     pub ticks: Vec<f64>,
 }
 
@@ -34,13 +36,27 @@ impl Axis {
         counts.dedup();
         match counts[..] {
             [least, .., most] if least >= 1.0 && most > 16.0 * counts[(counts.len() - 1) / 2] => {
-                let (first, last) = (least.log2().floor() as i32, most.log2().ceil() as i32);
-                let stride = (f64::from(last - first) / MOST_GAPS).ceil() as usize;
-                let ticks = (first..=last).step_by(stride).map(|power| 2f64.powi(power)).collect();
-                Self { low: 2f64.powi(first), high: 2f64.powi(last), is_logarithmic: true, ticks }
+                Self::logarithmic(2.0, least, most)
             }
             _ => Self::linear(counts.into_iter()),
         }
+    }
+
+    /// For figures. It is logarithmic where the largest would flatten the others.
+    pub fn of_figures(figures: impl Iterator<Item = f64>) -> Self {
+        let figures: Vec<_> = figures.filter(|figure| figure.is_finite()).collect();
+        let [least, most] = [f64::min, f64::max].map(|pick| figures.iter().copied().reduce(pick).unwrap_or(0.0));
+        if least > 0.0 && most > 100.0 * least {
+            return Self::logarithmic(10.0, least, most);
+        }
+        Self::linear(figures.into_iter())
+    }
+
+    fn logarithmic(base: f64, least: f64, most: f64) -> Self {
+        let (first, last) = ((least.log(base) + ROUNDING).floor() as i32, (most.log(base) - ROUNDING).ceil() as i32);
+        let stride = (f64::from(last - first) / MOST_GAPS).ceil() as usize;
+        let ticks = (first..=last).step_by(stride).map(|power| base.powi(power)).collect();
+        Self { low: base.powi(first), high: base.powi(last), is_logarithmic: true, ticks }
     }
 
     /// From 0 to `high`, with no ticks.
@@ -54,11 +70,16 @@ impl Axis {
         100.0 * (scale(value) - scale(self.low)) / (scale(self.high) - scale(self.low))
     }
 
+    /// `name`, and a word on the scale if it is not the usual one.
+    pub fn title(&self, name: &str) -> String {
+        format!("{name}{}", if self.is_logarithmic { " (logarithmic)" } else { "" })
+    }
+
     pub fn label(&self, tick: f64) -> String {
-        let step = self.ticks.get(1).map_or(1.0, |second| second - self.ticks[0]);
+        let step = if self.is_logarithmic { tick } else { self.ticks[1] - self.ticks[0] };
         match [(1e9, "G"), (1e6, "M")].into_iter().find(|(unit, _)| step >= *unit && !self.is_logarithmic) {
             Some((unit, letter)) if tick != 0.0 => format!("{:.0}{letter}", tick / unit),
-            _ => format!("{tick:.*}", (-step.log10() - 1e-6).ceil().max(0.0) as usize),
+            _ => format!("{tick:.*}", (-step.log10() - ROUNDING).ceil().max(0.0) as usize),
         }
     }
 }
@@ -87,5 +108,12 @@ mod tests {
         let axis = Axis::of_counts([8.0, 64.0, 4096.0].into_iter());
         assert_eq!((labels(&axis).as_str(), axis.percent(64.0).round()), ("8 32 128 512 2048", 33.0));
         assert_eq!(Axis::of_counts([8.0, 30.0, 60.0].into_iter()).percent(30.0), 50.0);
+    }
+
+    #[test]
+    fn one_huge_figure_does_not_flatten_the_rest() {
+        let of = |values: &[f64]| labels(&Axis::of_figures(values.iter().copied()));
+        assert_eq!(of(&[0.016, 380.0]), "0.01 0.1 1 10 100 1000");
+        assert_eq!(of(&[0.0, 380.0]), "0 100 200 300 400");
     }
 }

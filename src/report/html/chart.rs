@@ -11,6 +11,8 @@ use crate::size::{MIB, show};
 pub(super) const STYLES: usize = 6;
 /// A limit that is more times the largest figure is named, not drawn: it would flatten the curve.
 const FARTHEST_LIMIT: u64 = 4;
+/// A longer line passes through every point, but marks only some.
+const MOST_SYMBOLS: usize = 64;
 
 pub(super) struct Chart {
     x: Axis,
@@ -62,7 +64,7 @@ impl Chart {
         let class = format!("series-{}{}", style % STYLES, if style < STYLES { "" } else { " dashed" });
         let corners = self.corners(points.iter().map(|point| (point.x, point.y)));
         self.paths.push(tag("polyline").class(&class).with("points", corners));
-        let marks = points.iter().map(|Point { x, y, note }| {
+        let marks = points.iter().step_by(points.len().div_ceil(MOST_SYMBOLS)).map(|Point { x, y, note }| {
             let place = tag("svg").class("point").with("x", self.across(*x)).with("y", self.down(*y));
             place.child(symbol(style).class(&class).child(tag("title").text(note)))
         });
@@ -126,14 +128,14 @@ impl Chart {
         let plot = tag("svg").class("plot").with("role", "img").with("aria-label", format!("{title} ({unit})"));
         let plot = plot.child(axes).child(paths).children(self.marks);
         tag("figure")
-            .child(tag("figcaption").child(tag("b").text(title)).text(" ").child(tag("span").text(unit)))
+            .child(tag("figcaption").child(tag("b").text(title)).text(" ").child(tag("span").text(self.y.title(unit))))
             .child(tag("ul").class("legend").children(self.legend))
             .child(tag("div").class("frame").child(plot).child(foot))
     }
 
     /// The foot of a chart that has ticks across.
     pub fn x_title(&self, name: &str) -> Element {
-        tag("p").class("x-title").text(name).text(if self.x.is_logarithmic { " (logarithmic)" } else { "" })
+        tag("p").class("x-title").text(self.x.title(name))
     }
 
     fn key(&mut self, name: &str, shapes: impl IntoIterator<Item = Element>) {
@@ -166,7 +168,7 @@ pub(crate) fn line_chart(title: &str, x_label: &str, y_label: &str, series: Vec<
     if all().next().is_none() {
         return Part::Lines(Vec::new());
     }
-    let mut chart = Chart::new(Axis::of_counts(all().map(|(x, _)| *x)), Axis::linear(all().map(|(_, y)| *y)));
+    let mut chart = Chart::new(Axis::of_counts(all().map(|(x, _)| *x)), Axis::of_figures(all().map(|(_, y)| *y)));
     for (style, (name, points)) in series.iter().enumerate() {
         let point = |&(x, y): &(f64, f64)| Point { x, y, note: format!("{name}, {x_label} {x}: {y:.3} {y_label}") };
         let mut points: Vec<_> = points.iter().filter(|(_, y)| y.is_finite()).map(point).collect();

@@ -47,7 +47,7 @@ pub(super) fn figure(analysis: &Analysis, limit_bytes: Option<u64>) -> Option<El
     let thinning = if kept.len() <= events { ", thinned to their highs and lows" } else { "" };
     let phases: BTreeSet<_> =
         analysis.spans.iter().filter(|span| !span.points.is_empty()).map(|span| span.phase).collect();
-    let keys = phases.into_iter().map(|phase| tag("span").text(" ").child(tag("i").class(phase)).text(phase));
+    let keys = phases.into_iter().map(|phase| tag("span").child(tag("i").class(phase)).text(phase));
     let foot = tag("div")
         .child(tag("div").class("phases").children(analysis.spans.iter().filter_map(|span| phase(span, events))))
         .child(
