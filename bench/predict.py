@@ -9,6 +9,7 @@ import argparse
 import dataclasses
 import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -48,10 +49,10 @@ def read_image(path: Path, channels: int, size: list[int]) -> Tensor:
 
 
 @torch.no_grad()
-def label_logits(model: xnet2d.XNet2d, image: Tensor) -> Tensor:
-    """(labels, height, width). With one class, the background's logit is 0."""
-    logits = model(image.to(model.classify.weight.device))["seg_logits"][0].cpu()
-    return torch.cat([torch.zeros_like(logits), logits]) if len(logits) == 1 else logits
+def label_logits(model: xnet2d.XNet2d, images: Tensor) -> Tensor:
+    """(batch, labels, height, width). With one class, the background's logit is 0."""
+    logits = model(images.to(model.classify.weight.device))["seg_logits"].cpu()
+    return torch.cat([torch.zeros_like(logits), logits], 1) if logits.shape[1] == 1 else logits
 
 
 def write_mask(path: Path, logits: Tensor) -> None:
@@ -79,19 +80,23 @@ def run(args: argparse.Namespace) -> bool:
     model = load_model(config, args.run / f"{args.checkpoint}.safetensors").to(args.device)
     channels, size = config["dataset"]["in_channels"], config["dataset"]["image_size"]
 
-    def predict(name: str) -> Tensor:
-        return label_logits(model, read_image(args.images / name, channels, size))
+    def predict(paths: list[Path]) -> Iterator[tuple[Path, Tensor]]:
+        """Each path, with the logits of the image that has its name."""
+        for start in range(0, len(paths), args.batch):
+            batch = paths[start : start + args.batch]
+            images = torch.cat([read_image(args.images / path.name, channels, size) for path in batch])
+            yield from zip(batch, label_logits(model, images), strict=True)
 
     if args.output:
         images = pngs(args.images)
         args.output.mkdir(parents=True)
-        for image in images:
-            write_mask(args.output / image.name, predict(image.name))
+        for image, logits in predict(images):
+            write_mask(args.output / image.name, logits)
         print(f"{len(images)} masks are in {args.output}")
         return True
 
     masks = pngs(args.run / "predictions")
-    gaps = torch.cat([disagreements(mask, predict(mask.name)) for mask in masks])
+    gaps = torch.cat([disagreements(mask, logits) for mask, logits in predict(masks)])
     print(f"{len(masks)} masks: {len(gaps)} of {len(masks) * size[0] * size[1]} pixels differ")
     if len(gaps) == 0:
         return True
@@ -107,7 +112,10 @@ def main() -> None:
     parser.add_argument("--output", type=Path, metavar="FOLDER", help="write every image's mask into this new folder")
     parser.add_argument("--checkpoint", default="best", choices=["best", "last", "best-ema", "last-ema"])
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--batch", type=int, default=16, metavar="N", help="images at a time")
     args = parser.parse_args()
+    if args.batch < 1:
+        parser.error("--batch is at least 1")
     if args.checkpoint != "best" and not args.output:
         parser.error("the run's own masks come from `best`, so another --checkpoint needs --output")
     torch.backends.cudnn.allow_tf32 = False

@@ -3,7 +3,9 @@
 
 mod support;
 
+use std::collections::HashSet;
 use std::fs::{self, File};
+use std::io::Cursor;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -59,8 +61,25 @@ fn assert_keeps_the_promise(scratch: &Scratch) -> Value {
         let (run, sweep) = (number(&summary[peak]), number(&trial[peak]));
         assert!(run.abs_diff(sweep) <= sweep / 50, "{peak}: {run} in the run, {sweep} in the sweep");
     }
-    assert!(summary["dice"].as_f64().unwrap() > 0.9, "{summary}");
+    let dice = dice_of_the_files(scratch);
+    assert!(dice > 0.9 && (summary["dice"].as_f64().unwrap() - dice).abs() < 1e-9, "{dice}, {summary}");
     summary
+}
+
+/// For binary masks.
+fn dice_of_the_files(scratch: &Scratch) -> f64 {
+    let object = |path: PathBuf| {
+        let mut reader = png::Decoder::new(Cursor::new(fs::read(path).unwrap())).read_info().unwrap();
+        let mut bytes = vec![0; reader.output_buffer_size().unwrap()];
+        reader.next_frame(&mut bytes).unwrap();
+        (0..bytes.len()).filter(|&pixel| bytes[pixel] == 255).collect::<HashSet<_>>()
+    };
+    let score = |file: fs::DirEntry| {
+        let [predicted, truth] = [file.path(), scratch.path("data/masks").join(file.file_name())].map(object);
+        2.0 * predicted.intersection(&truth).count() as f64 / (predicted.len() + truth.len()) as f64
+    };
+    let scores: Vec<_> = fs::read_dir(scratch.path("run/predictions")).unwrap().flatten().map(score).collect();
+    scores.iter().sum::<f64>() / scores.len() as f64
 }
 
 /// A file of `side` x `side` pixels, whose values are `value(row, column, channel)`.
@@ -91,10 +110,10 @@ const RGB: Form<'_> = (ColorType::Rgb, BitDepth::Eight, &[]);
 #[ignore = "needs PyTorch"]
 fn shapes_are_learnt_in_the_promised_memory_and_the_reference_agrees() {
     let scratch = shapes("");
-    train(&scratch, SMALL, "--output run --device cpu --memory 16MiB --effective-batch 12 --epochs 5").exits(0);
-    // 160 images leave a last batch of 4.
+    train(&scratch, SMALL, "--output run --device cpu --memory 16MiB --effective-batch 18 --epochs 7").exits(0);
     let summary = assert_keeps_the_promise(&scratch);
-    assert_eq!([&summary["batch"], &summary["accumulation_steps"]].map(number), [6, 2]);
+    let [batch, steps] = [&summary["batch"], &summary["accumulation_steps"]].map(number);
+    assert!(batch * steps == 18 && steps > 1 && 160 % batch > 0, "it should accumulate, and end on a short batch");
     assert_has(&predict(&scratch, "run data/images").exits(0).stdout, &["40 masks"]);
 
     let mask = fs::read_dir(scratch.path("run/predictions")).unwrap().next().unwrap().unwrap().path();
@@ -128,7 +147,8 @@ fn every_kind_of_png_trains_to_the_same_weights() {
     use {BitDepth::*, ColorType::*};
     let ramp: Vec<u8> = (0..16).rev().flat_map(|shade| [17 * shade; 3]).collect();
     // Each image stores a shade from 0 to 15, and each mask a label, in its own way.
-    let images: [(Form<'_>, fn(u16) -> u16); 7] = [
+    type Store = fn(u16) -> u16;
+    let images: [(Form<'_>, Store); 7] = [
         (GREY, |shade| 17 * shade),
         ((Grayscale, Four, &[]), |shade| shade),
         ((Grayscale, Sixteen, &[]), |shade| 4369 * shade),
@@ -184,7 +204,8 @@ fn a_run_starts_from_a_checkpoint_and_leaves_an_old_run_alone() {
 fn a_bad_file_is_named_before_anything_is_written() {
     let cut = |path: &Path| fs::write(path, &fs::read(path).unwrap()[..100]).unwrap();
     let remove = |path: &Path| fs::remove_file(path).unwrap();
-    let cases: [(&str, fn(&Path), &str); 7] = [
+    type Spoil = fn(&Path);
+    let cases: [(&str, Spoil, &str); 7] = [
         ("masks", remove, "has no mask"),
         ("images", remove, "has no image"),
         ("images", cut, "cannot be read as a PNG"),
