@@ -142,7 +142,7 @@ fn without_variants_of_one_result_the_first_axis_holds_the_rivals() {
 fn a_budget_cuts_the_repeats_short_and_the_report_says_so() {
     let settings = format!("{DISTORTION} model.samples=8 --vary model.variant=fused --repeats 50 --budget 1e-9");
     assert_eq!(report(&settings)["cells"][0]["repeats"], 3);
-    assert_has(&compare(&settings).exits(0).stdout, &["| repeats |"]);
+    assert_has(&compare(&settings).exits(0).stdout, &["  repeats  "]);
 }
 
 #[test]
@@ -150,11 +150,14 @@ fn every_format_holds_the_cells() {
     let settings = format!("--repeats 2 {DISTORTION} model.samples=8 --vary model.variant=prefix,fused");
     let written = |format| compare(&format!("{settings} --format {format}")).exits(0).stdout;
     for format in ["table", "markdown", "html"] {
-        assert_has(&written(format), &["backward MiB", "1.00x", "agree in f32", "Smallest: model.variant=fused."]);
+        assert_has(&written(format), &["backward peak", "1.00x", "agree in f32", "Smallest: model.variant=fused."]);
     }
     let csv = written("csv");
     assert_eq!(csv.lines().count(), 3);
-    assert_has(&csv, &["model.variant,batch,status,repeats,forward_seconds,", "\nfused,16,ok,2,", ",measured,true"]);
+    assert_has(
+        &csv,
+        &["model.variant,batch,status,repeats,forward_seconds,", "\nfused,16,ok,2,", ",true,measured,candle,"],
+    );
 }
 
 #[test]

@@ -118,7 +118,7 @@ fn leaks_outside_the_allocator_show(device: &str) {
 
 fn the_steps_until_full_come_true(device: &str) {
     // A pool grows by 32 MiB at a time, which is four steps' worth.
-    let (batch, cap, slack) = if device == "cpu" { (4, 2 * MIB, 1) } else { (512, 512 * MIB, 5) };
+    let (batch, cap, slack) = if device == "cpu" { (64, 64 * MIB, 1) } else { (512, 512 * MIB, 5) };
     let run = |steps| {
         let settings = format!("--stage forward --set model.leak=forward --batch-size {batch} --memory {cap}");
         planted(device, &format!("{settings} --steps {steps}"), 1)["stages"][0].take()
@@ -128,6 +128,12 @@ fn the_steps_until_full_come_true(device: &str) {
     let lasted = long["steps"].as_array().unwrap().len() as u64;
     assert!(lasted.abs_diff(8 + number(&short["steps_until_full"])) <= slack, "{lasted} after {short:#}");
     assert_eq!(json!([long["bytes_per_step"], long["line"]]), json!([batch * PLANTED / 4, planted_line()]));
+}
+
+#[test]
+fn threads_that_start_work_one_by_one_are_no_leak() {
+    let mut command = command(&format!("leak --device cpu --stage forward backward {TINY}"));
+    Run::of(command.env("RAYON_NUM_THREADS", "32")).exits(0);
 }
 
 #[test]

@@ -15,7 +15,7 @@ use crate::interrupt::Interrupted;
 use crate::placement::Placement;
 use crate::record::{Source, Status};
 use crate::report::{self, About, Document, Grid, Part, or_absent};
-use crate::size::{MIB, mib};
+use crate::size::{MIB, show};
 use crate::warning::Warning;
 
 /// A column's name, whether it needs a real run, and its text.
@@ -29,9 +29,9 @@ const COLUMNS: [Column; 11] = [
     ("±", true, |cell| spread(&cell.backward)),
     ("repeats", true, |cell| cell.repeats.map(|repeats| repeats.to_string())),
     ("time ratio", true, |cell| cell.time_ratio.map(ratio)),
-    ("at rest MiB", false, |cell| cell.resting_bytes.map(mib)),
-    ("forward MiB", false, |cell| cell.forward.peak_bytes.map(mib)),
-    ("backward MiB", false, |cell| cell.backward.peak_bytes.map(mib)),
+    ("at rest", false, |cell| cell.resting_bytes.map(show)),
+    ("forward peak", false, |cell| cell.forward.peak_bytes.map(show)),
+    ("backward peak", false, |cell| cell.backward.peak_bytes.map(show)),
     ("peak ratio", false, |cell| cell.peak_ratio.map(ratio)),
 ];
 
@@ -86,7 +86,7 @@ impl Report {
             description.retain(|(label, _)| *label != "Trial");
             description.extend(self.is_timed().then(|| ("Each cell", effort(self))));
         }
-        self.document(&abouts).deliver(flags, &self.json(&abouts[0]), &self.csv())
+        self.document(&abouts).deliver(flags, &self.json(&abouts[0]), &self.csv(&abouts[0]))
     }
 
     fn is_timed(&self) -> bool {
@@ -99,9 +99,10 @@ impl Report {
 
     fn document(&self, abouts: &[About]) -> Document {
         let header = report::header_of_variants(&self.placement, self.source, &abouts.iter().collect::<Vec<_>>());
-        let mut parts = vec![Part::Grid(self.grid())];
+        let mut parts = Vec::new();
         parts.extend(self.chart("Forward and backward time", "ms", |cell| Some(1e3 * cell.seconds()?)));
         parts.extend(self.chart("Peak memory", "MiB", |cell| Some(cell.peak_bytes()? as f64 / MIB as f64)));
+        parts.push(Part::Grid(self.grid()));
         for cell in self.cells() {
             if let Some((_, log)) = cell.message.as_ref().and_then(|message| message.split_once('\n')) {
                 let title = cell.variant.qualify(format!("Last output of batch {}:", cell.batch));
@@ -169,14 +170,17 @@ impl Report {
         report::merged(report::json_head(&self.placement, about), own)
     }
 
-    fn csv(&self) -> Grid {
+    fn csv(&self, about: &About) -> Grid {
         let paths = || CSV_FIELDS.split_whitespace();
-        let names = paths().map(|path| path.replace('/', "_")).chain(["source".into(), "agrees".into()]);
+        let names = paths()
+            .map(|path| path.replace('/', "_"))
+            .chain(["agrees", "source", "framework", "device"].map(Into::into));
         let header: Vec<_> = self.keys().into_iter().chain(names).collect();
         let rows = self.cells().map(|cell| {
             let fields = json!(cell);
             let figures = paths().map(|path| fields.pointer(&format!("/{path}")).cloned().unwrap_or_default());
-            let of_all = [json!(self.source), json!(self.agrees())];
+            let of_all =
+                [json!(self.agrees()), json!(self.source), json!(about.framework), json!(self.placement.device.name)];
             cell.variant.values().map(Value::from).chain(figures).chain(of_all).collect()
         });
         Grid::of_values(&header.iter().map(String::as_str).collect::<Vec<_>>(), rows)

@@ -40,12 +40,13 @@ impl Meter {
         readings.iter().map(|reading| self.read(reading).map(taken)).collect()
     }
 
-    /// A change of up to this many bytes is noise.
-    pub fn floor(self) -> u64 {
+    /// A change of up to this many bytes is noise. Each thread's stack and arena come into residence bit by bit.
+    pub fn floor(self, threads: usize) -> u64 {
         match self {
             Self::Allocated => 0,
             Self::Reserved => 4 << 10,
-            Self::DeviceFree | Self::Host => 128 << 10,
+            Self::DeviceFree => 128 << 10,
+            Self::Host => (threads.max(2) as u64).saturating_mul(128 << 10),
         }
     }
 

@@ -109,7 +109,7 @@ impl Flags {
         let batch = self.batch_size.first().or(job.defaults.batch_sizes.first()).copied().unwrap_or(1);
         let is_wanted = |stage: &Stage| self.stage.is_empty() || self.stage.contains(stage);
         let stages: Vec<_> = Stage::value_variants().iter().copied().filter(is_wanted).collect();
-        let may_add_amp = !self.model.no_amp && self.model.precision.is_none();
+        let may_add_amp = job.defaults.has_half_precision && !self.model.no_amp && self.model.precision.is_none();
         let jobs: Vec<_> = stages.iter().map(|stage| stage.job(&job, may_add_amp)).collect();
 
         let console = Console::new(false, Some(stages.len()));

@@ -85,13 +85,14 @@ impl Report {
 
     fn chart(&self, meter: Meter) -> Option<Part> {
         let series = self.stages.iter().filter_map(|(run, _)| {
+            let first = meter.read(run.readings.steps.first()?)? as f64;
             let points = (1..)
                 .zip(&run.readings.steps)
-                .map(|(step, reading)| Some((f64::from(step), meter.read(reading)? as f64 / MIB as f64)));
-            Some((run.name.to_owned(), points.collect::<Option<Vec<_>>>().filter(|points| !points.is_empty())?))
+                .map(|(step, reading)| Some((f64::from(step), (meter.read(reading)? as f64 - first) / MIB as f64)));
+            Some((run.name.to_owned(), points.collect::<Option<Vec<_>>>()?))
         });
         let series: Vec<_> = series.collect();
-        let title = format!("Memory after each step: {}", meter.label());
+        let title = format!("Change since the first step: {}", meter.label());
         (!series.is_empty()).then(|| report::line_chart(&title, "step", "MiB", series))
     }
 
@@ -150,7 +151,7 @@ impl Report {
         let fields = Meter::ALL.map(field);
         let mut header = vec!["stage", "step"];
         header.extend(fields.iter().map(String::as_str));
-        header.extend(["status", "leaks", "bytes_per_step", "line", "steps_until_full"]);
+        header.extend(["status", "leaks", "bytes_per_step", "line", "steps_until_full", "framework", "device"]);
         let rows = self.stages.iter().flat_map(|(run, verdict)| {
             (0..run.readings.steps.len().max(1)).map(move |index| {
                 let reading = run.readings.steps.get(index);
@@ -158,6 +159,7 @@ impl Report {
                 row.extend(Meter::ALL.map(|meter| json!(reading.and_then(|reading| meter.read(reading)))));
                 row.extend([json!(run.status()), json!(verdict.leaks), json!(verdict.bytes_per_step())]);
                 row.extend([json!(verdict.line()), json!(verdict.steps_until_full())]);
+                row.extend([json!(self.about.framework), json!(self.placement.device.name)]);
                 row
             })
         });

@@ -100,8 +100,9 @@ impl Judge<'_> {
             Meter::Host if self.target == Target::Cuda => false,
             _ => values.len() > 2,
         };
-        lasting(after_warm_up(values), meter.floor())
-            .or_else(|| at_the_end(values, meter.floor()).filter(|_| self.ran_out && tells_at_once))
+        let floor = meter.floor(self.readings.threads);
+        lasting(after_warm_up(values), floor)
+            .or_else(|| at_the_end(values, floor).filter(|_| self.ran_out && tells_at_once))
             .filter(|&rate| rate >= meter.least_rate())
     }
 
@@ -152,7 +153,7 @@ impl Judge<'_> {
 
     fn kept(&self) -> Option<(Meter, u64)> {
         Meter::ALL.into_iter().find_map(|meter| {
-            let rises = rises(&meter.series(after_warm_up(&self.readings.steps))?, meter.floor());
+            let rises = rises(&meter.series(after_warm_up(&self.readings.steps))?, meter.floor(self.readings.threads));
             (!rises.is_empty()).then(|| (meter, rises.iter().map(|rise| rise.bytes).sum()))
         })
     }

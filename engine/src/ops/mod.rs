@@ -33,6 +33,7 @@ pub use gelu::gelu;
 pub use layernorm::{LayerNorm, MAX_LAYER_NORM_WIDTH};
 pub use linear::Linear;
 pub(crate) use linear::Product;
+pub(crate) use linear::cpu::Matrix;
 pub use loss::Loss;
 pub use mse::mean_squared_error;
 pub use resize::{Guide, GuideMode, resize};

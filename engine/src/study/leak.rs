@@ -10,8 +10,9 @@ use crate::cpu::allocator::uncounted;
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::hardware::Meters;
+use crate::ops::Matrix;
 use crate::train::Trainer;
-use crate::{Hardware, TrialPlan, Workload, cpu};
+use crate::{Hardware, Target, TrialPlan, Workload, cpu};
 
 /// The meters at the end of one step. What was not obtained is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,6 +47,8 @@ pub struct Readings {
     pub peak_bytes: Option<u64>,
     /// What the host had left at the end.
     pub host_free_bytes: Option<u64>,
+    /// How many of the host's threads did the arithmetic.
+    pub threads: usize,
 }
 
 impl Study for Leak {
@@ -63,6 +66,9 @@ impl Leak {
     fn train(self, hardware: &Hardware, workload: &dyn Workload, plan: &TrialPlan, log: &mut Log) -> Result<()> {
         hardware.check_precision(plan.precision)?;
         let device = Device::new(hardware, plan.precision);
+        if device.target() == Target::Cpu {
+            log.threads = warm_up_threads();
+        }
         device.ledger().open_journal();
         let mut trainer = Trainer::on(device.clone(), workload, plan)?;
         for step in 1..=plan.steps {
@@ -98,6 +104,13 @@ impl Leak {
     }
 }
 
+/// A thread keeps a buffer from its first matrix product on, and on a large host that can be many steps away.
+fn warm_up_threads() -> usize {
+    const SIDE: usize = 128;
+    let zeros = vec![0.0; SIDE * SIDE];
+    rayon::broadcast(|_| drop(Matrix::new(&zeros, SIDE).times(Matrix::new(&zeros, SIDE)))).len()
+}
+
 /// A line, and the module that it ran in.
 type Maker = (Option<Site>, Option<String>);
 
@@ -108,6 +121,7 @@ struct Log {
     makers: Vec<Maker>,
     rows: Vec<Row>,
     peak_bytes: Option<u64>,
+    threads: usize,
 }
 
 struct Row {
@@ -165,6 +179,7 @@ impl Log {
             steps: self.rows.iter().map(reading).collect(),
             modules,
             peak_bytes: self.peak_bytes,
+            threads: self.threads,
             host_free_bytes: cpu::describe_host().ok().map(|host| host.free_bytes),
         }
     }

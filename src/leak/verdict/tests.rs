@@ -83,6 +83,12 @@ fn lines_that_are_known_for_a_few_steps_still_name_the_leak() {
 }
 
 #[test]
+fn the_host_is_allowed_more_noise_for_more_threads() {
+    let leaks = |threads| judged(&Readings { threads, ..on_a_card(20, |step| [0, 0, step << 16]) }, Status::Ok).leaks;
+    assert_eq!([0, 2, 32].map(leaks), [Some(true), Some(true), Some(false)]);
+}
+
+#[test]
 fn the_records_of_a_long_run_are_no_leak() {
     assert_eq!(judged(&on_a_card(10_000, |step| [0, 0, 200 * step]), Status::Ok).leaks, Some(false));
 }
