@@ -68,6 +68,7 @@ impl Workload for Distortion {
         defaults.batch_sizes = vec![8192];
         defaults.compared = vec!["model.variant=pairwise,prefix,fused,flat", "model.samples=32,64,128,256,384,512"];
         defaults.repeats = 100;
+        defaults.has_half_precision = false;
         defaults.same_result = vec!["model.variant"];
         defaults
     }

@@ -58,7 +58,7 @@ impl Conv3x3 {
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
         let device = &x.device;
         device.charge(&self.module);
-        let [batch, height, width, channels] = x.array.nhwc();
+        let [batch, height, width, channels] = x.expect_images()?;
         let is_input = !x.grad.is_wanted() && x.array.dtype() == Precision::F32 && channels == self.inputs;
         if !is_input {
             x.expect_channels(self.inputs)?;

@@ -44,6 +44,7 @@ impl Depthwise3x3 {
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
         let device = &x.device;
         device.charge(&self.module);
+        x.expect_images()?;
         x.expect_channels(self.channels)?;
         let y = self.output(device, &x.array)?;
 

@@ -73,7 +73,7 @@ impl FrequencyRefine {
         let device = &x.device;
         device.charge(&self.module);
         x.expect_channels(self.channels)?;
-        let [_, height, width, channels] = x.array.nhwc();
+        let [_, height, width, channels] = x.expect_images()?;
         let (down, along) = (self.axis(device, 0, height, width * channels)?, self.axis(device, 1, width, channels)?);
         let y = down.apply(
             device,

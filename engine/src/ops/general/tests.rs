@@ -6,7 +6,7 @@ use crate::Precision::{Bf16, F32};
 use crate::array::{MAX_RANK, Shape};
 use crate::device::Device;
 use crate::ledger::Kind;
-use crate::ops::Linear;
+use crate::ops::{Conv3x3, Linear, Loss, resize};
 use crate::params::Scope;
 use crate::tape::Grad;
 use crate::testing::twin::{self, Exact};
@@ -241,6 +241,9 @@ fn misuse_is_an_error_that_names_the_line() {
         (x.clone().mul(&x.clone().into_f32().unwrap()), "it is bf16, but the other is f32"),
         (Linear::new(&scope, 8, 8).forward(&view, None), "call contiguous()"),
         (Linear::new(&scope, 8, 8).forward(&view.clone().contiguous().unwrap(), Some(view.clone())), "contiguous()"),
+        (Conv3x3::new(&scope, 8, 8, 1).forward(&flat), "takes [batch, height, width, channels], not [24, 8]"),
+        (resize(&view, [6, 8]), "call contiguous()"),
+        (Loss::Ce.of(&view, &view), "call contiguous()"),
     ] {
         let message = result.err().unwrap_or_else(|| panic!("no error says {words:?}")).to_string();
         assert!(message.contains(words) && message.contains(file!()), "{words:?} or the line is not in {message:?}");

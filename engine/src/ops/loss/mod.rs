@@ -55,8 +55,10 @@ impl Loss {
     /// `mask` is an input with one channel: the class at each pixel or, with one class, its probability.
     #[track_caller]
     pub fn of(self, logits: &Tensor, mask: &Tensor) -> Result<Tensor> {
-        let (device, terms, [batch, height, width, classes]) = (&logits.device, self.terms(), logits.array.nhwc());
+        let (device, terms) = (&logits.device, self.terms());
         device.charge(&"loss".into());
+        let [batch, height, width, classes] = logits.expect_images()?;
+        mask.expect_contiguous()?;
         let (z, mask, pixels) = (&logits.array, mask.array.clone(), height * width);
         if mask.shape() != z.shape().with_channels(1) || mask.dtype() != Precision::F32 {
             return Err(Error::Failed(format!(

@@ -61,9 +61,9 @@ impl Guide {
             None => None,
         };
         device.charge_line();
-        let [height, width] = skip.size();
+        let ([batch, ..], [_, height, width, _]) = (x.expect_images()?, skip.expect_images()?);
         x.expect_channels(channels)?;
-        skip.expect_shape([x.array.shape()[0], height, width, channels].into())?;
+        skip.expect_shape([batch, height, width, channels].into())?;
         let y = join(device, mode, &x.array, guide.as_ref().map(|guide| &guide.array), &skip.array)?;
 
         let (x_saved, guide_saved, skip_saved) = (x.save(), guide.as_ref().map(Tensor::save), skip.save());

@@ -20,8 +20,9 @@ const VECTOR: usize = 8;
 /// `x` at another height and width.
 #[track_caller]
 pub fn resize(x: Tensor, [height, width]: [usize; 2]) -> Result<Tensor> {
-    let (device, [batch, _, _, channels]) = (&x.device, x.array.nhwc());
+    let device = &x.device;
     device.charge_line();
+    let [batch, _, _, channels] = x.expect_images()?;
     let y = device.empty([batch, height, width, channels], x.array.dtype(), Kind::Activation)?;
     match device.target() {
         Target::Cpu => device.on_cpu(|| cpu::forward(&x.array, &y)),

@@ -103,6 +103,7 @@ impl SelectiveScan {
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
         let (device, projected) = (&x.device, self.x_proj.forward(x, None)?);
         device.charge(&self.module);
+        x.expect_images()?;
         let operands = self.operands(device, x.array.clone(), projected.array.clone())?;
         let (parts, kept) = match device.target() {
             Target::Cpu => cpu::forward(device, &operands),

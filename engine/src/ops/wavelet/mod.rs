@@ -89,6 +89,7 @@ impl WaveletBranch {
     pub fn forward(&self, x: &Tensor, mut addend: Option<Tensor>) -> Result<Tensor> {
         let device = &x.device;
         device.charge(&self.module);
+        x.expect_images()?;
         x.expect_channels(self.channels)?;
         if let Some(deeper) = &self.deeper {
             let low = deeper.forward(&self.low_band(x)?, None)?;
