@@ -8,8 +8,8 @@ mod support;
 use std::sync::{PoisonError, RwLock};
 
 use serde_json::{Value, json};
-use support::scripts::{Scratch, case, log_of};
-use support::{GIB, MIB, assert_has, column, number, trial};
+use support::scripts::{Scratch, case, log_of, python};
+use support::{GIB, MIB, Run, assert_has, column, number, trial};
 
 const DEVICE: &str = "cuda";
 
@@ -115,4 +115,14 @@ fn cuda_profile_with_amp_has_the_peak_of_an_unprofiled_run_and_knows_the_workspa
     let report = cuda_studies::study(&cuda_studies::script("pass"), "profile", "train.py").exits(0).json();
     let workspaces = cuda_studies::tensors(&report, &json!({"kind": "scratch", "shape": null}));
     assert!(workspaces.iter().filter(|it| number(&it["bytes"]) >= 4 * MIB).count() >= 2, "{report:#}");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn cuda_profile_refuses_an_allocator_without_a_history() {
+    let scratch = cuda_studies::script("pass");
+    let mut command = scratch.sweep("profile", "--device cuda --timeout 120", &format!("'{}' train.py", python()));
+    let _shared = claim(false);
+    let run = Run::of(command.env("PYTORCH_CUDA_ALLOC_CONF", "backend:cudaMallocAsync")).exits(3);
+    assert_has(&run.stdout, &["cudaMallocAsync allocator keeps no history"]);
 }

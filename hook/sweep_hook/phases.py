@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .sites import Site
 
@@ -14,6 +14,7 @@ class Turn:
     what: str
     step: int
     site: Site = None
+    counts: dict[int, int] = field(default_factory=dict)  # Its place in each card's history.
     phase: str | None = None
 
 

@@ -25,7 +25,7 @@ class Recorder:
         if not hasattr(torch._C._profiler, "_RecordFunctionFast"):
             link.give_up(f"sweep needs PyTorch 2.2 or later to follow allocations, not {torch.__version__}")
         self.autograd, self.profiler = torch._C._autograd, torch._C._profiler
-        self.on_mark: Callable[[], None] = lambda: None
+        self.watch: Callable[[], None] = lambda: None  # Called at each mark and each line.
         self.settings = torch.autograd.profiler.profile(profile_memory=True, record_shapes=shapes, use_kineto=True)
         self.marks: list[Any] = []
         self.runs: collections.Counter[sites.Site] = collections.Counter()
@@ -59,10 +59,10 @@ class Recorder:
         return flatten(self.autograd._disable_profiler(), marks)
 
     def mark(self, mark: Any) -> None:
-        if self.running:
+        if self.is_here():
             with self.profiler._RecordFunctionFast(f"{MARK}{len(self.marks)}"):
                 self.marks.append(mark)
-            self.on_mark()
+            self.watch()
 
     def _follow_lines(self) -> None:
         frame: FrameType | None = sys._getframe()
@@ -82,6 +82,8 @@ class Recorder:
         if site != self.site:
             self.site = site
             self.mark(Line(site))
+        else:
+            self.watch()
         return self._moved
 
     def _second_profiler(self, prepare: Callable[..., None], *args: Any, **kwargs: Any) -> None:

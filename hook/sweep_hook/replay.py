@@ -81,7 +81,7 @@ class _Replay:
         self.allocated = 0
         self.reserved: int | None = None
         self.unseen: _Block | None = None  # Stands for all that other threads hold on the CPU.
-        self.rounded: _Block | None = None  # The last block whose size is not known exactly.
+        self.rounded: list[_Block] = []  # Another thread's on a card, which may be larger than is known.
         self.phase, self.step = "", 0
         self.begin("setup", 0)
 
@@ -134,7 +134,7 @@ class _Replay:
         if change.bytes > 0:
             self.alive[change.address] = block = self.block(change, moment)
             self.make(block)
-            self.rounded = block if change.allocated is None else self.rounded
+            self.rounded += [block] if change.allocated is None else []
         elif old is not None:
             in_one_update = self.phase == "optimizer" and old.phase == len(self.readings)
             if old.owner is None and (in_one_update or (old.op is not None and old.op is moment.op)):
@@ -145,9 +145,7 @@ class _Replay:
 
     def reconcile(self, allocated: int) -> None:
         """The allocator's count shows what other threads have taken or freed unseen."""
-        if allocated > self.sum and self.rounded is not None and self.rounded.is_alive:
-            self.rounded.bytes += allocated - self.sum
-            self.sum = allocated
+        self.pad(allocated - self.sum)
         if allocated == self.sum:
             return
         if self.unseen is not None:
@@ -160,6 +158,17 @@ class _Replay:
             self.unseen = _Block(len(self.events), allocated - self.sum, 0, "other", None, None, None, 0)
             self.make(self.unseen)
         self.count(allocated)
+
+    def pad(self, gap: int) -> None:
+        """The gap is padding of another thread's block. Once one is freed, it shows if the wrong one was given that."""
+        gone = [block for block in self.rounded if not block.is_alive]
+        self.rounded = [block for block in self.rounded if block.is_alive]
+        block = next((block for block in reversed(self.rounded) if block.bytes + gap >= block.asked), None)
+        other = next((other for other in gone if other.bytes - gap >= other.asked), None)
+        if block is not None and (gap > 0 or other is not None):
+            block.bytes, self.sum = block.bytes + gap, self.sum + gap
+            if other is not None:
+                other.bytes -= gap
 
     def count(self, allocated: int) -> None:
         self.allocated, reading = allocated, self.readings[-1]
@@ -178,8 +187,8 @@ class _Replay:
     def block(self, change: Change, moment: Moment) -> _Block:
         op, node = moment.op, moment.node
         site, module = self.place(change.line, moment)
-        if op is not None:
-            op.site = op.site or site
+        for maker in filter(None, (op, op and op.within)):
+            maker.site = maker.site or site
         if change.address and change.allocated is None:  # Another thread's.
             kind, site, module = "other", change.line.site if change.line else None, None
         elif node is not None and not (op and op.tracked):
@@ -202,12 +211,13 @@ class _Replay:
         return site or self.backward_site, self.module if is_recomputed else maker.module
 
     def find_workspaces(self) -> None:
-        """cuBLAS's are taken in a thread's first matrix product, after its result, and are never tensors or freed."""
+        """cuBLAS's are taken in a thread's first matrix product, and are never seen as tensors or freed."""
         results: set[Op | None] = set()
         for block in (event for event in self.events if isinstance(event, _Block)):
             if block.op is not None and block.op.name[len("aten::") :] in _PRODUCTS:
                 is_round = block.asked % (128 << 10) == 0
-                if block.op in results and block.is_alive and block.tensor is None and is_round and self.reserved:
+                is_no_result = block.op in results or len(self.readings) - block.phase > 3
+                if is_no_result and block.is_alive and block.tensor is None and is_round and self.reserved:
                     block.kind, block.owner = "scratch", (0, "")
                 results.add(block.op)
 

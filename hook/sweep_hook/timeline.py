@@ -25,6 +25,7 @@ class Op:
     tracked: bool = False  # Whether autograd was recording.
     site: Site = None
     module: Any = None
+    within: Op | None = None  # Such as a checkpoint, or a function with a backward of its own.
 
 
 @dataclass(eq=False)
@@ -71,11 +72,12 @@ class Moment(NamedTuple):
 def flatten(result: Any, marks: list[Any]) -> list[Moment]:
     makers = {event.correlation_id(): event.fwd_thread_id() for event in result.events() if event.fwd_thread_id()}
     timed: list[tuple[int, Moment]] = []
-    pending: list[tuple[Any, Op | None, Node | None]] = [(top, None, None) for top in result.experimental_event_tree()]
-    pending.reverse()
+    pending: list[tuple[Any, Op | None, Op | None, Node | None]]
+    pending = [(top, None, None, None) for top in reversed(result.experimental_event_tree())]
     while pending:
-        event, op, node = pending.pop()
-        tag, found = event.tag.name, []
+        event, op, within, node = pending.pop()
+        tag = event.tag.name
+        found: list[Any] = []
         if tag == "Allocation":
             fields = event.extra_fields
             counts = fields.total_allocated, fields.total_reserved
@@ -83,13 +85,13 @@ def flatten(result: Any, marks: list[Any]) -> list[Moment]:
         elif tag == "TorchOp" and event.name.startswith(MARK):
             found = [marks[int(event.name[len(MARK) :])]]
         elif tag == "TorchOp":
-            fields, own = event.extra_fields, op or Op(event.name)
+            fields, own = event.extra_fields, op or Op(event.name, within=within)
             found = list(_tensors(fields.inputs))
             if event.correlation_id in makers:
                 forward = makers[event.correlation_id], fields.sequence_number
                 op, node = None, node if node and node.forward == forward else Node(forward)
             elif fields.sequence_number >= 0:
-                own.tracked = True
+                own.tracked, within = True, own
                 number = Numbered((event.start_tid, fields.sequence_number))
                 timed.append((event.start_time_ns, Moment(number, own, node)))
             if event.name.startswith("aten::"):
@@ -97,7 +99,7 @@ def flatten(result: Any, marks: list[Any]) -> list[Moment]:
         elif event.name == "[OutOfMemory]":
             found = [MemoryError()]
         timed.extend((event.start_time_ns, Moment(what, op, node)) for what in found)
-        pending.extend((child, op, node) for child in reversed(event.children))
+        pending.extend((child, op, within, node) for child in reversed(event.children))
     timed.sort(key=lambda pair: pair[0])
     return [moment for _, moment in timed]
 

@@ -34,7 +34,8 @@ class Profile(Study):
         self.trains = False
         self.backward_depth = 0
         self.recorder = Recorder(torch, shapes=True)
-        self.recorder.on_mark = self.check_cap
+        if not link.ON_GPU:
+            self.recorder.watch = self.check_cap
         self.is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
         if link.ON_GPU:
             cards.keep_history(torch, "cuda", "all")
@@ -50,7 +51,7 @@ class Profile(Study):
             self.recorder.mark(Census(owners.claims_of_optimizer(optimizer)))
         if self.backward_depth == (what == "backward"):  # A checkpoint may run a backward pass inside another.
             site = sites.of_frame(sys._getframe()) if what == "backward" else None
-            self.last = Turn(what, self.step, site)
+            self.last = Turn(what, self.step, site, cards.counts(self.torch.cuda) if link.ON_GPU else {})
             self.recorder.mark(self.last)
 
     def stepped(self, count: int) -> None:
@@ -106,8 +107,15 @@ class Profile(Study):
         if cards.busiest(getattr(self.torch, "xpu", None)) is not None:
             link.give_up("a script that trains on an XPU cannot be profiled; `sweep leak` can read it")
         link.tell("writing", over_cap_bytes=over_cap)
+        try:
+            history = self.history(error, ran_out=error is not None or over_cap is not None)
+        except Exception as problem:  # These parts of PyTorch are not public, and the script must not catch this.
+            link.give_up(f"the records of PyTorch {self.torch.__version__} could not be read: {problem!r}")
+        link.tell("history", rank=rank(), allocator="cuda" if link.ON_GPU else "cpu", history=history)
+
+    def history(self, error: str | None, ran_out: bool) -> dict[str, Any]:
         sys.settrace(None)
-        self.recorder.on_mark = lambda: None
+        self.recorder.watch = lambda: None
         self.recorder.mark(Census(self.names.survey()))
         moments = self.recorder.stop()
         if link.ON_GPU and self.torch.cuda.is_initialized():
@@ -115,11 +123,10 @@ class Profile(Study):
         else:
             moments = [it for it in moments if not isinstance(it.what, Change) or _is_counted(it.what)]
         refused = None
-        if error is not None or over_cap is not None:
+        if ran_out:
             at, refused = _refusal(moments, error)
             moments.insert(at, Moment(refused, *moments[at][1:]))
-        history = replay.history(moments, self.names, refused)
-        link.tell("history", rank=rank(), allocator="cuda" if link.ON_GPU else "cpu", history=history)
+        return replay.history(moments, self.names, refused)
 
 
 def _is_counted(change: Change) -> bool:

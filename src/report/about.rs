@@ -85,9 +85,7 @@ impl About {
 
     /// A script that is run once.
     pub fn study(subject: &Subject, framework: Option<Framework>, precision: Option<Precision>, logs: &Path) -> Self {
-        let mut about = Self::command(subject.command, steps(subject.steps), framework, precision, logs);
-        about.description.extend(subject.batch.map(|batch| ("Batch", batch.to_string())));
-        about
+        Self::command(subject.command, steps(subject.steps), framework, precision, logs)
     }
 
     fn command(

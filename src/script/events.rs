@@ -1,6 +1,6 @@
 //! What the hook reports from each of a command's Python processes, as lines of JSON in one file.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
@@ -131,7 +131,8 @@ pub(super) struct Events {
     ranks: BTreeMap<u32, Rank>,
     expected_ranks: usize,
     records: BTreeMap<u32, Records>,
-    writers: BTreeSet<u32>,
+    /// The processes that have stopped recording, and whether each is still at its history.
+    writers: BTreeMap<u32, bool>,
     /// The resident memory of a process that stopped itself at the cap.
     pub over_cap_bytes: Option<u64>,
     seen: Seen,
@@ -181,7 +182,7 @@ impl Events {
     }
 
     pub fn is_writing(&self) -> bool {
-        self.writers.iter().any(|pid| !self.records.contains_key(pid))
+        self.writers.values().any(|&busy| busy)
     }
 
     pub fn has_failed(&self) -> bool {
@@ -242,10 +243,11 @@ impl Events {
             }
             Event::EndedEarly(peaks) => _ = self.ranks.entry(pid).and_modify(|rank| rank.peaks = peaks),
             Event::Writing { over_cap_bytes } => {
-                self.writers.insert(pid);
+                self.writers.insert(pid, true);
                 self.over_cap_bytes = self.over_cap_bytes.max(over_cap_bytes);
             }
             Event::History { rank, allocator, history } => {
+                self.writers.insert(pid, false);
                 self.records.insert(pid, Records { rank, allocator, history, readings: Vec::new() });
             }
             Event::Reading { rank, allocator, reading } => {
@@ -253,7 +255,10 @@ impl Events {
                 (records.rank, records.allocator) = (rank, allocator);
                 records.readings.push(reading);
             }
-            Event::GaveUp { reason } => _ = seen.failure.get_or_insert((Cause::Other, reason)),
+            Event::GaveUp { reason } => {
+                self.writers.entry(pid).and_modify(|busy| *busy = false);
+                seen.failure.get_or_insert((Cause::Other, reason));
+            }
         }
     }
 }

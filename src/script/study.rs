@@ -101,6 +101,9 @@ fn observe<T: Default>(
         _ => None,
     };
     let mut about = About::study(subject, framework, precision, &logs);
+    // A profile's header has the batch already.
+    let batch = subject.batch.filter(|_| study == Study::Leak);
+    about.description.extend(batch.map(|batch| ("Batch", batch.to_string())));
     about.description.extend(records.iter().flat_map(|records| records.describe(study, trial.script().ranks)));
     Ok(Observed {
         placement,

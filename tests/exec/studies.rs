@@ -38,8 +38,9 @@ const EXTRA_LINE: &str = "train.py:19";
 const OWN_PEAK: &str = r#"import runpy, torch
 def highest(events):
     return max([0] + [max(getattr(it.extra_fields, "total_allocated", 0), highest(it.children)) for it in events])
+own = torch.autograd.profiler.profile(not torch.cuda.is_available(), profile_memory=True, use_kineto=True)
 try:
-    with torch.autograd.profiler.profile(not torch.cuda.is_available(), profile_memory=True, use_kineto=True) as own:
+    with own:
         runpy.run_path("train.py")
 finally:
     peak = highest(own.kineto_results.experimental_event_tree()) if own.enabled else torch.cuda.max_memory_allocated()
@@ -94,6 +95,8 @@ fn the_parts_of_a_profile_have_their_owners_and_sum_to_the_peak_of_a_run_without
 
     let phases: Vec<_> = report["phases"].as_array().unwrap().iter().map(|it| &it["phase"]).collect();
     assert_eq!(phases, ["setup", "forward", "backward", "optimizer"]);
+    // Adam's temporaries are freed by no op, and within its phase.
+    assert!(number(&report["phases"][3]["held_bytes"]) + 400_000 <= number(&report["phases"][3]["peak_bytes"]));
     assert_eq!(report["alive"]["phase"], "backward");
     let (hidden, weight) = (json!([1001, 2000]), json!([2000, 50]));
     let made = |kind, module, line, shape| json!({"kind": kind, "module": module, "line": line, "shape": shape});
@@ -127,6 +130,8 @@ fn a_profile_shows_what_was_alive_at_an_out_of_memory_error_that_the_script_caug
     assert_eq!((&alive["asked"]["line"], number(&alive["asked"]["bytes"])), (&json!(EXTRA_LINE), 1 << 46));
     explained(&report);
     assert_alive(&report, 1, json!({"kind": "activation", "module": "body.1", "line": "train.py:12"}));
+    // The squares were freed just before.
+    assert_alive(&report, 0, json!({"line": "train.py:18", "shape": [1001, 30]}));
 }
 
 #[test]
