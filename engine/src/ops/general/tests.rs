@@ -242,7 +242,7 @@ fn misuse_is_an_error_that_names_the_line() {
         (Linear::new(&scope, 8, 8).forward(&view, None), "call contiguous()"),
         (Linear::new(&scope, 8, 8).forward(&view.clone().contiguous().unwrap(), Some(view.clone())), "contiguous()"),
         (Conv3x3::new(&scope, 8, 8, 1).forward(&flat), "takes [batch, height, width, channels], not [24, 8]"),
-        (resize(&view, [6, 8]), "call contiguous()"),
+        (resize(view.clone(), [6, 8]), "call contiguous()"),
         (Loss::Ce.of(&view, &view), "call contiguous()"),
     ] {
         let message = result.err().unwrap_or_else(|| panic!("no error says {words:?}")).to_string();
