@@ -66,7 +66,7 @@ impl Field {
     /// The settings of a job that decide what it computes.
     fn result_of(&self, job: usize) -> Vec<(&str, &Value)> {
         let is_means = |key: &str| key == CHECKPOINTING || self.jobs[job].defaults.same_result.contains(&key);
-        let settings = self.settings[job].iter().map(|setting| (&*setting.key, &setting.value));
+        let settings = self.settings[job].iter().map(|setting| (setting.key, &setting.value));
         settings.filter(|(key, _)| !is_means(key)).collect()
     }
 
