@@ -61,7 +61,7 @@ class Names:
         for root in roots:
             title = type(root).__name__
             counts[title] += 1
-            title += f" {counts[title]}" if counts[title] > 1 else ""
+            title += f"#{counts[title]}" if counts[title] > 1 else ""
             is_the_model = len(models) == 1 and root is models[0]
             for path, module in root.named_modules(prefix="" if is_the_model else title):
                 name = self.names.setdefault(key_of(module), path or title)

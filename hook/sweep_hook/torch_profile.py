@@ -96,6 +96,8 @@ class Profile(Study):
             self.finish(error=text)
 
     def exiting(self) -> None:
+        error = getattr(sys, "last_value", None)  # Before Python 3.12 the CPU's is not seen as it is raised.
+        self.raised(f"{type(error).__name__}: {error}")
         if self.recorder.is_here() and self.trains:
             self.finish()
         elif self.recorder.is_here():  # Such as torchrun's own process.

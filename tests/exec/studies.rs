@@ -111,7 +111,8 @@ fn the_parts_of_a_profile_have_their_owners_and_sum_to_the_peak_of_a_run_without
 #[test]
 #[ignore = "needs PyTorch"]
 fn what_another_thread_holds_is_in_the_sum() {
-    let extra = "import threading; other = threading.Thread(target=lambda: kept.append(library.ones(4_700_001, device))); \
+    let extra = "import threading; \
+                 other = threading.Thread(target=lambda: kept.append(library.ones(4_700_001, device))); \
                  other.start(); other.join(); del kept[:-1]";
     let report = study(&script(extra), "profile", "train.py").exits(0).json();
     explained(&report);
