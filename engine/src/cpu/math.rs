@@ -83,8 +83,8 @@ pub(crate) fn running_sums(values: &mut [f32], start: f32) -> f32 {
     let ((eights, rest), mut total) = (values.as_chunks_mut::<8>(), start);
     for eight in eights {
         let mut sums = *eight;
-        for distance in [1, 2, 4] {
-            sums = std::array::from_fn(|at| sums[at] + if at < distance { 0.0 } else { sums[at - distance] });
+        for at in 1..8 {
+            sums[at] += sums[at - 1];
         }
         *eight = sums.map(|sum| sum + total);
         total += sums[7];

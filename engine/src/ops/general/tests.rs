@@ -108,7 +108,7 @@ fn check(checks: &Checks, shapes: &[[usize; 4]], steps: &[Step]) {
 fn arithmetic_matches(checks: &Checks) {
     for shape in [[1, 1, 1, 1], [2, 3, 5, 7], [3, 1, 9, 16], [1, 2, 3, 3001], [1, 1, 9, 2056]] {
         for step in [Step::Square, Step::Abs, Step::Relu, Step::Scale, Step::WideSquare] {
-            check(checks, &[shape], &[step.clone()]);
+            check(checks, &[shape], std::slice::from_ref(&step));
             check(checks, &[shape], &[Step::Narrow(3, shape[3] / 2, shape[3].div_ceil(2)), step]);
         }
     }
@@ -121,7 +121,7 @@ fn arithmetic_matches(checks: &Checks) {
             [[2, 9, 70, 24], [1, 1, 1, 24]],
             [[1, 1, 1, 1], [2, 3, 50, 16]],
         ] {
-            check(checks, &shapes, &[step.clone()]);
+            check(checks, &shapes, std::slice::from_ref(&step));
         }
         check(checks, &[[1, 1, 3, 8], [1, 1, 3, 8]], &[Step::Reshape(vec![3, 8]), step.clone()]);
         check(checks, &[[1, 1, 1, 8], [2, 1, 3, 1]], &[Step::Reshape(vec![8]), step.clone()]);
