@@ -76,7 +76,8 @@ impl Model for Blocks {
             return Err(Error::Failed("gpt takes embeddings and a target".into()));
         };
         let mut x = embeddings.clone().into_trial_precision()?;
-        for block in self.0.iter().cloned() {
+        for block in &self.0 {
+            let block = Rc::clone(block);
             x = checkpoint(x, move |x| block.forward(x))?;
         }
         Ok(Prediction::new(mean_squared_error(&x, target)?).with_output("hidden", x))
