@@ -1,5 +1,7 @@
 //! Checks the caller's samples and writes them into the batch that is already on the device.
 
+use rayon::prelude::*;
+
 use crate::error::{Error, Result};
 use crate::input::{Input, Values};
 use crate::params::transpose;
@@ -22,30 +24,29 @@ impl Feed {
     }
 
     /// Returns how many samples there were.
-    pub fn upload(&self, samples: impl IntoIterator<Item: AsRef<[Vec<f32>]>>) -> Result<usize> {
-        let given: Vec<_> = self.inputs.iter().filter(|(input, _)| input.values != Values::SampleId).collect();
-        let mut count = 0;
-        for sample in samples {
-            let sample = sample.as_ref();
-            if count == self.batch {
-                let problem = format!("a batch holds at most the plan's {count} samples; pass the rest as another");
-                return Err(Error::Failed(problem));
-            }
-            let fault = |problem| Error::Failed(format!("sample {count} of the batch: {problem}"));
-            if sample.len() != given.len() {
-                let names: Vec<_> = given.iter().map(|(input, _)| input.name).collect();
-                return Err(fault(format!("it has {} part(s), but the model takes {names:?}", sample.len())));
-            }
-            for ((input, tensor), values) in given.iter().zip(sample) {
-                let values = in_model_order(input, values).map_err(|flaw| fault(format!("{} {flaw}", input.name)))?;
-                tensor.device.upload(&values, &tensor.array.narrow(count..count + 1))?;
-            }
-            count += 1;
-        }
-        if count == 0 {
+    pub fn upload(&self, batch: impl IntoIterator<Item: AsRef<[Vec<f32>]>>) -> Result<usize> {
+        let batch: Vec<_> = batch.into_iter().take(self.batch.saturating_add(1)).collect();
+        if batch.is_empty() {
             return Err(Error::TooSmall("a batch holds at least one sample".into()));
         }
-        Ok(count)
+        if batch.len() > self.batch {
+            let problem = format!("a batch holds at most the plan's {} samples; pass the rest as another", self.batch);
+            return Err(Error::Failed(problem));
+        }
+        let given = self.inputs.iter().filter(|(input, _)| input.values != Values::SampleId);
+        let (inputs, tensors): (Vec<_>, Vec<_>) = given.map(|(input, tensor)| (input, tensor)).unzip();
+        let samples: Vec<_> = batch.iter().map(AsRef::as_ref).enumerate().collect();
+        // One thread would take longer over a sample than a card takes to train on it.
+        for few in samples.chunks(rayon::current_num_threads()) {
+            let prepared: Vec<_> = few.par_iter().map(|&(index, sample)| (index, prepare(&inputs, sample))).collect();
+            for (index, parts) in prepared {
+                let parts = parts.map_err(|flaw| Error::Failed(format!("sample {index} of the batch: {flaw}")))?;
+                for (tensor, values) in tensors.iter().zip(parts) {
+                    tensor.device.upload(&values, &tensor.array.narrow(index..index + 1))?;
+                }
+            }
+        }
+        Ok(batch.len())
     }
 
     /// Views of the first `count` samples.
@@ -53,6 +54,17 @@ impl Feed {
         let first = |full: &Tensor| Tensor::new(&full.device, full.array.narrow(0..count), full.grad.clone());
         self.inputs.iter().map(|(_, full)| first(full)).collect()
     }
+}
+
+fn prepare(inputs: &[&Input], sample: &[Vec<f32>]) -> Result<Vec<Vec<f32>>, String> {
+    if sample.len() != inputs.len() {
+        let names: Vec<_> = inputs.iter().map(|input| input.name).collect();
+        return Err(format!("it has {} part(s), but the model takes {names:?}", sample.len()));
+    }
+    let parts = inputs.iter().zip(sample);
+    parts
+        .map(|(input, values)| in_model_order(input, values).map_err(|flaw| format!("{} {flaw}", input.name)))
+        .collect()
 }
 
 /// Kernels index by a label without checking it, so none may get past here unchecked.

@@ -3,14 +3,12 @@ use std::fs;
 use std::path::Path;
 
 use super::Session;
-use crate::Precision::{self, F16, F32};
+use crate::Precision::{self, Bf16, F16, F32};
 use crate::ops::{BatchNormSilu, Conv3x3, Linear, Loss};
-use crate::testing::{Case, Checks, Numbers, PRECISIONS, on_each_device};
+use crate::testing::{Numbers, PRECISIONS};
 use crate::train::files::TensorFile;
 use crate::{Error, Hardware, Input, Model, Optimizer, Prediction, Result, Scope, Target, Tensor};
 use crate::{TrialPlan, Values, Workload};
-
-on_each_device!(accumulated_batches_step_as_one, a_saved_model_predicts_the_same);
 
 const SIZE: [usize; 2] = [5, 6];
 const PIXELS: usize = SIZE[0] * SIZE[1];
@@ -63,10 +61,6 @@ fn plan(batch: usize, precision: Precision) -> TrialPlan {
     TrialPlan::new(batch, precision, Optimizer::Sgd { lr: 1.0, momentum: 0.0, nesterov: false, weight_decay: 0.0 })
 }
 
-fn hardware_of(case: &Case<'_>) -> Hardware {
-    Hardware { backend: case.device.backend().clone() }
-}
-
 fn read(path: &Path) -> BTreeMap<String, Vec<f32>> {
     let file = TensorFile::open(path).unwrap();
     file.names().map(|name| (name.into(), file.values(name).unwrap().to_vec1().unwrap())).collect()
@@ -82,62 +76,91 @@ fn assert_refused<T>(result: Result<T>, words: &str) {
     assert!(message.contains(words), "{words:?} is missing from: {message}");
 }
 
-fn accumulated_batches_step_as_one(checks: &Checks) {
-    for precision in PRECISIONS {
-        let body = |case: &Case<'_>, ()| {
-            let (mut hardware, samples) = (hardware_of(case), samples(10));
-            let mut moves = |batch: usize| -> Result<Vec<f64>> {
-                let mut session = Session::open(&mut hardware, &Small { with_norm: false }, &plan(batch, precision))?;
-                let (before, mut steps) = (weights(&session)?, 0);
-                // The second step shows that the first one's gradients have gone.
-                while steps < 2 {
-                    samples.chunks(batch).try_for_each(|batch| session.accumulate(batch).map(drop))?;
-                    steps += usize::from(session.step()?);
-                }
-                Ok(weights(&session)?.iter().zip(before).map(|(after, before)| f64::from(after - before)).collect())
-            };
-            let whole = moves(10)?;
-            assert!(whole.iter().any(|moved| moved.abs() > 0.01));
-            for batch in [1, 3, 5, 16] {
-                case.expect_close(&format!("the steps in batches of {batch}"), &moves(batch)?, &whole, precision);
-            }
-            Ok(())
-        };
-        checks.case("accumulation", precision, |_| (), body);
+/// The limits are those of the ops' tests: in half precision, sixteen roundings.
+#[track_caller]
+fn assert_close(found: &[f32], expected: &[f32], precision: Precision) {
+    let limit = match precision {
+        F32 => 1e-4,
+        F16 => 16.0 / 2048.0,
+        Bf16 => 16.0 / 256.0,
+    };
+    let size = (expected.iter().map(|value| value * value).sum::<f32>() / expected.len() as f32).sqrt();
+    assert_eq!(found.len(), expected.len());
+    for (found, expected) in found.iter().zip(expected) {
+        assert!(
+            (found - expected).abs() <= limit * (size + expected.abs()),
+            "{found} is not {expected} in {precision}"
+        );
     }
 }
 
-fn a_saved_model_predicts_the_same(checks: &Checks) {
-    for precision in PRECISIONS {
-        let body = |case: &Case<'_>, ()| {
-            let (mut hardware, samples, folder) = (hardware_of(case), samples(4), tempfile::tempdir().unwrap());
-            let [first, second] = ["first", "second"].map(|name| folder.path().join(name));
-            let (workload, mut plan) = (Small { with_norm: true }, plan(4, precision));
-            let mut session = Session::open(&mut hardware, &workload, &plan)?;
-            let untrained = session.predict(&samples, "logits")?;
-            for _ in 0..8 {
-                session.accumulate(&samples)?;
-                session.step()?;
-            }
-            let trained = session.predict(&samples, "logits")?;
-            assert!(trained != untrained && trained.iter().map(Vec::len).eq([CLASSES * PIXELS; 4]));
-            // In evaluation mode, a sample's output does not depend on the rest of its batch.
-            let [alone, together] = [&session.predict(&samples[2..3], "logits")?[0], &trained[2]]
-                .map(|logits| logits.iter().copied().map(f64::from).collect::<Vec<_>>());
-            case.expect_close("the logits of a sample alone", &alone, &together, precision);
-            session.save(&first)?;
-            drop(session);
-
-            (plan.weights, plan.seed) = (Some(first.clone()), 1);
-            let mut session = Session::open(&mut hardware, &workload, &plan)?;
-            assert_eq!(session.predict(&samples, "logits")?, trained);
-            session.save(&second)?;
-            assert!(fs::read(&first).unwrap() == fs::read(&second).unwrap());
-            assert_eq!(read(&second)["norm.num_batches_tracked"], [8.0]);
-            Ok(())
-        };
-        checks.case("saving", precision, |_| (), body);
+fn accumulated_batches_step_as_one(hardware: &mut Hardware, precision: Precision) -> Result<()> {
+    let samples = samples(10);
+    let mut moves = |batch: usize| -> Result<Vec<f32>> {
+        let mut session = Session::open(hardware, &Small { with_norm: false }, &plan(batch, precision))?;
+        let (before, mut steps) = (weights(&session)?, 0);
+        // The second step shows that the first one's gradients have gone.
+        while steps < 2 {
+            samples.chunks(batch).try_for_each(|batch| session.accumulate(batch).map(drop))?;
+            steps += usize::from(session.step()?);
+        }
+        Ok(weights(&session)?.iter().zip(before).map(|(after, before)| after - before).collect())
+    };
+    let whole = moves(10)?;
+    assert!(whole.iter().any(|moved| moved.abs() > 0.01));
+    for batch in [1, 3, 5, 16] {
+        assert_close(&moves(batch)?, &whole, precision);
     }
+    Ok(())
+}
+
+fn a_saved_model_predicts_the_same(hardware: &mut Hardware, precision: Precision) -> Result<()> {
+    let (samples, folder) = (samples(4), tempfile::tempdir().unwrap());
+    let [first, second] = ["first", "second"].map(|name| folder.path().join(name));
+    let (workload, mut plan) = (Small { with_norm: true }, plan(4, precision));
+    let mut session = Session::open(hardware, &workload, &plan)?;
+    let untrained = session.predict(&samples, "logits")?;
+    for _ in 0..8 {
+        session.accumulate(&samples)?;
+        session.step()?;
+    }
+    let trained = session.predict(&samples, "logits")?;
+    assert!(trained != untrained && trained.iter().map(Vec::len).eq([CLASSES * PIXELS; 4]));
+    // In evaluation mode, a sample's output does not depend on the rest of its batch.
+    assert_close(&session.predict(&samples[2..3], "logits")?[0], &trained[2], precision);
+    session.save(&first)?;
+    drop(session);
+
+    (plan.weights, plan.seed) = (Some(first.clone()), 1);
+    let mut session = Session::open(hardware, &workload, &plan)?;
+    assert_eq!(session.predict(&samples, "logits")?, trained);
+    session.save(&second)?;
+    assert!(fs::read(&first).unwrap() == fs::read(&second).unwrap());
+    assert_eq!(read(&second)["norm.num_batches_tracked"], [8.0]);
+    Ok(())
+}
+
+/// `on_each_device!` will not do: it holds buffers in a pool of its own, which a session would replace.
+fn accumulate_and_save(mut hardware: Hardware) -> Result<()> {
+    for precision in PRECISIONS {
+        if hardware.check_precision(precision).is_ok() {
+            accumulated_batches_step_as_one(&mut hardware, precision)?;
+            a_saved_model_predicts_the_same(&mut hardware, precision)?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn the_cpu_accumulates_and_saves() -> Result<()> {
+    accumulate_and_save(Hardware::cpu())
+}
+
+#[cfg(feature = "cuda")]
+#[test]
+#[ignore = "needs a GPU"]
+fn cuda_accumulates_and_saves() -> Result<()> {
+    accumulate_and_save(Hardware::cuda(0)?)
 }
 
 #[test]
