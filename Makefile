@@ -74,6 +74,7 @@ lint-cuda:
 fixtures: $(DEFAULT_WIDTHS)/expected.json
 	set -e; for folder in $(SMALL_FIXTURES); do scripts/python bench/fixture.py $$folder/config.yaml $$folder; done
 	scripts/python bench/gpt.py tests/gpt_fixture/config.yaml tests/gpt_fixture
+	scripts/python bench/gpt.py tests/gpt_fixture/config.yaml tests/gpt_fixture
 
 $(DEFAULT_WIDTHS)/expected.json: tests/fixtures/default-widths/config.yaml bench/fixture.py bench/xnet2d.py
 	scripts/python bench/fixture.py $< $(@D)

@@ -1,36 +1,14 @@
 //! `sweep compare` from outside, on the built-in models and on the variants of examples/faulty.rs.
 
-#[path = "support/faulty.rs"]
-mod faulty;
 mod support;
 
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
-use faulty::faulty;
 use serde_json::{Value, json};
-use support::{Run, assert_has, command, number, signal};
+use support::{Run, TINY, assert_has, command, faulty, number, on_each_device, signal};
 
-const TINY: &str = "--batch-sizes 2 --image-size 32 32 --set model.encoder_channels=[8,16] model.encoder_depths=[1,1] \
-                    model.decoder_channels=[8] model.stem_channels=4 model.ssm_d_state=4";
 const DISTORTION: &str = "--batch-sizes 16 --set model.name=distortion";
-
-macro_rules! on_each_device {
-    ($($body:ident),*) => {$(
-        mod $body {
-            #[test]
-            fn cpu() {
-                super::$body("cpu");
-            }
-
-            #[test]
-            #[ignore = "needs a GPU"]
-            fn cuda() {
-                super::$body("cuda");
-            }
-        }
-    )*};
-}
 
 on_each_device!(
     the_distortion_variants_agree_and_are_ranked_within_each_size,
@@ -78,7 +56,8 @@ fn the_distortion_variants_agree_and_are_ranked_within_each_size(device: &str) {
 }
 
 fn measured_peaks_equal_estimated_ones(device: &str) {
-    let xnet = format!("{TINY} --vary model.ssm_backend=fused,plain --vary train.checkpointing=false,true");
+    let xnet =
+        format!("--batch-sizes 2 {TINY} --vary model.ssm_backend=fused,plain --vary train.checkpointing=false,true");
     for model in [xnet, format!("{DISTORTION} model.samples=48")] {
         let [measured, estimated] = ["", "--estimate"].map(|flag| report(&format!("--device {device} {model} {flag}")));
         for path in ["/resting_bytes", "/forward/peak_bytes", "/backward/peak_bytes"] {
@@ -132,7 +111,8 @@ fn a_model_has_its_own_axes_until_the_user_gives_their_keys() {
 
 #[test]
 fn without_variants_of_one_result_the_first_axis_holds_the_rivals() {
-    let report = report(&format!("{TINY} --vary train.precision=f32,bf16 --vary model.global_ratio=1,2"));
+    let report =
+        report(&format!("--batch-sizes 2 {TINY} --vary train.precision=f32,bf16 --vary model.global_ratio=1,2"));
     assert_eq!(report["variant_keys"], json!(["train.precision"]));
     assert_eq!(each(&report["cells"], "/variant/model.global_ratio"), json!([1, 1, 2, 2]));
     assert_eq!(json!([report["agrees"], report["checks"]]), json!([null, []]));

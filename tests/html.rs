@@ -6,15 +6,12 @@
 mod support;
 
 use support::scripts::{Scratch, python};
-use support::{Run, assert_has, command};
+use support::{Run, TINY, assert_has, command};
 
 /// A formula, a tag, a link and the end of a table's cell. It is also a file's name, a module's, and plain YAML.
 const PLANTED: &str = "=1+1<script>|[a](b)";
 const IN_HTML: &str = "=1+1&lt;script&gt;|[a](b)";
 const IN_MARKDOWN: &str = r"=1+1&lt;script&gt;\|[a]\(b)";
-
-const TINY: &str = "--image-size 32 32 --set model.encoder_channels=[8,16] model.encoder_depths=[1,1] \
-                    model.decoder_channels=[8]";
 
 /// One report in each of the formats, which have been checked.
 struct Reports {

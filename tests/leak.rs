@@ -1,37 +1,15 @@
 //! `sweep leak` from outside, on the built-in models and on leaks that examples/faulty.rs plants.
 
-#[path = "support/faulty.rs"]
-mod faulty;
 mod support;
 
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
-use faulty::faulty;
 use serde_json::{Value, json};
-use support::{MIB, Run, assert_has, command, number, signal};
+use support::{MIB, Run, TINY, assert_has, command, faulty, number, on_each_device, signal};
 
-const TINY: &str = "--batch-size 2 --image-size 32 32 --set model.encoder_channels=[8,16] model.encoder_depths=[1,1] \
-                    model.decoder_channels=[8] model.stem_channels=4 model.ssm_d_state=4";
 const STAGES: [&str; 5] = ["forward", "backward", "optimizer", "pipeline", "buckets"];
 const PLANTED: u64 = 64 << 10;
-
-macro_rules! on_each_device {
-    ($($body:ident),*) => {$(
-        mod $body {
-            #[test]
-            fn cpu() {
-                super::$body("cpu");
-            }
-
-            #[test]
-            #[ignore = "needs a GPU"]
-            fn cuda() {
-                super::$body("cuda");
-            }
-        }
-    )*};
-}
 
 on_each_device!(
     clean_models_pass,
@@ -62,7 +40,8 @@ fn planted_line() -> String {
 fn clean_models_pass(device: &str) {
     let distortion = "--batch-size 16 --set model.name=distortion";
     let gpt = "--batch-size 1 --set model.name=gpt model.width=32 model.heads=2 model.length=16";
-    for model in [TINY, &format!("{TINY} train.checkpointing=true --no-amp"), distortion, gpt] {
+    let tiny = format!("--batch-size 2 {TINY}");
+    for model in [&*tiny, &format!("{tiny} train.checkpointing=true --no-amp"), distortion, gpt] {
         let report = leak(&format!("--device {device} --format json {model}")).exits(0).json();
         assert_eq!(of_stages(&report, "name"), json!(STAGES));
         assert_eq!(of_stages(&report, "leaks"), json!(vec![false; 5]));
@@ -132,7 +111,7 @@ fn the_steps_until_full_come_true(device: &str) {
 
 #[test]
 fn threads_that_start_work_one_by_one_are_no_leak() {
-    let mut command = command(&format!("leak --device cpu --stage forward backward {TINY}"));
+    let mut command = command(&format!("leak --device cpu --stage forward backward --batch-size 2 {TINY}"));
     Run::of(command.env("RAYON_NUM_THREADS", "32")).exits(0);
 }
 
@@ -163,7 +142,7 @@ fn a_stage_that_fails_is_never_called_clean() {
 
 #[test]
 fn an_interrupt_keeps_the_stages_that_finished() {
-    let mut command = command(&format!("leak --device cpu --format json --steps 100 {TINY}"));
+    let mut command = command(&format!("leak --device cpu --format json --steps 100 --batch-size 2 {TINY}"));
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let mut log = BufReader::new(child.stderr.take().unwrap()).lines();
     assert!(log.any(|line| line.unwrap() == "forward: no leak"));

@@ -2,18 +2,17 @@
 
 mod support;
 
-use std::process::Command;
-
 use serde_json::json;
-use support::{MIB, Run, assert_has, column, exact_answer, example, number, trial};
+use support::{MIB, Run, assert_has, column, command_of, exact_answer, example, number, on_each_device, trial};
 
 fn run(name: &str, arguments: &str) -> Run {
-    let mut command = Command::new(example(name));
-    command.args(shlex::split(arguments).unwrap()).env("RAYON_NUM_THREADS", "2").env("RUST_BACKTRACE", "1");
-    Run::of(&mut command)
+    // A backtrace must not hide why a worker ended.
+    Run::of(command_of(example(name), arguments).env("RUST_BACKTRACE", "1"))
 }
 
-fn assert_tape_is_measured_and_estimated_alike(device: &str) {
+on_each_device!(a_model_on_the_tape_is_measured_and_estimated_alike, a_stock_model_survives_its_cap);
+
+fn a_model_on_the_tape_is_measured_and_estimated_alike(device: &str) {
     let flags = format!("--device {device} --batch-sizes 3 500 --set model.hidden=40 --format json");
     let measured = run("tape", &flags).exits(0).json();
     let estimated = run("tape", &format!("{flags} --estimate")).exits(0).json();
@@ -22,17 +21,6 @@ fn assert_tape_is_measured_and_estimated_alike(device: &str) {
     assert_eq!(measured["parameters"], 2 * 784 * 40 + 40 + 784);
     let losses = &trial(&measured, 3)["losses"];
     assert!(losses[2].as_f64() < losses[0].as_f64(), "{losses}");
-}
-
-#[test]
-fn a_model_on_the_tape_is_measured_and_estimated_alike() {
-    assert_tape_is_measured_and_estimated_alike("cpu");
-}
-
-#[test]
-#[ignore = "needs a GPU"]
-fn a_model_on_the_tape_runs_on_cuda() {
-    assert_tape_is_measured_and_estimated_alike("cuda");
 }
 
 #[test]
@@ -55,7 +43,7 @@ fn a_programs_template_holds_its_own_keys_and_sweeps() {
     assert_has(&run("tape", "--set model.name=xnet2d").exits(2).stderr, &["sweep has autoencoder"]);
 }
 
-fn assert_stock_survives_its_cap(device: &str) {
+fn a_stock_model_survives_its_cap(device: &str) {
     let flags = format!("--device {device} --memory 128MiB --format json");
     let report = run("stock", &format!("{flags} --batch-sizes 64 200000 2000")).exits(0).json();
     assert_eq!(column(&report, "status"), json!(["ok", "oom", "ok"]));
@@ -65,17 +53,6 @@ fn assert_stock_survives_its_cap(device: &str) {
     assert!((2000 * 784 * 4..=128 * MIB).contains(&reserved), "{reserved}");
     assert_eq!(trial(&report, 2000)["allocated_bytes"].is_null(), device == "cpu");
     assert!(exact_answer(&run("stock", &format!("{flags} --find-max --steps 2")).exits(0).json()) > 2000);
-}
-
-#[test]
-fn a_stock_model_survives_its_cap() {
-    assert_stock_survives_its_cap("cpu");
-}
-
-#[test]
-#[ignore = "needs a GPU"]
-fn a_stock_model_survives_its_cap_on_cuda() {
-    assert_stock_survives_its_cap("cuda");
 }
 
 #[test]

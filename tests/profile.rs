@@ -3,7 +3,7 @@
 mod support;
 
 use serde_json::{Value, json};
-use support::{MIB, Run, assert_has, command, number, trial};
+use support::{MIB, Run, assert_has, command, number, on_each_device, trial};
 
 const SMALL: &str = "--config tests/fixtures/four-stages/config.yaml --image-size 64 64";
 
@@ -94,23 +94,6 @@ fn what_was_alive_is_shown_when_memory_runs_out(device: &str) {
     let line = alive["asked"]["line"].as_str().unwrap();
     assert_has(report["message"].as_str().unwrap(), &[&shape, line]);
     assert_has(&run(&arguments).exits(1).stdout, &["OOM", "It asked for", line, "Alive when memory ran out"]);
-}
-
-macro_rules! on_each_device {
-    ($($body:ident),+) => {$(
-        mod $body {
-            #[test]
-            fn cpu() {
-                super::$body("cpu");
-            }
-
-            #[test]
-            #[ignore = "needs a GPU"]
-            fn cuda() {
-                super::$body("cuda");
-            }
-        }
-    )+};
 }
 
 on_each_device!(

@@ -1,7 +1,8 @@
 //! The training engine behind `sweep`: a small eager tape over candle tensors, fused ops for the CPU and CUDA,
 //! optimizers, and the meters that say what a trial cost.
 //!
-//! A model implements [`Workload`] with the layers of [`ops`]; [`run_trial`] trains it on some [`Hardware`].
+//! A model implements [`Workload`] with the layers of [`ops`]; [`run_trial`] measures a few steps of it on
+//! some [`Hardware`], and a [`Session`] trains it.
 //! Linking this crate installs its counting global allocator, which is how memory is measured on the CPU.
 
 mod arena;
@@ -38,7 +39,7 @@ pub use params::Scope;
 pub use precision::Precision;
 pub use stock::CandleWorkload;
 pub use tensor::Tensor;
-pub use train::session::*;
+pub use train::session::{Session, SessionPeaks};
 pub use train::{Optimizer, TrialOutcome, TrialPlan, check_inputs, check_weights, parameter_count, run_trial};
 pub use workload::{Defaults, InvalidSetting, Model, Prediction, Workload};
 pub use {candle_core, candle_nn};

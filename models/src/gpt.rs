@@ -25,11 +25,6 @@ pub struct Gpt {
     pub depth: usize,
 }
 
-impl Gpt {
-    /// Its `model.name`.
-    pub const NAME: &str = "gpt";
-}
-
 impl Default for Gpt {
     fn default() -> Self {
         Self { width: 768, heads: 12, length: 1024, depth: 1 }

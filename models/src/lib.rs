@@ -5,7 +5,7 @@ mod gpt;
 mod segmentation;
 mod xnet2d;
 
-pub use distortion::*;
+pub use distortion::{Distortion, DistortionVariant};
 pub use gpt::Gpt;
 pub use segmentation::Segmentation;
 use sweep_engine::Workloads;
@@ -14,5 +14,5 @@ pub use xnet2d::XNet2dConfig;
 
 /// Every built-in workload, under its `model.name`.
 pub fn workloads() -> Workloads {
-    Workloads::new().with::<Segmentation>(Segmentation::NAME).with::<Gpt>(Gpt::NAME).with::<Distortion>("distortion")
+    Workloads::new().with::<Segmentation>(Segmentation::NAME).with::<Gpt>("gpt").with::<Distortion>("distortion")
 }

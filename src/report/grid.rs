@@ -55,7 +55,8 @@ impl Grid {
 
     /// One row for each trial.
     pub(super) fn of_trials(report: &Report) -> Self {
-        let header = ["batch", "status", "allocated MiB", "reserved MiB", "s/step", "images/s", "loss or error"];
+        let header =
+            ["batch", "status", "allocated MiB", "reserved MiB", "s/step", report.rate_unit(), "loss or error"];
         let rows = report.rows().map(|(sweep, trial)| sweep.about.variant.values().chain(cells(trial)).collect());
         let mut grid = Self::new(&header, rows).with_varied_keys(report);
         // A script's loss is not known, and its trials differ in length.

@@ -114,7 +114,7 @@ fn advice(report: &Report, sweep: &Sweep, largest: usize) -> Vec<String> {
         (None, ..) => "No batch is recommended.".into(),
     });
     if let Some(batch) = sweep.answer.as_ref().and_then(|answer| answer.saturation_batch) {
-        lines.push(format!("Images/s stops rising at batch {batch}: no larger one that was timed is 5% faster."));
+        lines.push(format!("Speed stops rising at batch {batch}: no larger one that was timed is 5% faster."));
     }
     lines
 }

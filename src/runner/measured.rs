@@ -73,7 +73,7 @@ fn split_times(seconds: &[f64], warmed_up: bool) -> (Option<f64>, Option<f64>) {
     (first, median(&seconds[usize::from(first.is_some())..]))
 }
 
-pub(crate) fn median(seconds: &[f64]) -> Option<f64> {
+pub(super) fn median(seconds: &[f64]) -> Option<f64> {
     let mut sorted = seconds.to_vec();
     sorted.sort_by(f64::total_cmp);
     let count = sorted.len();

@@ -5,7 +5,7 @@ mod script;
 #[cfg(test)]
 pub(crate) mod scripted;
 
-pub(crate) use measured::{Measured, median};
+pub(crate) use measured::Measured;
 pub(crate) use script::{Known, Script};
 
 use crate::interrupt::Interrupted;

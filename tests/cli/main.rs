@@ -13,11 +13,7 @@ mod worker;
 use std::process::Command;
 
 use serde_json::Value;
-use support::{Run, assert_has};
-
-/// A model that trains in milliseconds.
-const TINY: &str = "--image-size 32 32 --set model.encoder_channels=[8,16] model.encoder_depths=[1,1] \
-                    model.decoder_channels=[8] model.stem_channels=4 model.ssm_d_state=4";
+use support::{Run, TINY, assert_has};
 
 fn command(arguments: &str) -> Command {
     let mut command = support::command(arguments);

@@ -13,6 +13,31 @@ use serde_json::Value;
 pub const MIB: u64 = 1 << 20;
 pub const GIB: u64 = 1024 * MIB;
 
+/// A model that trains in milliseconds.
+pub const TINY: &str = "--image-size 32 32 --set model.encoder_channels=[8,16] model.encoder_depths=[1,1] \
+                    model.decoder_channels=[8] model.stem_channels=4 model.ssm_d_state=4";
+
+/// Runs each body as a test on the CPU, and as an ignored one on CUDA.
+#[allow(unused_macros, reason = "each test program uses a part")]
+macro_rules! on_each_device {
+    ($($body:ident),*) => {$(
+        mod $body {
+            #[test]
+            fn cpu() {
+                super::$body("cpu");
+            }
+
+            #[test]
+            #[ignore = "needs a GPU"]
+            fn cuda() {
+                super::$body("cuda");
+            }
+        }
+    )*};
+}
+#[allow(unused_imports, reason = "each test program uses a part")]
+pub(crate) use on_each_device;
+
 pub fn program() -> PathBuf {
     let path = std::env::var_os("SWEEP_BIN").unwrap_or(env!("CARGO_BIN_EXE_sweep").into());
     std::path::absolute(path).unwrap()
@@ -28,7 +53,16 @@ pub fn example(name: &str) -> PathBuf {
 
 /// The program with `arguments`, which are split as a shell would.
 pub fn command(arguments: &str) -> Command {
-    let mut command = Command::new(program());
+    command_of(program(), arguments)
+}
+
+/// Runs examples/faulty.rs, a user's program whose model has faults to choose from.
+pub fn faulty(arguments: &str) -> Run {
+    Run::of(&mut command_of(example("faulty"), arguments))
+}
+
+pub fn command_of(program: PathBuf, arguments: &str) -> Command {
+    let mut command = Command::new(program);
     // Each thread reserves memory of its own, and the caps in these tests are small.
     command.args(shlex::split(arguments).unwrap()).env("RAYON_NUM_THREADS", "2");
     command

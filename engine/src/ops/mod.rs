@@ -27,7 +27,7 @@ pub use checkpoint::checkpoint;
 pub use conv::Conv3x3;
 pub(crate) use conv::Convolution;
 pub use depthwise::Depthwise3x3;
-pub use distortion::*;
+pub use distortion::{distortion, flat_distortion};
 pub use frequency::FrequencyRefine;
 pub use gelu::gelu;
 pub use layernorm::{LayerNorm, MAX_LAYER_NORM_WIDTH};

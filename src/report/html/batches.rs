@@ -53,7 +53,7 @@ fn of_sweep(report: &Report, sweep: &Sweep) -> Element {
         ("reserved".into(), sweep, |trial| trial.reserved_bytes),
         ("allocated".into(), sweep, |trial| trial.allocated_bytes),
     ];
-    charts(report, Some(sweep), &sizes, &[("images/s".into(), sweep, Trial::images_per_second)])
+    charts(report, Some(sweep), &sizes, &[(report.rate_unit().into(), sweep, Trial::images_per_second)])
 }
 
 fn of_variants(report: &Report) -> Element {
@@ -77,12 +77,12 @@ fn charts(report: &Report, one: Option<&Sweep>, sizes: &[Curve<u64>], speeds: &[
     };
     let title = if one.is_some() { "Peak memory" } else { "Peak reserved memory" };
     let memory = memory(&x, sizes, report.placement.limit_bytes).map(|chart| finish(title, chart));
-    let speed = speed(&x, speeds).map(|chart| finish("Speed", (chart, "images/s")));
+    let speed = speed(&x, speeds).map(|chart| finish("Speed", (chart, report.rate_unit())));
     let missing = match (&memory, &speed) {
         (_, Some(_)) => None,
         (None, _) => Some("No trial gave a figure to draw."),
-        _ if report.source == Source::Estimated => Some("An estimate has no times, so there is no chart of images/s."),
-        _ => Some("No trial gave images/s, so there is no chart of it."),
+        _ if report.source == Source::Estimated => Some("An estimate has no times, so there is no chart of speed."),
+        _ => Some("No trial gave a speed, so there is no chart of it."),
     };
     let charts = tag("div").class("charts").children(memory).children(speed);
     tag("div").child(charts).children(missing.map(|sentence| tag("p").class("aside").text(sentence)))

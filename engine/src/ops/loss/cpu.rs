@@ -11,7 +11,9 @@ fn to_probabilities(z: &mut [f32], mask: f32) -> f32 {
         *z = math::sigmoid(*z);
         return entropy;
     }
-    let (highest, own) = (z.iter().copied().fold(f32::MIN, f32::max), z[mask as usize]);
+    // A class that the model lacks gives a loss that is not a number.
+    let own = z.get(mask as isize as usize).copied().unwrap_or(f32::NAN);
+    let highest = z.iter().copied().fold(f32::MIN, f32::max);
     z.iter_mut().for_each(|z| *z = math::exp(*z - highest));
     let total: f32 = z.iter().sum();
     z.iter_mut().for_each(|z| *z /= total);

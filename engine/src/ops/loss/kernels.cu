@@ -29,9 +29,9 @@ struct Pixel {
 
     INLINE float probability(int k) const { return __fdividef(expf(float(z[k]) - highest), total); }
     INLINE float target(int k) const { return classes == 1 ? mask : float(int(mask) == k); }
-    INLINE float entropy() const {
-        return logf(total) + (highest - (classes == 1 ? float(z[0]) * mask : float(z[int(mask)])));
-    }
+    // A class that the model lacks gives a loss that is not a number.
+    INLINE float own() const { return unsigned(int(mask)) < classes ? float(z[int(mask)]) : nanf(""); }
+    INLINE float entropy() const { return logf(total) + (highest - (classes == 1 ? float(z[0]) * mask : own())); }
 };
 
 // A block takes 2048 pixels of one image. `sums` starts at zero.

@@ -1,8 +1,11 @@
 use super::Loss;
+use crate::Precision;
+use crate::tape::Grad;
+use crate::tensor::Tensor;
 use crate::testing::twin::{self, Exact};
 use crate::testing::{Checks, Operand, on_each_device};
 
-on_each_device!(matches_its_twin);
+on_each_device!(matches_its_twin, a_class_out_of_range_is_not_a_number);
 
 /// Each class's probability and target, and each pixel's cross-entropy.
 fn per_pixel(logits: &Exact, mask: &Exact) -> twin::Result<[Exact; 3]> {
@@ -53,5 +56,24 @@ fn matches_its_twin(checks: &Checks) {
         // Logits whose exponentials overflow in f32.
         check(checks, loss, [2, 19, 17, 1], 50.0);
         check(checks, loss, [2, 19, 17, 4], 50.0);
+    }
+}
+
+fn a_class_out_of_range_is_not_a_number(checks: &Checks) {
+    for class in [3.0, -1.0, 1e9] {
+        checks.case(
+            &format!("class {class}"),
+            Precision::F32,
+            |_| Loss::DiceCe,
+            |case, loss| {
+                let mask = case.array(&[0.0, class], [1, 1, 2, 1], Precision::F32)?;
+                let mask = Tensor::new(&case.device, mask, Grad::unwanted());
+                let found = case.read(&loss.of(&case.tensor(&[0.0; 6], [1, 1, 2, 3])?, &mask)?.array)?;
+                if found.iter().any(|loss| !loss.is_nan()) {
+                    case.fault(format_args!("the loss is {found:?}"));
+                }
+                Ok(())
+            },
+        );
     }
 }
