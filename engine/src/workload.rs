@@ -1,6 +1,7 @@
 //! What the engine needs to know of a model in order to train it.
 
-use crate::error::Result;
+use crate::Precision;
+use crate::error::{Error, Result};
 use crate::input::Input;
 use crate::params::Scope;
 use crate::tensor::Tensor;
@@ -74,7 +75,7 @@ pub struct Prediction {
 }
 
 impl Prediction {
-    /// `loss` holds one number.
+    /// `loss` is one number in f32, as [`Tensor::mean`] and the losses give it.
     pub fn new(loss: Tensor) -> Self {
         Self { loss, outputs: Vec::new() }
     }
@@ -83,5 +84,49 @@ impl Prediction {
     pub fn with_output(mut self, name: &'static str, output: Tensor) -> Self {
         self.outputs.push((name, output));
         self
+    }
+
+    /// Backward starts from one f32 number, and kernels trust the shape of the gradient that they are given.
+    pub(crate) fn checked(self) -> Result<Self> {
+        let (shape, dtype) = (self.loss.array.shape(), self.loss.array.dtype());
+        if *shape == [1] && dtype == Precision::F32 {
+            return Ok(self);
+        }
+        Err(Error::Failed(format!("the loss is {shape:?} {dtype}, but must be [1] f32; end it with mean()")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Hardware, Optimizer, Target, TrialPlan, Values, run_trial};
+
+    #[derive(Clone, Copy)]
+    struct Ending(fn(Tensor) -> Result<Tensor>);
+
+    impl Workload for Ending {
+        fn inputs(&self) -> Vec<Input> {
+            vec![Input::new("x", &[3], Values::Real).with_gradient()]
+        }
+
+        fn build(&self, _: &Scope) -> Result<Box<dyn Model>> {
+            Ok(Box::new(*self))
+        }
+    }
+
+    impl Model for Ending {
+        fn forward(&self, inputs: &[Tensor]) -> Result<Prediction> {
+            self.0(inputs[0].clone()).map(Prediction::new)
+        }
+    }
+
+    #[test]
+    fn a_loss_that_is_not_one_f32_number_is_refused() {
+        let sgd = Optimizer::Sgd { lr: 0.1, momentum: 0.0, nesterov: false, weight_decay: 0.0 };
+        let (shapes, plan) = (Hardware::shapes_only(Target::Cuda), TrialPlan::new(2, Precision::Bf16, sgd));
+        let error = |ending| run_trial(&shapes, &Ending(ending), &plan).error.map(|error| error.to_string());
+        assert_eq!(error(Tensor::mean), None);
+        assert!(error(|x| x.sum(1)).unwrap().starts_with("the loss is [2] f32, but"));
+        assert!(error(|x| x.into_trial_precision()?.sum(1)?.sum(0)).unwrap().starts_with("the loss is [1] bf16, but"));
     }
 }

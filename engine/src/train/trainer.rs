@@ -136,7 +136,7 @@ impl Trainer {
         self.inputs.iter().for_each(|input| drop(input.grad.take()));
         self.device.begin_step()?;
         self.device.charge(&"the model".into());
-        self.model.forward(&self.inputs)
+        self.model.forward(&self.inputs)?.checked()
     }
 
     /// Replaces the gradients with those of `loss`, times the loss scale.
