@@ -5,6 +5,8 @@
 mod cuda_studies;
 mod support;
 
+use std::io::Read;
+use std::process::{Command, Stdio};
 use std::sync::{PoisonError, RwLock};
 
 use serde_json::{Value, json};
@@ -125,4 +127,27 @@ fn cuda_profile_refuses_an_allocator_without_a_history() {
     let _shared = claim(false);
     let run = Run::of(command.env("PYTORCH_CUDA_ALLOC_CONF", "backend:cudaMallocAsync")).exits(3);
     assert_has(&run.stdout, &["cudaMallocAsync allocator keeps no history"]);
+}
+
+/// In a container NVML shows only the whole card.
+#[test]
+#[ignore = "needs a GPU"]
+fn cuda_neighbour_that_grows_is_neither_an_oom_nor_a_leak() {
+    const GROW: &str = "import time, torch
+kept = [torch.empty(2 << 30, dtype=torch.uint8, device='cuda')]
+print(flush=True)
+for _ in range(1200):
+    kept.append(torch.empty(32 << 20, dtype=torch.uint8, device='cuda'))
+    time.sleep(0.05)";
+    let _alone = claim(true);
+    let mut neighbour = Command::new(python()).args(["-c", GROW]).stdout(Stdio::piped()).spawn().unwrap();
+    neighbour.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+    let scratch = cuda_studies::script("__import__('time').sleep(0.1)");
+    let mut leak = support::command("leak --device cuda --memory 256MiB --format json --");
+    let run = Run::of(leak.args([&python(), "train.py"]).current_dir(scratch.path("")));
+    neighbour.kill().unwrap();
+    neighbour.wait().unwrap();
+    let report = run.exits(0).json();
+    let free = |step: usize| number(&report["stages"][0]["steps"][step]["device_free_bytes"]);
+    assert!(free(19) + 100 * MIB < free(5), "the neighbour did not grow: {report:#}");
 }

@@ -41,12 +41,12 @@ pub(super) fn conclusion(report: &Report) -> Vec<String> {
         lines.extend(failure(run, verdict));
         if let Some((meter, bytes)) = verdict.kept {
             let verb = if meter == Meter::DeviceFree { "fell" } else { "rose" };
-            lines.push(format!(
-                "{}: {} memory {verb} by {} after the warm-up, but not steadily; more --steps show whether it goes on.",
-                run.name,
-                meter.label(),
-                show(bytes)
-            ));
+            let doubt = match meter {
+                Meter::DeviceFree if report.placement.shared => "other processes share the card, and may have taken it",
+                _ => "not steadily; more --steps show whether it goes on",
+            };
+            let (name, meter, bytes) = (run.name, meter.label(), show(bytes));
+            lines.push(format!("{name}: {meter} memory {verb} by {bytes} after the warm-up, but {doubt}."));
         }
     }
     if report.interrupted.is_some() {

@@ -34,8 +34,13 @@ impl Report {
 
     /// Judges a run, and gives a line for the log.
     pub fn add(&mut self, run: Run) -> String {
-        let verdict =
-            Verdict::of(&run.readings, run.status(), self.placement.device.target, self.placement.limit_bytes);
+        let verdict = Verdict::of(
+            &run.readings,
+            run.status(),
+            self.placement.device.target,
+            self.placement.limit_bytes,
+            self.placement.shared,
+        );
         let line = format!("{}: {}", run.name, outcome(&run, &verdict));
         self.stages.push((run, verdict));
         line

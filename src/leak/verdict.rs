@@ -45,11 +45,11 @@ pub(super) struct Line {
 }
 
 impl Verdict {
-    /// `limit_bytes` is what the allocator can have.
-    pub fn of(readings: &Readings, status: Status, target: Target, limit_bytes: Option<u64>) -> Self {
+    /// `limit_bytes` is what the allocator can have. What a `shared` card loses may be anybody's, and so is no leak.
+    pub fn of(readings: &Readings, status: Status, target: Target, limit_bytes: Option<u64>, shared: bool) -> Self {
         let judge = Judge { readings, target, ran_out: matches!(status, Status::Oom | Status::HostOom) };
         let mut growth: Vec<Growth> = Vec::new();
-        for meter in Meter::ALL {
+        for meter in Meter::ALL.into_iter().filter(|&meter| !(shared && meter == Meter::DeviceFree)) {
             let rate = meter.series(&readings.steps).and_then(|values| judge.rate(meter, &values));
             let is_apart = meter == Meter::Host && target == Target::Cuda;
             let is_news = |rate: &u64| is_apart || growth.iter().all(|inner| rate / 2 > inner.bytes_per_step);

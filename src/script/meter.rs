@@ -26,9 +26,11 @@ impl<'a> Meter<'a> {
         Self { cards, pids: Vec::new(), surveyed: None, largest_bytes: 0, total_bytes: 0 }
     }
 
-    pub fn sample(&mut self, tree: &Tree, has_framework: bool) {
-        // On a card the framework's allocator is capped and read instead.
-        if self.cards.is_some() && has_framework {
+    /// `framework_comes` holds from the start of its import on.
+    pub fn sample(&mut self, tree: &Tree, framework_comes: bool) {
+        // On a card the framework's allocator is capped and read instead. In a container only the whole card can be
+        // read, and what other processes take during a long import must not end the trial.
+        if self.cards.is_some() && framework_comes {
             return;
         }
         if self.surveyed.is_none_or(|last| last.elapsed() > SURVEY_EVERY) {

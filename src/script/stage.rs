@@ -91,7 +91,7 @@ impl Stage {
             events.update();
             let (has_framework, stepped) = (events.has_framework(), events.all_stepped());
             if !events.has_stopped_recording() {
-                meter.sample(tree, has_framework);
+                meter.sample(tree, has_framework || events.is_importing());
             }
             let peak = meter.peak_bytes(has_framework).max(events.over_cap_bytes);
             let is_over = plan.cap_bytes.is_some_and(|cap| peak > Some(cap));

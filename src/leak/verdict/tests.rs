@@ -18,7 +18,7 @@ fn on_a_card(steps: u64, leaked: impl Fn(u64) -> [u64; 3]) -> Readings {
 }
 
 fn judged(readings: &Readings, status: Status) -> Verdict {
-    Verdict::of(readings, status, Target::Cuda, Some(2 * GIB))
+    Verdict::of(readings, status, Target::Cuda, Some(2 * GIB), false)
 }
 
 fn growth(meter: Meter, bytes_per_step: u64, steps: u64) -> Growth {
@@ -52,6 +52,15 @@ fn another_process_that_takes_memory_once_is_mentioned_but_is_no_leak() {
     let verdict = judged(&on_a_card(20, |step| [0, u64::from(step > 12) * GIB, 0]), Status::Ok);
     assert_eq!((verdict.leaks, verdict.bytes_per_step()), (Some(false), Some(0)));
     assert_eq!(verdict.kept, Some((Meter::DeviceFree, GIB)));
+}
+
+#[test]
+fn what_a_shared_card_loses_is_mentioned_but_only_our_own_growth_is_a_leak() {
+    let shared =
+        |leaked: fn(u64) -> [u64; 3]| Verdict::of(&on_a_card(20, leaked), Status::Ok, Target::Cuda, None, true);
+    let neighbour = shared(|step| [0, 2 * MIB * step, 0]);
+    assert_eq!((neighbour.leaks, neighbour.kept), (Some(false), Some((Meter::DeviceFree, 30 * MIB))));
+    assert_eq!(shared(|step| [4 * step, 2 * MIB * step, 0]).bytes_per_step(), Some(4));
 }
 
 #[test]
