@@ -70,7 +70,8 @@ impl Values {
     }
 }
 
-/// Fails with [`Error::File`] unless the file holds as many valid samples of each input. It touches no device.
+/// Fails with [`Error::File`](crate::Error::File) unless the file holds as many valid samples of each input. It
+/// touches no device.
 pub fn check_inputs(workload: &dyn Workload, path: &Path) -> Result<()> {
     let (file, mut first) = (TensorFile::open(path)?, None);
     for input in workload.inputs().into_iter().filter(|input| input.values != Values::SampleId) {
