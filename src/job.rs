@@ -4,11 +4,14 @@ use sweep_engine::{Defaults, Recipe, TrialPlan, Workload};
 
 use crate::catalog;
 use crate::cli::Variant;
+use crate::config::Setting;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Job {
     pub variant: Variant,
     pub recipe: Recipe,
+    /// Every resolved key under its own name, whichever alias was typed.
+    pub settings: Vec<Setting>,
     pub defaults: Defaults,
     /// Everything about a trial but its batch and its cap.
     pub plan: TrialPlan,

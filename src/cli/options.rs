@@ -8,7 +8,7 @@ use sweep_engine::{check_inputs, check_weights};
 use super::flags::{DataFlags, ModelFlags, OutputFlags, SweepFlags};
 use super::question::{Batches, Question, trial_timeout};
 use super::vary::Variant;
-use crate::config::{self, Config, Request};
+use crate::config::{self, Config, Request, Setting};
 use crate::exit::Stop;
 use crate::job::Job;
 use crate::warning::Warning;
@@ -90,7 +90,7 @@ impl ModelFlags {
         for variant in Variant::grid(&self.vary)? {
             let resolved = config::resolve(&Request { vary: variant.assignments(), ..self.request() })?;
             warnings.extend(resolved.warnings.into_iter().map(Warning::Config));
-            jobs.push(data.job(variant, resolved.config)?);
+            jobs.push(data.job(variant, resolved.config, resolved.settings)?);
         }
         Ok((jobs, warnings))
     }
@@ -108,7 +108,7 @@ impl ModelFlags {
 }
 
 impl DataFlags {
-    fn job(&self, variant: Variant, config: Config) -> Result<Job, Stop> {
+    fn job(&self, variant: Variant, config: Config, settings: Vec<Setting>) -> Result<Job, Stop> {
         let made = catalog::get().make(&config.recipe)?;
         let parameters = made.parameter_count()?;
         let mut plan = config.plan();
@@ -123,7 +123,7 @@ impl DataFlags {
             check_inputs(&**workload, path).map_err(|error| variant.qualify(format!("--inputs: {error}")))?;
         }
         let defaults = workload.as_ref().map(|workload| workload.defaults()).unwrap_or_default();
-        Ok(Job { variant, recipe: config.recipe, defaults, plan, parameters, is_stock: workload.is_none() })
+        Ok(Job { variant, recipe: config.recipe, settings, defaults, plan, parameters, is_stock: workload.is_none() })
     }
 }
 

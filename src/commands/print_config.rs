@@ -1,11 +1,11 @@
 //! `--print-config`: each resolved value and where it comes from.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, json};
 
 use crate::cli::SweepFlags;
 use crate::console::Console;
 use crate::exit::{Exit, Stop};
-use crate::report::Grid;
+use crate::report::{Grid, plain};
 use crate::warning::Warning;
 use crate::{catalog, config, output};
 
@@ -26,8 +26,4 @@ pub(crate) fn run(flags: &SweepFlags) -> Result<Exit, Stop> {
     let text = Grid::new(&["key", "value", "source"], rows.chain([count])).render(flags.report.output.format(), &json);
     output::deliver(&text, flags.report.output.output.as_deref())?;
     Ok(Exit::Success)
-}
-
-fn plain(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), Into::into)
 }

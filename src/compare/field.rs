@@ -4,7 +4,6 @@ use serde_json::Value;
 use sweep_engine::Precision;
 
 use crate::cli::{Axis, DataFlags, ModelFlags};
-use crate::config::{self, Request, Setting};
 use crate::exit::Stop;
 use crate::job::Job;
 use crate::warning::Warning;
@@ -15,8 +14,6 @@ const PRECISION: [&str; 2] = ["train.amp", "train.precision"];
 pub(super) struct Field {
     /// At least one.
     pub jobs: Vec<Job>,
-    /// For each job. They name keys by their own names, whichever alias was typed.
-    settings: Vec<Vec<Setting>>,
     /// For each varied key, whether its values are rivals. The other keys are sizes.
     pub is_rivalry: Vec<bool>,
 }
@@ -40,12 +37,8 @@ impl Field {
 
     fn of(model: &ModelFlags, data: &DataFlags) -> Result<(Self, Vec<Warning>), Stop> {
         let (jobs, warnings) = model.jobs(data)?;
-        let mut settings = Vec::new();
-        for job in &jobs {
-            job.workload()?;
-            settings.push(config::resolve(&Request { vary: job.variant.assignments(), ..model.request() })?.settings);
-        }
-        Ok((Self { jobs, settings, is_rivalry: Vec::new() }, warnings))
+        jobs.iter().try_for_each(|job| job.workload().map(drop))?;
+        Ok((Self { jobs, is_rivalry: Vec::new() }, warnings))
     }
 
     /// The model's own axes, less those whose key the user has set or varied.
@@ -55,7 +48,7 @@ impl Field {
             return Ok(Vec::new());
         }
         let is_given = |key: &str| {
-            let mut settings = self.settings[0].iter();
+            let mut settings = first.settings.iter();
             settings.any(|setting| setting.key == key && !["default", "built-in template"].contains(&&*setting.source))
         };
         let parse = |text: &&str| text.parse().map_err(|problem| format!("the model compares {text}: {problem}"));
@@ -66,7 +59,7 @@ impl Field {
     /// The settings of a job that decide what it computes.
     fn result_of(&self, job: usize) -> Vec<(&str, &Value)> {
         let is_means = |key: &str| key == CHECKPOINTING || self.jobs[job].defaults.same_result.contains(&key);
-        let settings = self.settings[job].iter().map(|setting| (setting.key, &setting.value));
+        let settings = self.jobs[job].settings.iter().map(|setting| (setting.key, &setting.value));
         settings.filter(|(key, _)| !is_means(key)).collect()
     }
 

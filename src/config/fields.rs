@@ -114,7 +114,7 @@ fn like(example: &Value, node: &Node) -> Result<Value, String> {
     let number = || {
         values::number(node).map(|number| {
             whole().unwrap_or_else(|_| match number as i32 {
-                negative if f64::from(negative) == number && !example.is_f64() => json!(negative),
+                negative if f64::from(negative) == number => json!(negative),
                 _ => json!(number),
             })
         })

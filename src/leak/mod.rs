@@ -104,7 +104,6 @@ impl Flags {
     fn watch_model(&self) -> Result<Report, Stop> {
         let (mut jobs, warnings) = self.model.jobs(&self.data)?;
         let mut job = jobs.remove(0);
-        job.workload()?;
         job.plan.steps = self.steps;
         let batch = self.batch_size.first().or(job.defaults.batch_sizes.first()).copied().unwrap_or(1);
         let is_wanted = |stage: &Stage| self.stage.is_empty() || self.stage.contains(stage);

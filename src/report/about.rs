@@ -5,6 +5,7 @@ use std::path::Path;
 use sweep_engine::Precision;
 use sweep_models::Segmentation;
 
+use super::plain;
 use crate::catalog;
 use crate::cli::{ExecFlags, Variant};
 use crate::job::Job;
@@ -123,9 +124,7 @@ impl About {
 fn settings(job: &Job) -> Option<(&'static str, String)> {
     let is_varied = |name: &str| job.variant.keys().any(|key| key.rsplit('.').next() == Some(name));
     let fields = job.recipe.settings.as_object()?.iter().filter(|(name, _)| !is_varied(name));
-    let fields: Vec<_> = fields
-        .map(|(name, value)| format!("{name} {}", value.as_str().map_or_else(|| value.to_string(), Into::into)))
-        .collect();
+    let fields: Vec<_> = fields.map(|(name, value)| format!("{name} {}", plain(value))).collect();
     (!fields.is_empty()).then(|| ("Settings", fields.join(", ")))
 }
 

@@ -22,11 +22,7 @@ impl Grid {
 
     /// For a spreadsheet: `null` is an empty cell.
     pub fn of_values(header: &[&str], rows: impl Iterator<Item = Vec<Value>>) -> Self {
-        let cell = |value| match value {
-            Value::Null => String::new(),
-            Value::String(text) => text,
-            other => other.to_string(),
-        };
+        let cell = |value: Value| if value.is_null() { String::new() } else { plain(&value) };
         Self::new(header, rows.map(|row| row.into_iter().map(cell).collect()))
     }
 
@@ -107,6 +103,11 @@ fn cells(trial: &Trial) -> [String; 7] {
         or_absent(trial.images_per_second().map(|rate| format!("{rate:.0$}", if rate < 10.0 { 2 } else { 1 }))),
         or_absent(trial.cause().map(Into::into).or(trial.last_loss().map(|loss| format!("{loss:.4}")))),
     ]
+}
+
+/// As JSON has it, but text without its quotes.
+pub(crate) fn plain(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), Into::into)
 }
 
 pub(crate) fn or_absent(cell: Option<impl ToString>) -> String {

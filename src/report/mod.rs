@@ -16,7 +16,7 @@ use std::path::Path;
 pub(crate) use about::About;
 use clap::ValueEnum;
 pub(crate) use document::{Document, Part};
-pub(crate) use grid::{Grid, or_absent};
+pub(crate) use grid::{Grid, or_absent, plain};
 pub(crate) use html::{line_chart, profile_figures};
 pub(crate) use json::{SCHEMA, head as json_head, merged};
 pub(crate) use prose::{conclusion, header, header_of_variants};
