@@ -6,7 +6,9 @@ use std::sync::{PoisonError, RwLock};
 
 use serde_json::{Value, json};
 use support::random_trials::assert_estimates_equal_measurements;
-use support::{GIB, Run, column, command, exact_answer, number, trial};
+use support::{
+    GIB, Run, assert_reserves_little_more, column, command, exact_answer, number, trial, trials_to_find_the_largest,
+};
 
 /// Tests share the card, except those that fill it.
 static CARD: RwLock<()> = RwLock::new(());
@@ -41,11 +43,33 @@ fn cuda_indexes_tensors_of_more_than_two_billion_values() {
 #[ignore = "needs a GPU"]
 fn cuda_keeps_a_cap_and_the_search_under_it_is_exact() {
     let _shared = CARD.read().unwrap_or_else(PoisonError::into_inner);
-    let report = on_cuda("--memory 4GiB --find-max");
-    assert_eq!(report["cap_bytes"], 4 * GIB);
-    let reserved = number(&trial(&report, exact_answer(&report))["reserved_bytes"]);
-    assert!((4 * GIB / 10 * 9..=4 * GIB).contains(&reserved), "{report:#}");
-    assert!(report["trials"].as_array().unwrap().len() <= 4, "{report:#}");
+    for settings in ["", "--set train.checkpointing=true", "--set model.name=gpt --validate"] {
+        let report = on_cuda(&format!("--memory 4GiB --find-max {settings}"));
+        assert_eq!(report["cap_bytes"], 4 * GIB);
+        let largest = exact_answer(&report);
+        let reserved = number(&trial(&report, largest)["reserved_bytes"]);
+        assert!((4 * GIB / 10 * 9..=4 * GIB).contains(&reserved), "{report:#}");
+        assert_reserves_little_more(trial(&report, largest));
+        assert!(trials_to_find_the_largest(&report) <= 3, "{report:#}");
+        assert!(report["trials"].as_array().unwrap().len() <= 4, "{report:#}");
+        let estimated = exact_answer(&on_cuda(&format!("--memory 4GiB --find-max --estimate {settings}")));
+        assert!((largest - 1..=largest).contains(&estimated), "{estimated} was estimated: {report:#}");
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn cuda_passes_every_size_up_to_the_largest_and_profiles_that_one() {
+    let _shared = CARD.read().unwrap_or_else(PoisonError::into_inner);
+    let settings = "--memory 2GiB --set train.checkpointing=true";
+    let largest = exact_answer(&on_cuda(&format!("{settings} --find-max --estimate")));
+    let sizes: Vec<_> = (largest - 7..=largest).map(|batch| batch.to_string()).collect();
+    let report = on_cuda(&format!("{settings} --check --warmup --batch-sizes {}", sizes.join(" ")));
+    let profile = format!("profile --device cuda --format json {settings} --batch-size {largest}");
+    let profile = Run::of(&mut command(&profile)).exits(0).json();
+    for figure in ["allocated_bytes", "reserved_bytes"] {
+        assert_eq!(number(&profile[figure]), number(&trial(&report, largest)[figure]), "{figure}");
+    }
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 
 use candle_core::{DType, Device, Tensor};
 use serde_json::Value;
-use support::{Run, assert_has, command, number, trial};
+use support::{Run, assert_has, assert_reserves_little_more, command, number, trial};
 
 const FIXTURE: &str = "tests/gpt_fixture";
 
@@ -93,8 +93,11 @@ fn check_estimates(device: &str) {
              --set model.heads={heads} --set model.length={length} --set model.depth={depth} \
              --set train.checkpointing={checkpointing}"
         );
-        let allocated = |more| number(&trial(&gpt(&format!("{case} {more}")), 3)["allocated_bytes"]);
-        assert_eq!(allocated("--estimate"), allocated(""), "{case}");
+        let (estimated, measured) = (gpt(&format!("{case} --estimate")), gpt(&case));
+        for figure in ["allocated_bytes", "reserved_bytes"] {
+            assert_eq!(number(&trial(&estimated, 3)[figure]), number(&trial(&measured, 3)[figure]), "{figure}: {case}");
+        }
+        assert_reserves_little_more(trial(&measured, 3));
     }
 }
 
@@ -108,15 +111,6 @@ fn estimates_equal_measurements() {
 fn cuda_estimates_equal_measurements() {
     let _turn = CARD.lock().unwrap_or_else(PoisonError::into_inner);
     check_estimates("cuda");
-}
-
-/// The CPU's copies of tiles must not grow with the weights, which are far larger here than in XNet2d.
-#[test]
-fn the_estimate_covers_what_the_cpu_reserves_at_full_width() {
-    let case = "--device cpu --batch-sizes 1 --steps 1 --set model.length=300";
-    let reserved = |more| number(&trial(&gpt(&format!("{case} {more}")), 1)["reserved_bytes"]);
-    let (estimated, measured) = (reserved("--estimate"), reserved(""));
-    assert!(measured <= estimated, "{measured} were reserved, and {estimated} estimated");
 }
 
 #[test]

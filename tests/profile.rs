@@ -68,7 +68,9 @@ fn every_view_is_exact(device: &str) {
         let measured = assert_exact(device, settings);
         let sweep = Run::of(&mut command(&format!("--device {device} --format json {settings}"))).exits(0).json();
         let swept = trial(&sweep, number(&measured["batch"]));
-        assert_eq!(number(&swept["allocated_bytes"]), number(&measured["allocated_bytes"]), "{settings}");
+        for figure in ["allocated_bytes", "reserved_bytes"] {
+            assert_eq!(number(&swept[figure]), number(&measured[figure]), "{figure} with {settings}");
+        }
     }
 }
 

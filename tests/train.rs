@@ -20,10 +20,6 @@ const TEMPLATE: &str = "configs/segmentation/train_sup_us_template.yaml";
 const BRIEFLY: &str = "--device cpu --batch 2 --epochs 1 --set dataset.image_size=[16,16]";
 
 fn run_in(scratch: &Scratch, command: &mut Command, words: &str) -> Run {
-    // Each thread reserves memory of its own, and the caps in these tests are small.
-    if !words.contains("cuda") {
-        command.env("RAYON_NUM_THREADS", "2");
-    }
     Run::of(command.args(shlex::split(words).unwrap()).current_dir(scratch.path("")))
 }
 
@@ -59,7 +55,7 @@ fn assert_keeps_the_promise(scratch: &Scratch) -> Value {
     assert_eq!((&trial["batch"], &trial["source"]), (&summary["batch"], &"measured".into()));
     for peak in ["allocated_bytes", "reserved_bytes"] {
         let (run, sweep) = (number(&summary[peak]), number(&trial[peak]));
-        assert!(run.abs_diff(sweep) <= sweep / 50, "{peak}: {run} in the run, {sweep} in the sweep");
+        assert_eq!(run, sweep, "{peak} of the run and of the sweep");
     }
     let dice = dice_of_the_files(scratch);
     assert!(dice > 0.9 && (summary["dice"].as_f64().unwrap() - dice).abs() < 1e-9, "{dice}, {summary}");

@@ -1,33 +1,23 @@
-//! The one constructor of buffers. What it makes is what a report calls *allocated*.
+//! The one constructor of buffers.
 
-use crate::arena::{Lease, Placement};
+use crate::Precision;
+use crate::arena::Lease;
 use crate::array::Shape;
 use crate::device::Device;
-use crate::error::{Error, Result, mebibytes};
-use crate::hardware::Backend;
+use crate::error::{Error, Result};
 use crate::history::{Block, Event};
 use crate::ledger::{Entry, Kind};
-use crate::{Precision, cpu, cuda};
+use crate::memory::Memory;
 
-/// An allocation, and the address through which kernels reach its values.
-pub(crate) struct Storage<Owner> {
-    /// Frees the memory when it is dropped.
-    pub _owner: Owner,
-    pub address: usize,
-}
-
-enum Memory {
-    Cpu(Storage<candle_core::Tensor>),
-    Gpu(Storage<cuda::Allocation>),
-    /// A place in a recorded step's block.
-    At(usize),
-    Rehearsed(#[expect(dead_code, reason = "it is held to be dropped")] Lease),
-    /// Only shapes are run.
-    None,
+enum Home {
+    /// The place that the plan gave it.
+    Arena(Lease),
+    /// An allocation of its own, for a buffer that has no planned place.
+    Own(Memory),
 }
 
 pub(crate) struct Buffer {
-    memory: Memory,
+    home: Home,
     _entry: Entry,
 }
 
@@ -39,16 +29,9 @@ impl Buffer {
         let bytes = shape.iter().try_fold(dtype.size(), |bytes, &dimension| bytes.checked_mul(dimension));
         let bytes = bytes.filter(|&bytes| isize::try_from(bytes).is_ok()).ok_or_else(too_large)?;
         let mut entry = device.ledger().enter(bytes as u64).ok_or_else(too_large)?;
-        let len = bytes / dtype.size();
-        let memory = match (&mut *device.placement(), device.backend()) {
-            (Placement::Rehearse(rehearsal), _) => Ok(Memory::Rehearsed(rehearsal.lease(bytes))),
-            (Placement::Follow(addresses), _) => addresses
-                .next()
-                .map(Memory::At)
-                .ok_or_else(|| Error::Failed("the model does not take the same step twice".into())),
-            (Placement::Allocate, Backend::Cpu) => cpu::allocate(len, dtype).map(Memory::Cpu),
-            (Placement::Allocate, Backend::Cuda(gpu)) => gpu.allocate(bytes).map(Memory::Gpu),
-            (Placement::Allocate, Backend::ShapesOnly(_)) => Ok(Memory::None),
+        let home = match device.next_place(bytes, what)? {
+            Some(lease) => Ok(Home::Arena(lease)),
+            None => Memory::new(device.backend(), bytes, dtype, what).map(Home::Own),
         };
         let block = || {
             let owner = device.owner();
@@ -63,25 +46,16 @@ impl Buffer {
                 shares: Vec::new(),
             }
         };
-        match memory {
-            Ok(_) => device.ledger().note(|| Event::Made(block())),
-            Err(ref error) => device.note_refusal(error, || Some(block())),
-        }
-        entry.made = memory.is_ok();
-        let explain = |cause| format!("{cause}: no room for {}, {}", mebibytes(bytes as u64), what());
-        match memory {
-            Ok(memory) => Ok(Self { memory, _entry: entry }),
-            Err(Error::OutOfMemory(cause)) => Err(Error::OutOfMemory(explain(cause))),
-            Err(Error::HostOutOfMemory(cause)) => Err(Error::HostOutOfMemory(explain(cause))),
-            Err(error) => Err(error),
-        }
+        let home = home.inspect_err(|error| device.note_refusal(error, || Some(block())))?;
+        device.ledger().note(|| Event::Made(block()));
+        entry.made = true;
+        Ok(Self { home, _entry: entry })
     }
 
     pub fn address(&self) -> usize {
-        match self.memory {
-            Memory::Cpu(Storage { address, .. }) | Memory::Gpu(Storage { address, .. }) => address,
-            Memory::At(address) => address,
-            Memory::Rehearsed(_) | Memory::None => 0,
+        match &self.home {
+            Home::Arena(lease) => lease.address(),
+            Home::Own(memory) => memory.address(),
         }
     }
 }

@@ -1,11 +1,11 @@
 //! One trial's view of the hardware: where ops get arrays, and where they leave their backward passes.
 
-use std::cell::{Cell, OnceCell, RefCell, RefMut};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::panic::Location;
 use std::rc::Rc;
 
 use crate::Precision;
-use crate::arena::Placement;
+use crate::arena::{Cursor, Lease};
 use crate::array::{Array, Shape};
 use crate::buffer::Buffer;
 use crate::cpu::{self, View};
@@ -32,7 +32,8 @@ struct State {
     precision: Precision,
     ledger: Rc<Ledger>,
     tape: Tape,
-    placement: RefCell<Placement>,
+    /// Without a cursor, each new buffer is an allocation of its own.
+    cursor: RefCell<Option<Cursor>>,
     workspace: OnceCell<Array>,
     totals: OnceCell<Array>,
     totals_used: Cell<usize>,
@@ -45,7 +46,7 @@ impl Device {
             precision,
             ledger: Rc::new(Ledger::new(Owner { module: "the trial".into(), line: Location::caller() })),
             tape: Tape::default(),
-            placement: RefCell::default(),
+            cursor: RefCell::default(),
             workspace: OnceCell::new(),
             totals: OnceCell::new(),
             totals_used: Cell::new(0),
@@ -61,11 +62,7 @@ impl Device {
     }
 
     pub fn target(&self) -> Target {
-        match self.0.hardware.backend {
-            Backend::Cpu => Target::Cpu,
-            Backend::Cuda(_) => Target::Cuda,
-            Backend::ShapesOnly(target) => target,
-        }
+        self.0.hardware.target()
     }
 
     pub fn has_data(&self) -> bool {
@@ -84,14 +81,17 @@ impl Device {
         &self.0.tape
     }
 
-    pub fn placement(&self) -> RefMut<'_, Placement> {
-        self.0.placement.borrow_mut()
+    /// Calls `run`, whose buffers take their places from `cursor`. It must make exactly those that were planned.
+    pub fn following<T>(&self, cursor: Cursor, run: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.0.cursor.replace(Some(cursor));
+        let result = run();
+        let cursor = self.0.cursor.take().expect("no layout is followed inside another");
+        result.and_then(|value| cursor.finish().map(|()| value))
     }
 
-    /// Calls `run` with new buffers placed that way, and gives the placement back.
-    pub fn placing<T>(&self, placement: Placement, run: impl FnOnce() -> T) -> (T, Placement) {
-        self.0.placement.replace(placement);
-        (run(), self.0.placement.take())
+    /// The planned place of a new buffer, if it has one.
+    pub fn next_place(&self, bytes: usize, what: impl Fn() -> String) -> Result<Option<Lease>> {
+        self.0.cursor.borrow_mut().as_mut().map_or(Ok(None), |cursor| cursor.next_place(bytes, what))
     }
 
     pub fn owner(&self) -> Owner {
@@ -195,11 +195,10 @@ impl Device {
         Ok(())
     }
 
-    /// Calls the GPU or its libraries, unless only shapes are run or a step is being rehearsed.
+    /// Calls the GPU or its libraries, unless only shapes are run.
     pub fn on_gpu(&self, call: impl FnOnce(&Gpu) -> Result<()>) -> Result<()> {
-        let rehearsing = matches!(*self.placement(), Placement::Rehearse(_));
         match &self.0.hardware.backend {
-            Backend::Cuda(gpu) if !rehearsing => call(gpu).inspect_err(|error| self.note_refusal(error, || None)),
+            Backend::Cuda(gpu) => call(gpu).inspect_err(|error| self.note_refusal(error, || None)),
             _ => Ok(()),
         }
     }

@@ -9,12 +9,26 @@ use crate::error::{Error, Result};
 use crate::gpu_limits::OLDEST_ARCHITECTURE_WITH_BF16;
 use crate::{Precision, cpu};
 
+/// A CUDA pool grows by this much at a time.
+pub const POOL_STEP_BYTES: u64 = 32 << 20;
+
 /// Whose kernels run. Their scratch memory differs, so an estimate is for one of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Target {
     Cpu,
     Cuda,
+}
+
+impl Target {
+    /// What the allocator reserves for a trial that allocates so many bytes, which it does all at once.
+    #[doc(hidden)]
+    pub fn reserved_bytes(self, allocated_bytes: u64) -> u64 {
+        match self {
+            Self::Cpu => cpu::allocator::in_whole_pages(allocated_bytes),
+            Self::Cuda => allocated_bytes.div_ceil(POOL_STEP_BYTES).saturating_mul(POOL_STEP_BYTES),
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -101,6 +115,14 @@ impl Hardware {
         }
     }
 
+    pub(crate) fn target(&self) -> Target {
+        match self.backend {
+            Backend::Cpu => Target::Cpu,
+            Backend::Cuda(_) => Target::Cuda,
+            Backend::ShapesOnly(target) => target,
+        }
+    }
+
     /// Starts a trial: sets the cap and clears the meter.
     pub(crate) fn open_meter(&self, cap: Option<u64>) -> Result<()> {
         match &self.backend {
@@ -109,6 +131,13 @@ impl Hardware {
             Backend::ShapesOnly(_) => {}
         }
         self.reset_peaks()
+    }
+
+    /// Until the meter is closed, only buffers count as reserved and against the cap. A GPU's pool holds nothing else.
+    pub(crate) fn meter_buffers_only(&self) {
+        if let Backend::Cpu = self.backend {
+            cpu::allocator::reserve_buffers_only();
+        }
     }
 
     pub(crate) fn reset_peaks(&self) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Who owns each buffer, the running total of what was asked for, and a journal of it for those who ask.
 //!
-//! The total is the estimate. A measurement never reads it: see `Hardware::peaks`.
+//! Plans and estimates are made from the journal of a run of shapes. A trial's figures never are: see `Hardware::peaks`.
 
 use std::cell::{Cell, RefCell};
 use std::fmt;
@@ -45,6 +45,7 @@ impl Ledger {
         Some(Entry { ledger: self.clone(), bytes, id: self.entered.replace(self.entered.get() + 1), made: false })
     }
 
+    #[cfg(test)]
     pub fn peak(&self) -> u64 {
         self.peak.get()
     }

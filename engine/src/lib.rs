@@ -27,6 +27,7 @@ mod input;
 pub mod inspection;
 mod launch;
 mod ledger;
+mod memory;
 pub mod ops;
 mod params;
 mod precision;
@@ -58,6 +59,7 @@ pub use {
     cpu::cgroup::oom_kills,
     driver::driver_to_install,
     gpu_limits::{OLDEST_ARCHITECTURE, OLDEST_ARCHITECTURE_WITH_BF16},
+    hardware::POOL_STEP_BYTES,
     launch::KernelTime,
     train::{copy_bandwidth, time_kernels},
 };

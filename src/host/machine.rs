@@ -1,7 +1,6 @@
 //! Facts about this machine, read from `/dev`, `/proc` and `/sys`. Nothing here opens a GPU or loads its driver.
 
 use std::fs;
-use std::num::NonZero;
 use std::path::Path;
 
 pub(crate) use sweep_engine::oom_kills;
@@ -82,13 +81,6 @@ fn entries(root: &Path, folder: &str) -> impl Iterator<Item = fs::DirEntry> {
 /// The version of NVIDIA's kernel module, if it is loaded.
 pub(crate) fn driver_version() -> Option<String> {
     Some(fs::read_to_string("/sys/module/nvidia/version").ok()?.trim().into())
-}
-
-/// How many threads a worker on the CPU computes with.
-pub(crate) fn threads() -> u64 {
-    let requested = std::env::var("RAYON_NUM_THREADS").ok().and_then(|count| count.parse::<NonZero<u16>>().ok());
-    let count = requested.map(NonZero::<usize>::from).or_else(|| std::thread::available_parallelism().ok());
-    count.map_or(1, |count| count.get() as u64)
 }
 
 #[cfg(test)]

@@ -1,18 +1,8 @@
-//! Memory that a model's shapes do not show: the allocator's overhead, and the memory that lies outside the allocator.
+//! Memory that lies outside the allocator, and so outside a model's plan.
 
-use sweep_engine::Target;
+use sweep_engine::POOL_STEP_BYTES;
 
-use crate::host::machine;
 use crate::host::size::MIB;
-
-/// The CUDA pool grows in steps of this size.
-pub(crate) const POOL_STEP_BYTES: u64 = 32 * MIB;
-/// Near a cap the pool gathers its free memory, but cannot use steps that a buffer only partly fills. These two lie
-/// above every such loss that was measured: a fixed part, and thousandths of the allocated peak.
-const POOL_FIXED_BYTES: u64 = 112 * MIB;
-const POOL_SLACK_PER_MILLE: u64 = 21;
-/// The typical size of that loss, which hardly grows with the cap.
-const POOL_TYPICAL_SLACK_BYTES: u64 = 280 * MIB;
 
 /// The context with cuBLAS, cuDNN and our kernels loaded.
 pub(crate) const CONTEXT_BYTES: u64 = 672 * MIB;
@@ -31,28 +21,8 @@ pub(crate) const COMMUNICATION_BYTES: u64 = 512 * MIB;
 /// In a script, Python's own objects come and go by less than this from step to step.
 pub(crate) const HEAP_NOISE_BYTES: u64 = 32 << 10;
 
-/// The worker's heap outside its tensors, mostly the tiles of one op.
-const HOST_FIXED_BYTES: u64 = 12 * MIB;
-/// What each thread keeps for matrix products: about as much as the processor's L2 cache.
-const HOST_THREAD_BYTES: u64 = 2 * MIB;
 /// The default cap on the CPU, in percent of the host's free memory.
 const HOST_SHARE_PERCENT: u64 = 85;
-
-/// The peak of reserved memory that goes with a peak of allocated memory.
-pub(crate) fn reserved_bytes(target: Target, allocated: u64) -> u64 {
-    match target {
-        Target::Cpu => allocated.saturating_add(HOST_FIXED_BYTES + HOST_THREAD_BYTES * machine::threads()),
-        Target::Cuda => {
-            let overhead = allocated / 1000 * POOL_SLACK_PER_MILLE + POOL_FIXED_BYTES;
-            allocated.saturating_add(overhead).div_ceil(POOL_STEP_BYTES).saturating_mul(POOL_STEP_BYTES)
-        }
-    }
-}
-
-/// The reserved memory that is most likely, without a safety margin. A search looks there first.
-pub(crate) fn likely_reserved_bytes(target: Target, allocated: u64) -> u64 {
-    reserved_bytes(target, allocated).min(allocated.saturating_add(POOL_TYPICAL_SLACK_BYTES))
-}
 
 /// The largest cap within `bytes` that the pool can keep: it would round any other up.
 pub(crate) fn pool_cap(bytes: u64) -> u64 {

@@ -81,7 +81,7 @@ fn subject_lines(placement: &Placement, source: Source, run_infos: &[&RunInfo]) 
         Source::Sampled if placement.device.target == Target::Cpu => "sampled: reserved is the peak of resident memory",
         Source::Sampled => "sampled through NVML: reserved includes the context, and a short peak can be missed",
         Source::Estimated if placement.emulation.is_some() => "estimated: the script ran on an emulated GPU",
-        Source::Estimated => "estimated, nothing was run: allocated memory from shapes, reserved memory by rule",
+        Source::Estimated => "estimated, nothing was run: memory is planned from shapes",
     };
     described.chain([("Figures", figures.into())]).collect()
 }

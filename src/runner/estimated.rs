@@ -1,4 +1,4 @@
-//! Memory without running: the real model code on shapes alone, and rules for the allocator's overhead.
+//! Memory without running: the plan that a trial would follow, made by the real model code on shapes alone.
 
 use sweep_engine::{Hardware, Target, TrialOutcome, run_trial};
 
@@ -6,11 +6,8 @@ use super::placement::{MemoryEstimate, Placement};
 use crate::config::job::Job;
 use crate::host::interrupt::{self, Interrupted};
 use crate::host::overhead;
-use crate::search::{Bisection, Estimator, Sizes, Strategy, Window};
+use crate::search::{Bisection, Estimator, Sizes, Strategy};
 use crate::trial::{Runner, Source, Status, Trial, trusted_passes};
-
-/// Gives the reserved bytes that go with so many allocated bytes.
-type ReservedRule = fn(Target, u64) -> u64;
 
 /// The runner behind `--estimate`, which also tells a measured search where to look.
 #[derive(Clone, Copy)]
@@ -25,24 +22,25 @@ pub(crate) struct EstimatedRunner<'a> {
 
 impl Runner for EstimatedRunner<'_> {
     fn run(&mut self, batch: usize) -> Result<Trial, Interrupted> {
-        self.estimate(batch, overhead::reserved_bytes)
+        self.estimate(batch)
     }
 }
 
 impl Estimator for EstimatedRunner<'_> {
-    fn window(&self, search: Bisection) -> Result<Option<Window>, Interrupted> {
-        let low = self.largest(search, overhead::reserved_bytes)?;
-        let likely = self.largest(search, overhead::likely_reserved_bytes)?;
-        let high = self.largest(search, |_, allocated| allocated)?;
-        let (Some(low), Some(likely), Some(high)) = (low, likely, high) else { return Ok(None) };
-        Ok(Some(Window { low, high }.narrowed(likely, search.allowance())))
+    fn largest_batch(&self, search: Bisection) -> Result<Option<usize>, Interrupted> {
+        let mut trials = Vec::new();
+        search.run(&mut |batch| self.estimate(batch), &mut trials)?;
+        if trials.iter().any(|trial| trial.status.is_fault()) {
+            return Ok(None);
+        }
+        Ok(Some(trusted_passes(&trials).last().map_or(0, |trial| trial.batch)))
     }
 
     fn smallest_batch(&self, sizes: Sizes) -> Result<Option<Trial>, Interrupted> {
         let mut smallest = None;
         // Batch norm refuses no size but 1.
         for batch in sizes.within(1..=sizes.ceiling).take(2).filter(|_| !self.job.is_stock) {
-            let trial = smallest.insert(self.estimate(batch, overhead::reserved_bytes)?);
+            let trial = smallest.insert(self.estimate(batch)?);
             if trial.status != Status::TooSmall {
                 break;
             }
@@ -76,17 +74,7 @@ impl<'a> EstimatedRunner<'a> {
         }
     }
 
-    /// The largest batch that fits under this rule, or 0 if none does. `None` if the model cannot be estimated.
-    fn largest(&self, search: Bisection, rule: ReservedRule) -> Result<Option<usize>, Interrupted> {
-        let mut trials = Vec::new();
-        search.run(&mut |batch| self.estimate(batch, rule), &mut trials)?;
-        if trials.iter().any(|trial| trial.status.is_fault()) {
-            return Ok(None);
-        }
-        Ok(Some(trusted_passes(&trials).last().map_or(0, |trial| trial.batch)))
-    }
-
-    fn estimate(&self, batch: usize, rule: ReservedRule) -> Result<Trial, Interrupted> {
+    fn estimate(&self, batch: usize) -> Result<Trial, Interrupted> {
         interrupt::check()?;
         let hardware = Hardware::shapes_only_on(self.target, self.architecture);
         let plan = self.job.plan_for(batch, None);
@@ -97,7 +85,7 @@ impl<'a> EstimatedRunner<'a> {
             }
             Ok(outcome) => outcome,
         };
-        let reserved_bytes = outcome.allocated_bytes.map(|allocated| rule(self.target, allocated));
+        let reserved_bytes = outcome.allocated_bytes.map(|allocated| self.target.reserved_bytes(allocated));
         let trial = Trial {
             allocated_bytes: outcome.allocated_bytes,
             reserved_bytes,

@@ -31,11 +31,12 @@ impl Runner for MeasuredRunner<'_> {
         let outcome = self.supervisor.run_trial(&self.job.spec, plan, self.timeout, self.console)?;
         let (first_step_seconds, step_seconds) = split_times(&outcome.step_seconds, self.job.plan.warmup);
         let failure = failure(&outcome, self.job, self.placement);
+        // The worker cannot tell its own context from other processes' memory.
+        let has_known_context = self.placement.device.target == Target::Cuda && !self.placement.shared;
         let trial = Trial {
             allocated_bytes: outcome.allocated_bytes,
             reserved_bytes: outcome.reserved_bytes,
-            // The worker cannot tell its own context from other processes' memory.
-            context_bytes: outcome.outside_pool_bytes.filter(|&bytes| bytes > 0 && !self.placement.shared),
+            context_bytes: outcome.outside_pool_bytes.filter(|&bytes| bytes > 0 && has_known_context),
             host_bytes: outcome.host_bytes,
             step_seconds,
             first_step_seconds,

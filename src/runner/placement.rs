@@ -11,7 +11,6 @@ pub(crate) use request::DeviceRequest;
 use sweep_engine::Target;
 
 use crate::host::gpus::{self, GpuModel};
-use crate::host::overhead;
 use crate::host::size::show;
 use crate::trial::{Source, Status, Trial};
 use crate::worker::script::{Emulation, GpuRoom};
@@ -199,9 +198,9 @@ impl Placement {
         }
     }
 
-    /// Adds the allocator's overhead to an estimated peak, and holds that against the limit.
+    /// Rounds an estimated peak up as the allocator would, and holds that against the limit.
     pub fn judge_estimate(&self, allocated_bytes: u64) -> MemoryEstimate {
-        let reserved_bytes = overhead::reserved_bytes(self.device.target, allocated_bytes);
+        let reserved_bytes = self.device.target.reserved_bytes(allocated_bytes);
         MemoryEstimate { reserved_bytes, limit_bytes: self.limit_bytes }
     }
 }

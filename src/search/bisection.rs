@@ -1,6 +1,7 @@
 //! A bisection that is guided by an estimate and by the memory of the trials so far.
 //!
-//! 1. The estimate gives a [`Window`] in which the largest batch should lie.
+//! 1. The largest batch should lie in a [`Window`]. A built-in model's estimate narrows that to one size, so that a pass
+//!    there and a failure at the next size end the search. A script's earlier trials give a wider one.
 //! 2. The memory of the passing trials is extrapolated to the limit, to choose the next size. That size is kept close
 //!    enough to the middle of the window that the trials left can still finish by bisection.
 //! 3. If the answer lies outside the window, or there is none, the extrapolation alone chooses the next size. Each miss
@@ -26,18 +27,8 @@ pub(crate) struct Window {
 }
 
 impl Window {
-    /// The part around `likely` that so many trials can bisect. A window more than twice as wide stays whole: the
-    /// answer would often lie outside that part, and finding it there costs more trials than were saved.
-    pub fn narrowed(self, likely: usize, trials: usize) -> Self {
-        let width = (self.high + 1).saturating_sub(self.low);
-        // The size just above the window must be tried too.
-        let bisectable_width = sizes_bisected_by(trials) - 1;
-        if width <= bisectable_width || width > 2 * bisectable_width {
-            return self;
-        }
-        let centred_low = likely.saturating_sub(bisectable_width / 2);
-        let low = centred_low.clamp(self.low, self.high + 1 - bisectable_width);
-        Self { low, high: low + bisectable_width - 1 }
+    pub fn only(batch: usize) -> Self {
+        Self { low: batch, high: batch }
     }
 }
 
@@ -58,8 +49,8 @@ struct Bracket {
 }
 
 impl Strategy for Bisection {
-    /// Four trials bisect a window of 14 sizes, and eight one of 254. That covers the windows up to 24 GiB and above,
-    /// as long as a sample takes about 45 MiB or more.
+    /// Four trials bisect a window of 14 sizes, and eight one of 254. What a narrower window leaves of them is spent on
+    /// the recommendation.
     fn allowance(&self) -> usize {
         if self.limit_bytes <= 24 * GIB { 4 } else { 8 }
     }

@@ -40,8 +40,8 @@ impl Batches {
 
 /// Estimates of the subject that is swept. They propose sizes, and never decide a measured answer.
 pub(crate) trait Estimator {
-    /// Where the largest batch should lie, if the subject can be estimated.
-    fn window(&self, search: Bisection) -> Result<Option<Window>, Interrupted>;
+    /// The largest batch that should fit, or 0 if none should. `None` if the subject cannot be estimated.
+    fn largest_batch(&self, search: Bisection) -> Result<Option<usize>, Interrupted>;
 
     /// The estimate of the smallest of `sizes` that the subject can train on, if it can be estimated.
     fn smallest_batch(&self, sizes: Sizes) -> Result<Option<Trial>, Interrupted>;
@@ -161,7 +161,7 @@ impl Driver<'_> {
         match (self.estimator, proposal) {
             (Some(_), _) if is_estimate => find_max(&bisection, policy, ExtraTrials::RecommendedBatch, runner, trials)?,
             (Some(estimator), _) => {
-                bisection.window = estimator.window(bisection)?;
+                bisection.window = estimator.largest_batch(bisection)?.map(Window::only);
                 find_max(&bisection, policy, ExtraTrials::WithinAllowance, runner, trials)?;
             }
             (None, Some(proposal)) => {

@@ -59,7 +59,7 @@ pub(super) fn find_max(
     Ok(())
 }
 
-/// The estimate errs on the safe side. If it says that even the smallest batch leaves no headroom, that batch is run.
+/// If the estimate says that even the smallest batch leaves no headroom, that batch is run.
 fn smallest_batch_to_check(policy: &Policy, trials: &[Trial]) -> Option<usize> {
     let smallest = policy.smallest_estimate.as_ref()?;
     let lacks_headroom = smallest.reserved_bytes > Some(policy.budget_bytes());

@@ -2,17 +2,34 @@
 
 use serde_json::json;
 
-use crate::support::{column, exact_answer, number, trial};
-use crate::{assert_has, report, tiny};
+use crate::support::{Run, TINY, column, exact_answer, number, trial, trials_to_find_the_largest};
+use crate::{assert_has, command, report, tiny};
 
 #[test]
-fn the_answer_is_exact_in_four_trials() {
-    let report = report("--find-max --memory 64MiB --image-size 128 128", 0);
+fn the_answer_is_the_estimate_and_takes_two_trials() {
+    let arguments = "--find-max --memory 64MiB --image-size 128 128";
+    let (estimated, report) = (report(&format!("{arguments} --estimate"), 0), report(arguments, 0));
     let largest = exact_answer(&report);
+    assert_eq!(exact_answer(&estimated), largest);
+    assert_eq!(trials_to_find_the_largest(&report), 2, "{report:#}");
     assert_eq!(trial(&report, largest)["source"], "measured");
     assert_eq!(trial(&report, largest)["losses"].as_array().unwrap().len(), 3);
     assert!(report["trials"].as_array().unwrap().len() <= 4, "{report:#}");
     assert!(number(&report["recommended_batch"]) < largest);
+}
+
+/// A sample takes so little here that a few KiB of noise would change the answer.
+#[test]
+fn ten_runs_of_one_search_give_one_answer() {
+    let search = |threads: usize| {
+        let mut command = command(&format!("{TINY} --find-max --memory 2MiB --image-size 8 8 --format json"));
+        let report = Run::of(command.env("RAYON_NUM_THREADS", threads.to_string())).exits(0).json();
+        let recommended = number(&report["recommended_batch"]);
+        assert_eq!(trial(&report, recommended)["status"], "ok");
+        (exact_answer(&report), recommended, column(&report, "reserved_bytes"))
+    };
+    let answers: Vec<_> = (1..=10).map(search).collect();
+    assert!(answers[0].0 > 50 && answers.iter().all(|answer| *answer == answers[0]), "{answers:?}");
 }
 
 #[test]

@@ -38,13 +38,13 @@ fn a_gpu_that_cannot_run_the_model_is_a_row_that_says_so() {
 
 #[test]
 fn the_smallest_gpu_that_holds_the_batch_is_named() {
-    let asked = "--gpu a100-40gb,t4,l4,rtx4080 --batch-sizes 256";
-    let expected = "holds batch 256 is rtx4080. The smallest that keeps the headroom is l4.";
+    let asked = "--gpu a100-40gb,t4,l4,rtx4080 --batch-sizes 272";
+    let expected = "holds batch 272 is rtx4080. The smallest that keeps the headroom is l4.";
     let run = sweep(asked).exits(0);
-    assert_has(&run.stdout, &[expected, "batch 256 gives OOM"]);
-    assert_has(&run.stderr, &["warning: rtx4080: batch 256 fits, but"]);
+    assert_has(&run.stdout, &[expected, "batch 272 gives OOM"]);
+    assert_has(&run.stderr, &["warning: rtx4080: batch 272 fits, but"]);
     sweep(&format!("{asked} --check")).exits(1);
-    sweep("--gpu l4,a100-40gb --batch-sizes 256 --check").exits(0);
+    sweep("--gpu l4,a100-40gb --batch-sizes 272 --check").exits(0);
     assert_has(&sweep("--gpu t4,l4 --batch-sizes 4096").exits(1).stdout, &["None of these GPUs"]);
 }
 

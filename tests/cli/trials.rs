@@ -34,7 +34,9 @@ fn a_row_after_out_of_memory_equals_the_row_run_alone() {
         let expected = &trial(&alone, 8)[field];
         assert_eq!(column(&together, field), json!([expected, null, expected]));
     }
-    assert!(trial(&together, 1500)["message"].is_string());
+    let words =
+        ["under the cap of 64.0 MiB: no room for", "for a step; the largest buffer", "of [1500, ", "(models/src/"];
+    assert_has(trial(&together, 1500)["message"].as_str().unwrap(), &words);
 }
 
 #[test]
@@ -113,7 +115,7 @@ fn reserved_memory_is_little_above_allocated_at_any_batch() {
         let row = &report(&format!("--batch-sizes {batch}"), 0)["trials"][0];
         number(&row["reserved_bytes"]) - number(&row["allocated_bytes"])
     };
-    let (small, large) = (overhead(16), overhead(256));
-    assert!(small < 8 * MIB, "{small}");
-    assert!(large < small + MIB / 4, "{small} grew to {large}");
+    for batch in [16, 256] {
+        assert!(overhead(batch) < 8 << 10, "batch {batch}");
+    }
 }

@@ -63,7 +63,7 @@ pub fn faulty(arguments: &str) -> Run {
 
 pub fn command_of(program: PathBuf, arguments: &str) -> Command {
     let mut command = Command::new(program);
-    // Each thread reserves memory of its own, and the caps in these tests are small.
+    // The cap on a stock model or a leak test counts the heap of each thread, and the caps in these tests are small.
     command.args(shlex::split(arguments).unwrap()).env("RAYON_NUM_THREADS", "2");
     command
 }
@@ -144,4 +144,20 @@ pub fn exact_answer(report: &Value) -> u64 {
     assert_eq!(trial(report, largest)["status"], "ok");
     assert_eq!(trial(report, largest + 1)["status"], "oom");
     largest
+}
+
+/// The trials of a search, less those of the recommended batch and below, which only time it.
+#[track_caller]
+pub fn trials_to_find_the_largest(report: &Value) -> usize {
+    let recommended = number(&report["recommended_batch"]);
+    let near_the_limit = |batch: u64| batch > recommended || batch >= number(&report["max_batch"]);
+    report["trials"].as_array().unwrap().iter().filter(|trial| near_the_limit(number(&trial["batch"]))).count()
+}
+
+/// Checks that a trial reserved no more than 3% or 32 MiB beyond what it allocated.
+#[track_caller]
+pub fn assert_reserves_little_more(trial: &Value) {
+    let (allocated, reserved) = (number(&trial["allocated_bytes"]), number(&trial["reserved_bytes"]));
+    let slack = (allocated / 100 * 3).max(32 * MIB);
+    assert!((allocated..=allocated + slack).contains(&reserved), "{trial:#}");
 }

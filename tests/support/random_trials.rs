@@ -5,7 +5,7 @@ use proptest::sample::select;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
-use super::{Run, column, command};
+use super::{Run, assert_reserves_little_more, column, command};
 
 /// Trials are checked side by side, since much of each is the start of a process.
 const THREADS: usize = 4;
@@ -34,7 +34,10 @@ fn check(arguments: &str) {
     assert_eq!(column(&measured, "source")[0], "measured");
     assert_eq!(column(&estimated, "source")[0], "estimated");
     assert!(column(&measured, "allocated_bytes")[0].as_u64() > Some(0));
-    assert_eq!(column(&estimated, "allocated_bytes"), column(&measured, "allocated_bytes"), "sweep {arguments}");
+    for figure in ["allocated_bytes", "reserved_bytes"] {
+        assert_eq!(column(&estimated, figure), column(&measured, figure), "{figure} of sweep {arguments}");
+    }
+    measured["trials"].as_array().unwrap().iter().for_each(assert_reserves_little_more);
 }
 
 fn arguments(widest: usize, longest: usize) -> impl Strategy<Value = String> {

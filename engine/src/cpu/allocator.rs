@@ -1,7 +1,8 @@
 //! The process's global allocator, which counts real sizes and real frees.
 //!
-//! *Reserved* is every byte on the heap, and is what a cap limits. *Allocated* is the part made by [`zeroed_buffer`].
-//! A byte in front of each block says which it is, or that it is the journal's and counts as neither.
+//! *Allocated* is the bytes of the blocks that [`zeroed_buffer`] made. *Reserved* is what a cap limits: every byte on
+//! the heap, or after [`reserve_buffers_only`] the pages of those blocks. A byte in front of each block says whether
+//! it is a buffer, another block, or the journal's, which is not counted at all.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
@@ -14,9 +15,17 @@ use crate::hardware::{Meters, Peaks};
 static ALLOCATOR: Counting = Counting;
 
 static ALLOCATED: Counter = Counter::new();
-static RESERVED: Counter = Counter::new();
+static BUFFER_PAGES: Counter = Counter::new();
+static HEAP: Counter = Counter::new();
+/// The part of the heap that is not buffers.
+static OTHER: Counter = Counter::new();
 static CAP: AtomicU64 = AtomicU64::new(u64::MAX);
 static CAPS_EVERY_BLOCK: AtomicBool = AtomicBool::new(false);
+static RESERVES_BUFFERS_ONLY: AtomicBool = AtomicBool::new(false);
+
+/// The room in front of a block, for the byte that gives its class.
+const FRONT_BYTES: usize = 16;
+const PAGE_BYTES: u64 = 4096;
 
 thread_local! {
     static MAKING: Cell<Class> = const { Cell::new(Class::Other) };
@@ -31,14 +40,26 @@ enum Class {
 }
 
 impl Class {
-    fn counters(self) -> &'static [&'static Counter] {
-        static BOTH: [&Counter; 2] = [&RESERVED, &ALLOCATED];
+    /// Calls `count` with each counter that a block of this class and size adds to, and with how much it adds.
+    fn for_each_counter(self, bytes: u64, count: impl Fn(&Counter, u64)) {
         match self {
-            Self::Buffer => &BOTH,
-            Self::Other => &BOTH[..1],
-            Self::Uncounted => &[],
+            Self::Buffer => {
+                count(&HEAP, bytes);
+                count(&ALLOCATED, bytes);
+                count(&BUFFER_PAGES, in_whole_pages(bytes));
+            }
+            Self::Other => {
+                count(&HEAP, bytes);
+                count(&OTHER, bytes);
+            }
+            Self::Uncounted => {}
         }
     }
+}
+
+/// The bytes of the pages that a buffer fills, together with the room in front of it.
+pub(crate) fn in_whole_pages(bytes: u64) -> u64 {
+    bytes.saturating_add(FRONT_BYTES as u64).div_ceil(PAGE_BYTES).saturating_mul(PAGE_BYTES)
 }
 
 struct Counter {
@@ -57,6 +78,10 @@ impl Counter {
             self.peak.fetch_max(now, Relaxed);
         }
     }
+
+    fn subtract(&self, bytes: u64) {
+        self.now.fetch_sub(bytes, Relaxed);
+    }
 }
 
 struct Counting;
@@ -64,7 +89,7 @@ struct Counting;
 impl Counting {
     /// The layout with room for the marker in front, and how far in the caller's block starts.
     fn marked(layout: Layout) -> Option<(Layout, usize)> {
-        let front = layout.align().max(16);
+        let front = layout.align().max(FRONT_BYTES);
         Some((Layout::from_size_align(layout.size().checked_add(front)?, front).ok()?, front))
     }
 
@@ -81,7 +106,7 @@ impl Counting {
         if block.is_null() {
             return block;
         }
-        class.counters().iter().for_each(|counter| counter.add(bytes));
+        class.for_each_counter(bytes, Counter::add);
         // SAFETY: the block has `front` bytes before the caller's part.
         unsafe {
             block.add(front - 1).cast::<Class>().write(class);
@@ -104,16 +129,19 @@ unsafe impl GlobalAlloc for Counting {
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
         let Some((marked, front)) = Self::marked(layout) else { return };
         unsafe {
-            for counter in pointer.sub(1).cast::<Class>().read().counters() {
-                counter.now.fetch_sub(layout.size() as u64, Relaxed);
-            }
+            pointer.sub(1).cast::<Class>().read().for_each_counter(layout.size() as u64, Counter::subtract);
             System.dealloc(pointer.sub(front), marked);
         }
     }
 }
 
-fn exceeds_cap(more: u64) -> bool {
-    RESERVED.now.load(Relaxed).saturating_add(more) > CAP.load(Relaxed)
+fn reserved() -> &'static Counter {
+    if RESERVES_BUFFERS_ONLY.load(Relaxed) { &BUFFER_PAGES } else { &HEAP }
+}
+
+fn exceeds_cap(bytes: u64) -> bool {
+    let more = if RESERVES_BUFFERS_ONLY.load(Relaxed) { in_whole_pages(bytes) } else { bytes };
+    reserved().now.load(Relaxed).saturating_add(more) > CAP.load(Relaxed)
 }
 
 fn over_the_cap() -> Error {
@@ -143,7 +171,7 @@ pub(super) unsafe fn zeroed_buffer<T>(len: usize) -> Result<Vec<T>> {
     Ok(unsafe { Vec::from_raw_parts(block.cast(), len, len) })
 }
 
-/// Buffers are fresh from the kernel in each step, and faulting them in by small pages costs more than most ops.
+/// A buffer is fresh from the kernel, and faulting it in by small pages costs more than most ops.
 fn prefer_huge_pages(block: *mut u8, bytes: usize) {
     const HUGE_PAGE: usize = 2 << 20;
     let skip = block.align_offset(HUGE_PAGE);
@@ -170,6 +198,13 @@ pub(crate) fn uncounted<T>(run: impl FnOnce() -> T) -> T {
 pub(crate) fn set_cap(cap: Option<u64>) {
     CAP.store(cap.unwrap_or(u64::MAX), Relaxed);
     cap_every_block(false);
+    RESERVES_BUFFERS_ONLY.store(false, Relaxed);
+}
+
+/// Leaves the rest of the heap out of reserved memory and of the cap. Its peak depends on how the threads happen to
+/// interleave, so a batch near the cap would pass in one run and fail in the next. `set_cap` turns this off.
+pub(crate) fn reserve_buffers_only() {
+    RESERVES_BUFFERS_ONLY.store(true, Relaxed);
 }
 
 /// For code whose tensors are no buffers of ours: any block over the cap ends the process. `set_cap` turns it off.
@@ -178,18 +213,22 @@ pub(crate) fn cap_every_block(on: bool) {
 }
 
 pub(crate) fn check_cap() -> Result<()> {
-    if RESERVED.peak.load(Relaxed) > CAP.load(Relaxed) { Err(over_the_cap()) } else { Ok(()) }
+    if reserved().peak.load(Relaxed) > CAP.load(Relaxed) { Err(over_the_cap()) } else { Ok(()) }
 }
 
 pub(crate) fn reset_peaks() {
-    for counter in [&ALLOCATED, &RESERVED] {
+    for counter in [&ALLOCATED, &BUFFER_PAGES, &HEAP, &OTHER] {
         counter.peak.store(counter.now.load(Relaxed), Relaxed);
     }
 }
 
 pub(crate) fn peaks() -> Peaks {
-    let now = Meters { allocated: allocated_now(), reserved: RESERVED.now.load(Relaxed), free: None };
-    Peaks { allocated: ALLOCATED.peak.load(Relaxed), reserved: RESERVED.peak.load(Relaxed), outside_pool: None, now }
+    Peaks {
+        allocated: ALLOCATED.peak.load(Relaxed),
+        reserved: reserved().peak.load(Relaxed),
+        outside_pool: RESERVES_BUFFERS_ONLY.load(Relaxed).then(|| OTHER.peak.load(Relaxed)),
+        now: Meters { allocated: allocated_now(), reserved: reserved().now.load(Relaxed), free: None },
+    }
 }
 
 pub(crate) fn allocated_now() -> u64 {

@@ -15,8 +15,8 @@ pub(crate) use tiles::{for_each_tile, rows_per_tile, sum_over_tiles};
 pub(crate) use view::View;
 
 use crate::Precision;
-use crate::buffer::Storage;
 use crate::error::Result;
+use crate::memory::Storage;
 
 pub(crate) fn allocate(len: usize, dtype: Precision) -> Result<Storage<Tensor>> {
     fn storage<T: candle_core::WithDType>(len: usize) -> Result<Storage<Tensor>> {

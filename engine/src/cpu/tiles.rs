@@ -1,6 +1,6 @@
 //! Splits an op into tiles that fit in the cache, and runs them on every core.
 //!
-//! A tile works on f32 copies of its values. They are ordinary heap blocks: reserved, but not allocated.
+//! A tile works on f32 copies of its values. They are ordinary heap blocks, outside a trial's planned memory.
 
 use std::ops::Range;
 

@@ -1,10 +1,10 @@
 //! Stands in for the CUDA backend in a build without it. No `Gpu` can be opened, so nothing else here can be called.
 
 use crate::array::Array;
-use crate::buffer::Storage;
 use crate::error::{Error, Result};
 use crate::hardware::{HardwareInfo, Peaks};
 use crate::launch::{Argument, KernelTime, Launch};
+use crate::memory::Storage;
 use crate::ops::{Convolution, Product};
 
 pub(crate) enum Gpu {}
@@ -41,7 +41,6 @@ impl Gpu {
         fn reset_peaks() -> ();
         fn peaks() -> Peaks;
         fn close_pool() -> bool;
-        fn gather_free_memory() -> ();
         fn allocate(usize) -> Storage<Allocation>;
         fn fill_bytes(&Array, u8) -> ();
         fn copy(&Array, &Array) -> ();

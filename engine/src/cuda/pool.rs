@@ -5,12 +5,9 @@ use cudarc::driver::sys::{self, CUmemPool_attribute as Attribute};
 use cudarc::driver::{CudaSlice, DevicePtr};
 
 use super::Gpu;
-use crate::buffer::Storage;
 use crate::error::{Error, Result, mebibytes};
-use crate::hardware::{Meters, Peaks};
-
-/// A pool grows by this much at a time. The driver would round a cap up to it, so we round down first.
-const GRANULE: u64 = 32 << 20;
+use crate::hardware::{Meters, POOL_STEP_BYTES, Peaks};
+use crate::memory::Storage;
 
 pub(crate) type Allocation = CudaSlice<u8>;
 
@@ -46,15 +43,17 @@ impl Drop for Pool {
 
 impl Gpu {
     pub fn open_pool(&self, cap: Option<u64>) -> Result<()> {
-        if let Some(cap @ ..GRANULE) = cap {
-            let (cap, granule) = (mebibytes(cap), mebibytes(GRANULE));
+        if let Some(cap @ ..POOL_STEP_BYTES) = cap {
+            let (cap, step) = (mebibytes(cap), mebibytes(POOL_STEP_BYTES));
             return Err(Error::OutOfMemory(format!(
-                "the cap of {cap} is below the {granule} that CUDA reserves at a time"
+                "the cap of {cap} is below the {step} that CUDA reserves at a time"
             )));
         }
         let context = self.stream.context();
         // A pool sets aside addresses for its whole size, so a cap that the GPU cannot reach is left off.
         let cap = cap.filter(|&cap| context.total_mem().is_ok_and(|total| cap < total as u64));
+        // The driver would round a cap up to a whole step, so it is rounded down first.
+        let most_bytes = cap.map_or(0, |cap| cap - cap % POOL_STEP_BYTES);
         let handle = {
             // The layout of these properties differs between toolkits; all agree on the fields set here.
             let mut properties = std::mem::MaybeUninit::<sys::CUmemPoolProps>::zeroed();
@@ -64,7 +63,7 @@ impl Gpu {
                 (&raw mut (*properties).allocType).write(sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED);
                 let location = [sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE as i32, context.ordinal() as i32];
                 (&raw mut (*properties).location).cast::<[i32; 2]>().write(location);
-                (&raw mut (*properties).maxSize).write(cap.map_or(0, |cap| cap / GRANULE * GRANULE) as usize);
+                (&raw mut (*properties).maxSize).write(most_bytes as usize);
                 mem_pool::create(properties)?
             }
         };
@@ -92,16 +91,13 @@ impl Gpu {
         let (free, total) = self.stream.context().mem_get_info()?;
         self.with_pool(|pool| {
             let held = pool.get(Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT)?;
+            let used = pool.get(Attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT)?;
+            // After a reset a high mark stays at zero until the next allocation, and a planned step makes none.
             Ok(Peaks {
-                allocated: pool.get(Attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH)?,
-                // After a reset the high mark stays at zero until the pool grows again.
+                allocated: pool.get(Attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH)?.max(used),
                 reserved: pool.get(Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH)?.max(held),
                 outside_pool: ((total - free) as u64).checked_sub(held),
-                now: Meters {
-                    allocated: pool.get(Attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT)?,
-                    reserved: held,
-                    free: Some(free as u64),
-                },
+                now: Meters { allocated: used, reserved: held, free: Some(free as u64) },
             })
         })
     }
@@ -137,7 +133,7 @@ impl Gpu {
     }
 
     /// The pool can move free memory to where a new buffer needs it only once the kernels that used it have ended.
-    pub fn gather_free_memory(&self) -> Result<()> {
+    fn gather_free_memory(&self) -> Result<()> {
         self.synchronize()?;
         // SAFETY: the pool is alive, and this touches no buffer.
         self.with_pool(|pool| Ok(unsafe { mem_pool::trim_to(pool.handle, 0) }?))

@@ -1,4 +1,7 @@
 //! Runs the steps of one stage of training, and reads the memory figures after each. `sweep leak` judges the readings.
+//!
+//! A step that leaks is one that no plan holds for. So each buffer is an allocation of its own here, and the device's
+//! counters show every one that stays.
 
 use std::collections::{BTreeMap, HashMap};
 

@@ -1,4 +1,6 @@
 //! The forward and backward pass of one variant, for `sweep compare`: what they cost, and what they compute.
+//!
+//! Each buffer is an allocation of its own, so that the device's counters show the peak of each pass.
 
 mod sketch;
 
@@ -13,7 +15,7 @@ use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::hardware::Backend;
 use crate::history::Event;
-use crate::train::{Trainer, with_trainer};
+use crate::train::{Trainer, under_meter};
 use crate::{Hardware, TrialPlan, Workload};
 
 /// The passes run untimed for this long first, which is enough for a GPU to raise its clock speed.
@@ -53,12 +55,15 @@ impl Inspection for Passes {
         let mut findings = Passed::default();
         let (result, reusable) = match hardware.backend {
             Backend::ShapesOnly(_) => (findings.estimate(Device::new(hardware, plan.precision), workload, plan), true),
-            _ => with_trainer(hardware, workload, plan, plan.cap_bytes, |trainer| match *self {
-                Self::Cost { repeats, budget } => {
-                    findings.measure(hardware, trainer)?;
-                    findings.time(trainer, repeats, budget)
+            _ => under_meter(hardware, plan.cap_bytes, || {
+                let trainer = Trainer::new(hardware, workload, plan)?;
+                match *self {
+                    Self::Cost { repeats, budget } => {
+                        findings.measure(hardware, &trainer)?;
+                        findings.time(&trainer, repeats, budget)
+                    }
+                    Self::Result => findings.sketch(&trainer),
                 }
-                Self::Result => findings.sketch(trainer),
             }),
         };
         Inspected { findings, error: result.err(), reusable }
@@ -83,7 +88,6 @@ impl Passed {
             (Some(total), Some(peak))
         };
         let trainer = Trainer::on(device.clone(), workload, plan)?;
-        device.begin_step()?;
         self.resting_bytes = follow().0;
         let loss = trainer.forward()?.loss;
         self.forward.peak_bytes = follow().1;
@@ -97,7 +101,6 @@ impl Passed {
         // at the start of the pass are a lower bound on its peak.
         let begin = || hardware.reset_peaks().and_then(|()| Ok(hardware.meters()?.allocated));
         let peak = |held: u64| hardware.peaks().map(|peaks| Some(peaks.allocated.max(held)));
-        trainer.device.begin_step()?;
         let held = begin()?;
         self.resting_bytes = Some(held);
         let loss = trainer.forward()?.loss;

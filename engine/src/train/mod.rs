@@ -3,6 +3,8 @@
 mod batch;
 mod files;
 mod optimizer;
+mod planned;
+mod planner;
 mod replay;
 mod samples;
 pub(crate) mod session;
@@ -12,9 +14,11 @@ mod trial;
 
 pub use files::check_weights;
 pub use optimizer::Optimizer;
+pub(crate) use planned::PlannedMemory;
+pub(crate) use planner::Routine;
 pub use samples::check_inputs;
 pub use timing::{copy_bandwidth, time_kernels};
 pub(crate) use trainer::Trainer;
 pub use trainer::parameter_count;
-pub(crate) use trial::with_trainer;
+pub(crate) use trial::under_meter;
 pub use trial::{TrialOutcome, TrialPlan, run_trial};

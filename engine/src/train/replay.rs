@@ -1,49 +1,25 @@
-//! A train step recorded as a CUDA graph. A small step takes the host longer to launch than the GPU to run.
+//! A train step recorded as a CUDA graph, which saves the host from launching its kernels one by one.
 
-use super::trainer::Trainer;
-use crate::Precision;
-use crate::arena::{Placement, Rehearsal};
+use super::planned::PlannedTrainer;
 use crate::array::Array;
 use crate::cuda::Graph;
 use crate::error::{Error, Result};
 use crate::hardware::Backend;
-use crate::ledger::Kind;
-
-/// A step with more activations than this keeps the GPU busy by itself.
-const MOST_BYTES: usize = 3 << 30;
 
 pub(super) struct Replay {
     graph: Graph,
     loss: Array,
-    /// Holds all the step's buffers. It comes from the pool, so it counts as reserved memory and is under the cap.
-    _block: Array,
 }
 
 impl Replay {
-    /// Records the trainer's next step without running it. `None` if that would not pay, or there is no room.
-    pub fn record(trainer: &Trainer) -> Result<Option<Self>> {
-        let device = &trainer.device;
-        let Backend::Cuda(gpu) = device.backend() else { return Ok(None) };
-        let (rehearsed, placement) =
-            device.placing(Placement::Rehearse(Rehearsal::default()), || trainer.launch_step());
-        let (Placement::Rehearse(rehearsal), _loss) = (placement, rehearsed?) else {
-            unreachable!("ops keep the placement")
-        };
-        let (offsets, bytes) = rehearsal.pack();
-        if bytes > MOST_BYTES {
-            return Ok(None);
-        }
-        // The block takes the place of the memory that the first step left free.
-        gpu.gather_free_memory()?;
-        let recorded = device.empty([bytes / size_of::<f32>()], Precision::F32, Kind::Scratch).and_then(|block| {
-            let addresses: Vec<usize> = offsets.iter().map(|offset| block.address() + offset).collect();
-            let (graph, loss) =
-                gpu.capture(|| device.placing(Placement::Follow(addresses.into_iter()), || trainer.launch_step()).0)?;
-            Ok(Self { graph, loss, _block: block })
-        });
-        match recorded {
+    /// Records the trainer's next step without running it. The step must have fixed addresses, and must have run once,
+    /// so that its kernels are loaded. `None` on the CPU, or if the driver has no room for the graph.
+    pub fn record(planned: &PlannedTrainer) -> Result<Option<Self>> {
+        let Backend::Cuda(gpu) = planned.trainer.device.backend() else { return Ok(None) };
+        match gpu.capture(|| planned.launch_step()) {
+            Ok((graph, loss)) => Ok(Some(Self { graph, loss })),
             Err(Error::OutOfMemory(_)) => Ok(None),
-            recorded => recorded.map(Some),
+            Err(error) => Err(error),
         }
     }
 

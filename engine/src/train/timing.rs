@@ -1,7 +1,7 @@
 //! What the kernel benchmark needs of the engine.
 
-use super::trainer::Trainer;
-use super::trial::{TrialPlan, with_trainer};
+use super::planned::PlannedTrainer;
+use super::trial::{TrialPlan, under_meter};
 use crate::Precision;
 use crate::device::Device;
 use crate::error::Result;
@@ -12,12 +12,13 @@ use crate::workload::Workload;
 
 /// Every launch of one steady step on a GPU, in order.
 pub fn time_kernels(hardware: &Hardware, workload: &dyn Workload, plan: &TrialPlan) -> Result<Vec<KernelTime>> {
-    let steady_step = |trainer: &Trainer| {
-        (0..plan.steps).try_for_each(|_| trainer.launch_step().map(drop))?;
-        trainer.device.synchronize()?;
-        timed(&trainer.device, || trainer.launch_step().map(drop))
+    let steady_step = || {
+        let planned = PlannedTrainer::for_trial(hardware, workload, plan)?;
+        (0..plan.steps).try_for_each(|_| planned.launch_step().map(drop))?;
+        planned.trainer.device.synchronize()?;
+        timed(&planned.trainer.device, || planned.launch_step().map(drop))
     };
-    with_trainer(hardware, workload, plan, plan.cap_bytes, steady_step).0
+    under_meter(hardware, plan.cap_bytes, steady_step).0
 }
 
 /// The bytes read and written in a second by the fastest of a few large copies on a GPU.

@@ -9,6 +9,7 @@ use rand_pcg::Pcg64Mcg;
 use super::files::{self, Named, TensorFile};
 use super::optimizer::Updater;
 use super::{TrialPlan, batch};
+use crate::Precision;
 use crate::array::Array;
 use crate::device::Device;
 use crate::error::{Error, Result};
@@ -77,9 +78,12 @@ pub(crate) struct Trainer {
     pub updater: Updater,
     /// Where data-parallel training would gather gradients to send them.
     buckets: Option<Array>,
+    /// The samples of a full batch.
+    batch: usize,
 }
 
 impl Trainer {
+    /// Each buffer of such a trainer is an allocation of its own. `PlannedTrainer` is the one for trials.
     pub fn new(hardware: &Hardware, workload: &dyn Workload, plan: &TrialPlan) -> Result<Self> {
         hardware.check_precision(plan.precision)?;
         Self::on(Device::new(hardware, plan.precision), workload, plan)
@@ -106,8 +110,10 @@ impl Trainer {
         device.charge(&"the gradient buckets".into());
         let buckets =
             plan.gradient_buckets.then(|| device.empty_like(&store.flat().gradients, Kind::Gradient)).transpose()?;
+        device.charge(&"the workspace".into());
+        device.begin_step()?;
         let input_names = workload.inputs().iter().map(|input| (input.name, input.is_image)).collect();
-        Ok(Self { device, store, model, inputs, input_names, updater, buckets })
+        Ok(Self { device, store, model, inputs, input_names, updater, buckets, batch: plan.batch })
     }
 
     /// The model's parameters, without memory.
@@ -129,14 +135,26 @@ impl Trainer {
         self.update().map(|()| loss.array)
     }
 
-    /// Begins a step. What the last one left on the tape or in its inputs' gradients goes first.
+    /// Begins a step.
     pub fn forward(&self) -> Result<Prediction> {
+        self.forward_on(self.batch)
+    }
+
+    /// The same on the first samples of the batch.
+    fn forward_on(&self, samples: usize) -> Result<Prediction> {
         self.device.charge(&"the workspace".into());
-        self.device.tape().clear();
-        self.inputs.iter().for_each(|input| drop(input.grad.take()));
+        self.drop_leftovers();
         self.device.begin_step()?;
         self.device.charge(&"the model".into());
-        self.model.forward(&self.inputs)?.checked()
+        let first = |full: &Tensor| Tensor::new(&full.device, full.array.narrow(0..samples), full.grad.clone());
+        let inputs: Vec<_> = self.inputs.iter().map(first).collect();
+        self.model.forward(&inputs)?.checked()
+    }
+
+    /// Drops what a step left on the tape or in its inputs' gradients.
+    pub fn drop_leftovers(&self) {
+        self.device.tape().clear();
+        self.inputs.iter().for_each(|input| drop(input.grad.take()));
     }
 
     /// Replaces the gradients with those of `loss`, times the loss scale.
@@ -158,6 +176,45 @@ impl Trainer {
         self.device.charge(&"the model".into());
         self.device.tape().during(Pass::Evaluate, || self.model.forward(&self.inputs))?;
         self.device.synchronize()
+    }
+
+    /// Adds the gradients of the batch's first samples to those that are there, and returns where their loss will be.
+    pub fn accumulate(&self, samples: usize) -> Result<Array> {
+        let loss = self.forward_on(samples)?.loss;
+        loss.grad.add(&self.device, self.loss_factor(samples)?)?;
+        self.device.rewind(0)?;
+        Ok(loss.array)
+    }
+
+    /// How many full batches this many samples make.
+    pub fn in_batches(&self, samples: usize) -> f32 {
+        (samples as f64 / self.batch as f64) as f32
+    }
+
+    /// The loss scale, times a short batch's share of a full one.
+    fn loss_factor(&self, samples: usize) -> Result<Array> {
+        let (device, scale) = (&self.device, self.updater.scale());
+        if samples == self.batch {
+            return Ok(scale);
+        }
+        let factor = device.empty([1], Precision::F32, Kind::Gradient)?;
+        if device.has_data() {
+            let scale = device.download(&scale)?[0];
+            device.upload(&[self.in_batches(samples) * scale], &factor)?;
+        }
+        Ok(factor)
+    }
+
+    /// The model's `output` for the batch's first samples, in evaluation mode.
+    pub fn predict(&self, samples: usize, output: &str) -> Result<Array> {
+        self.device.tape().during(Pass::Evaluate, || {
+            let outputs = self.forward_on(samples)?.outputs;
+            let Some((_, found)) = outputs.iter().find(|(name, _)| *name == output) else {
+                let names: Vec<_> = outputs.iter().map(|(name, _)| name).collect();
+                return Err(Error::Failed(format!("the model has no output {output:?}; it has {names:?}")));
+            };
+            Ok(found.clone().contiguous()?.array)
+        })
     }
 
     /// The first step that is not skipped. It waits for the device.

@@ -7,6 +7,8 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use super::Optimizer;
+use super::planned::PlannedTrainer;
+use super::planner::{Planner, Routine};
 use super::replay::Replay;
 use super::trainer::Trainer;
 use crate::Precision;
@@ -73,11 +75,13 @@ impl TrialPlan {
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct TrialOutcome {
-    /// The peak of a trial whose steps all ran. In a run of shapes, this is the estimate.
+    /// The peak of a trial whose steps all ran, with the padding between its buffers. In a run of shapes, this is the
+    /// estimate.
     pub allocated_bytes: Option<u64>,
     /// Likewise, but `None` in a run of shapes.
     pub reserved_bytes: Option<u64>,
-    /// On CUDA, what the GPU held outside the pool at the end: the context, libraries and other processes.
+    /// On CUDA, what the GPU held outside the pool at the end: the context, libraries and other processes. On the CPU, the
+    /// peak of the heap outside reserved memory.
     pub outside_pool_bytes: Option<u64>,
     /// For each measured step that finished, with the device synchronised. Empty in a run of shapes. Without a warm-up,
     /// the first also pays for loading kernels and for recording the step.
@@ -108,7 +112,7 @@ impl TrialOutcome {
 pub fn run_trial(hardware: &Hardware, workload: &dyn Workload, plan: &TrialPlan) -> TrialOutcome {
     let mut outcome = TrialOutcome::default();
     if let Backend::ShapesOnly(_) = hardware.backend {
-        let estimated = Trainer::new(hardware, workload, plan).and_then(|trainer| estimate(&trainer, plan));
+        let estimated = estimate(hardware, workload, plan);
         return TrialOutcome {
             allocated_bytes: estimated.as_ref().ok().copied(),
             error: estimated.err(),
@@ -116,67 +120,70 @@ pub fn run_trial(hardware: &Hardware, workload: &dyn Workload, plan: &TrialPlan)
             ..outcome
         };
     }
-    let (mut result, mut reusable) = with_trainer(hardware, workload, plan, plan.cap_bytes, |trainer| {
-        measure(hardware, trainer, plan, &mut outcome)
+    let (mut result, mut reusable) = under_meter(hardware, plan.cap_bytes, || {
+        measure(hardware, &PlannedTrainer::for_trial(hardware, workload, plan)?, plan, &mut outcome)
     });
     if let (Ok(()), Some(path)) = (&result, &plan.dump) {
-        let (dumped, still_reusable) = with_trainer(hardware, workload, plan, None, |trainer| trainer.dump(path));
+        let (dumped, still_reusable) =
+            under_meter(hardware, None, || Trainer::new(hardware, workload, plan)?.dump(path));
         (result, reusable) = (dumped, reusable && still_reusable);
     }
     TrialOutcome { error: result.err(), reusable, ..outcome }
 }
 
 /// Also says whether the hardware is as it was before.
-pub(crate) fn with_trainer<T>(
+pub(crate) fn under_meter<T>(
     hardware: &Hardware,
-    workload: &dyn Workload,
-    plan: &TrialPlan,
     cap: Option<u64>,
-    run: impl FnOnce(&Trainer) -> Result<T>,
+    run: impl FnOnce() -> Result<T>,
 ) -> (Result<T>, bool) {
-    let result = hardware.open_meter(cap).and_then(|()| run(&Trainer::new(hardware, workload, plan)?));
+    let result = hardware.open_meter(cap).and_then(|()| run());
     (result, hardware.close_meter())
 }
 
-/// Every step has the same shapes, so one is enough.
-fn estimate(trainer: &Trainer, plan: &TrialPlan) -> Result<u64> {
-    trainer.launch_step()?;
-    if plan.validate {
-        trainer.validate()?;
-    }
-    Ok(trainer.device.ledger().peak())
+/// A trial allocates what its plan says, so the plan is the estimate.
+fn estimate(hardware: &Hardware, workload: &dyn Workload, plan: &TrialPlan) -> Result<u64> {
+    let (_, needs) = Planner::new(hardware, workload, plan, Routine::of_trial(plan))?;
+    Ok((needs.arena_bytes + needs.kept_bytes) as u64)
 }
 
-fn measure(hardware: &Hardware, trainer: &Trainer, plan: &TrialPlan, outcome: &mut TrialOutcome) -> Result<()> {
-    let (mut replay, mut allocated) = (None::<Replay>, 0);
-    let first = *plan.step_numbers().start();
-    trainer.device.synchronize()?;
+fn measure(hardware: &Hardware, planned: &PlannedTrainer, plan: &TrialPlan, outcome: &mut TrialOutcome) -> Result<()> {
+    take_steps(hardware, planned, plan, outcome)?;
+    if plan.validate {
+        planned.validate()?;
+    }
+    let peaks = hardware.peaks()?;
+    outcome.allocated_bytes = Some(peaks.allocated);
+    outcome.reserved_bytes = Some(peaks.reserved);
+    outcome.outside_pool_bytes = peaks.outside_pool;
+    Ok(())
+}
+
+/// On CUDA, the first step runs launch by launch and the rest are replayed.
+fn take_steps(
+    hardware: &Hardware,
+    planned: &PlannedTrainer,
+    plan: &TrialPlan,
+    outcome: &mut TrialOutcome,
+) -> Result<()> {
+    let device = &planned.trainer.device;
+    let mut replay = None::<Replay>;
+    let mut has_tried_to_record = false;
+    device.synchronize()?;
     for step in plan.step_numbers() {
         let start = Instant::now();
         let loss_on_device = match &replay {
             Some(replay) => replay.launch()?,
-            None => trainer.launch_step()?,
+            None => planned.launch_step()?,
         };
-        let loss = trainer.device.download(&loss_on_device)?[0];
+        let loss = device.download(&loss_on_device)?[0];
         drop(loss_on_device);
-        if step == first && step < plan.steps && loss.is_finite() {
-            // A replay has this step's buffers, in one block whose gaps are reserved but not allocated.
-            allocated = hardware.peaks()?.allocated;
-            replay = Replay::record(trainer)?;
+        let has_next_step = step < plan.steps && loss.is_finite();
+        if has_next_step && !has_tried_to_record && planned.memory.has_fixed_addresses(&Routine::Step) {
+            has_tried_to_record = true;
+            replay = Replay::record(planned)?;
         }
         outcome.count_step(hardware, step, loss, start)?;
     }
-    let trained = hardware.peaks()?;
-    if replay.take().is_none() {
-        allocated = trained.allocated;
-    }
-    hardware.reset_peaks()?;
-    if plan.validate {
-        trainer.validate()?;
-    }
-    let validated = hardware.peaks()?;
-    outcome.allocated_bytes = Some(allocated.max(validated.allocated));
-    outcome.reserved_bytes = Some(trained.reserved.max(validated.reserved));
-    outcome.outside_pool_bytes = trained.outside_pool;
     Ok(())
 }

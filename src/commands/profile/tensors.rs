@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use sweep_engine::history::{Block, Kind, Site};
+use sweep_engine::history::{Block, Kind, PADDING, Site};
 
 /// A whole block, or one parameter's share of a flat array. A field is `None` if a script did not report it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -23,9 +23,6 @@ pub(super) struct Tensor {
     pub shape: Option<Vec<usize>>,
     pub dtype: Option<String>,
 }
-
-/// This is shown as the module of the gaps between the parameters in a flat array.
-const PADDING: &str = "(padding)";
 
 /// Writes a site as the text `file:line`.
 pub(super) fn serialize_site<S: serde::Serializer>(site: &Option<Site>, serializer: S) -> Result<S::Ok, S::Error> {

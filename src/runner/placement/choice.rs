@@ -1,11 +1,11 @@
 //! Chooses the placement and the method, from the flags and the devices that can be had.
 
-use sweep_engine::{Hardware, Target};
+use sweep_engine::{Hardware, POOL_STEP_BYTES, Target};
 
 use super::{Cap, CapOrigin, DeviceRequest, Method, Placement, TargetDevice, emulated, without_limit};
 use crate::host::gpus::GpuModel;
 use crate::host::machine::{self, Gpu};
-use crate::host::overhead::{self, BARE_CONTEXT_BYTES, CONTEXT_BYTES, POOL_STEP_BYTES};
+use crate::host::overhead::{self, BARE_CONTEXT_BYTES, CONTEXT_BYTES};
 use crate::host::size::show;
 use crate::trial::console::Console;
 use crate::trial::exit::Stop;

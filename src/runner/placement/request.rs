@@ -1,10 +1,10 @@
 //! What the flags ask of the device.
 
-use sweep_engine::Precision;
+use sweep_engine::{POOL_STEP_BYTES, Precision};
 
 use super::{Cap, CapOrigin};
 use crate::host::gpus::GpuModel;
-use crate::host::overhead::{self, COMMUNICATION_BYTES, POOL_STEP_BYTES};
+use crate::host::overhead::{self, COMMUNICATION_BYTES};
 use crate::host::size::show;
 use crate::trial::console::Console;
 use crate::trial::exit::Stop;

@@ -120,17 +120,13 @@ fn an_interrupted_search_keeps_its_trials() {
 }
 
 #[test]
-fn a_wide_window_is_narrowed_to_what_four_trials_settle() {
-    let narrowed = |low, high, likely| {
-        let window = Window { low, high }.narrowed(likely, 4);
-        (window.low, window.high)
-    };
-    assert_eq!(narrowed(424, 435, 430), (424, 435));
-    assert_eq!(narrowed(937, 961, 950), (943, 956));
-    assert_eq!(narrowed(937, 961, 960), (948, 961));
-    assert_eq!(narrowed(3700, 3800, 3760), (3700, 3800));
-    for largest in 943..=956 {
-        assert_exact(&run(search(24 * GIB, Some((943, 956))), FakeRunner::new(largest)), largest, 4);
+fn an_exact_estimate_takes_two_trials_and_one_that_is_off_by_one_takes_three() {
+    for estimate in [2, 7, 130, 401, 1350] {
+        for (largest, most_trials) in [(estimate, 2), (estimate + 1, 3), (estimate - 1, 3)] {
+            let search =
+                Bisection { window: Some(Window::only(estimate)), ..search(FakeRunner::bytes(estimate), None) };
+            assert_exact(&run(search, FakeRunner::new(largest)), largest, most_trials);
+        }
     }
 }
 

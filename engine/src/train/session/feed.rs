@@ -18,11 +18,6 @@ impl Feed {
         Self { inputs: inputs.into_iter().zip(tensors.iter().cloned()).collect(), batch }
     }
 
-    /// How many full batches this many samples make.
-    pub fn in_batches(&self, samples: usize) -> f32 {
-        (samples as f64 / self.batch as f64) as f32
-    }
-
     /// Returns how many samples there were.
     pub fn upload(&self, batch: impl IntoIterator<Item: AsRef<[Vec<f32>]>>) -> Result<usize> {
         let batch: Vec<_> = batch.into_iter().take(self.batch.saturating_add(1)).collect();
@@ -47,12 +42,6 @@ impl Feed {
             }
         }
         Ok(batch.len())
-    }
-
-    /// Views of the first `count` samples.
-    pub fn first(&self, count: usize) -> Vec<Tensor> {
-        let first = |full: &Tensor| Tensor::new(&full.device, full.array.narrow(0..count), full.grad.clone());
-        self.inputs.iter().map(|(_, full)| first(full)).collect()
     }
 }
 

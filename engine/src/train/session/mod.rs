@@ -9,13 +9,12 @@ use std::path::Path;
 
 use super::TrialPlan;
 use super::files::check_weights;
+use super::planned::PlannedMemory;
+use super::planner::Routine;
 use super::trainer::{Trainer, in_file_order};
-use crate::Precision;
-use crate::array::Array;
+use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::hardware::{Backend, Hardware};
-use crate::ledger::Kind;
-use crate::tape::Pass;
 use crate::workload::Workload;
 use feed::Feed;
 
@@ -41,13 +40,12 @@ use feed::Feed;
 /// ```
 pub struct Session<'a> {
     trainer: Trainer,
+    memory: PlannedMemory,
     feed: Feed,
     /// The samples whose gradients wait for a step.
     pending: usize,
     /// The batches that the running statistics have seen.
     batches_tracked: u64,
-    /// The kind and the size of the last pass.
-    last_pass: Option<(Pass, usize)>,
     /// Last, so that every buffer has gone when it closes.
     meter: Meter<'a>,
 }
@@ -56,9 +54,9 @@ pub struct Session<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SessionPeaks {
-    /// The engine's buffers.
+    /// The engine's buffers, with the padding between them.
     pub allocated_bytes: u64,
-    /// What a cap limits. On the CPU that is the process's whole heap, your own data included.
+    /// What a cap limits. It does not include your own data.
     pub reserved_bytes: u64,
 }
 
@@ -72,6 +70,7 @@ impl Drop for Meter<'_> {
 
 impl<'a> Session<'a> {
     /// Places the model and its optimizer under the plan's cap, with the plan's `weights` or else its `seed`.
+    /// It also takes the memory for a step, in which short batches and predictions run too.
     /// The plan's `steps`, `warmup`, `validate`, `inputs` and `dump` play no part.
     pub fn open(hardware: &'a mut Hardware, workload: &dyn Workload, plan: &TrialPlan) -> Result<Self> {
         if let Backend::ShapesOnly(_) = hardware.backend {
@@ -84,9 +83,16 @@ impl<'a> Session<'a> {
         }
         let meter = Meter(hardware);
         meter.0.open_meter(plan.cap_bytes)?;
-        let trainer = Trainer::new(meter.0, workload, &TrialPlan { inputs: None, ..plan.clone() })?;
+        let plan = &TrialPlan { inputs: None, ..plan.clone() };
+        let reserve = |routines: &[Routine]| PlannedMemory::reserve(meter.0, workload, plan, routines);
+        // A session that cannot train on a full batch may still predict, or train on short ones. A buffer for which
+        // the arena has no room is allocated by itself, and fails then if it must.
+        let memory = reserve(&[Routine::Accumulate { samples: plan.batch }])
+            .or_else(|_| reserve(&[Routine::Validate]))
+            .or_else(|_| reserve(&[]))?;
+        let trainer = memory.set_up(&Device::new(meter.0, plan.precision), workload, plan)?;
         let feed = Feed::new(workload.inputs(), &trainer.inputs, plan.batch);
-        Ok(Self { trainer, feed, pending: 0, batches_tracked, last_pass: None, meter })
+        Ok(Self { trainer, memory, feed, pending: 0, batches_tracked, meter })
     }
 
     /// Runs a batch forward and backward, keeps its gradients for the next [`step`](Self::step), and returns its loss.
@@ -95,21 +101,19 @@ impl<'a> Session<'a> {
     /// A batch that is refused changes nothing. After any other error, such as [`Error::NonFinite`], the gradients
     /// kept so far are gone and the running statistics may be spoilt.
     pub fn accumulate(&mut self, batch: impl IntoIterator<Item: AsRef<[Vec<f32>]>>) -> Result<f32> {
-        let count = self.load(Pass::Train, batch)?;
+        let samples = self.feed.upload(batch)?;
         let pending = std::mem::take(&mut self.pending);
-        let Trainer { device, store, .. } = &self.trainer;
-        let loss = self.trainer.forward()?.loss;
+        let trainer = &self.trainer;
         if pending == 0 {
-            device.fill_bytes(&store.flat().gradients, 0)?;
+            trainer.device.fill_bytes(&trainer.store.flat().gradients, 0)?;
         }
-        loss.grad.add(device, self.loss_factor(count)?)?;
-        device.rewind(0)?;
-        let loss = device.download(&loss.array)?[0];
+        let loss = self.memory.follow(trainer, &Routine::Accumulate { samples }, || trainer.accumulate(samples))?;
+        let loss = trainer.device.download(&loss)?[0];
         self.batches_tracked = self.batches_tracked.saturating_add(1);
         if !loss.is_finite() {
             return Err(Error::NonFinite(format!("the loss is {loss}; try a lower learning rate, or bf16 or f32")));
         }
-        self.pending = pending + count;
+        self.pending = pending + samples;
         Ok(loss)
     }
 
@@ -121,7 +125,7 @@ impl<'a> Session<'a> {
         if self.pending == 0 {
             return Err(Error::Failed("there are no gradients to step with; accumulate a batch first".into()));
         }
-        let batches = self.feed.in_batches(std::mem::take(&mut self.pending));
+        let batches = self.trainer.in_batches(std::mem::take(&mut self.pending));
         let Trainer { device, store, updater, .. } = &self.trainer;
         let scale = || Ok::<_, Error>(device.download(&updater.scale())?[0]);
         let scale_before = scale()?;
@@ -137,16 +141,10 @@ impl<'a> Session<'a> {
         batch: impl IntoIterator<Item: AsRef<[Vec<f32>]>>,
         output: &str,
     ) -> Result<Vec<Vec<f32>>> {
-        let count = self.load(Pass::Evaluate, batch)?;
-        let device = &self.trainer.device;
-        let found = device.tape().during(Pass::Evaluate, || {
-            let outputs = self.trainer.forward()?.outputs;
-            let Some((_, found)) = outputs.iter().find(|(name, _)| *name == output) else {
-                let names: Vec<_> = outputs.iter().map(|(name, _)| name).collect();
-                return Err(Error::Failed(format!("the model has no output {output:?}; it has {names:?}")));
-            };
-            Ok(found.clone().contiguous()?.array)
-        })?;
+        let count = self.feed.upload(batch)?;
+        let (trainer, device) = (&self.trainer, &self.trainer.device);
+        let routine = Routine::Predict { samples: count, output: output.into() };
+        let found = self.memory.follow(trainer, &routine, || trainer.predict(count, output))?;
         if found.shape().first() != Some(&count) {
             return Err(Error::Failed(format!("{output} is {:?}, which is not a batch of {count}", found.shape())));
         }
@@ -172,26 +170,5 @@ impl<'a> Session<'a> {
     pub fn peaks(&self) -> Result<SessionPeaks> {
         let peaks = self.meter.0.peaks()?;
         Ok(SessionPeaks { allocated_bytes: peaks.allocated, reserved_bytes: peaks.reserved })
-    }
-
-    /// Makes the batch the trainer's inputs, and returns its size.
-    fn load(&mut self, pass: Pass, batch: impl IntoIterator<Item: AsRef<[Vec<f32>]>>) -> Result<usize> {
-        let count = self.feed.upload(batch)?;
-        self.trainer.inputs = self.feed.first(count);
-        // The gaps that one kind of pass leaves in a GPU's pool do not suit the next, and would make the pool grow.
-        if self.last_pass.replace((pass, count)).is_some_and(|last| last != (pass, count)) {
-            self.trainer.device.on_gpu(|gpu| gpu.gather_free_memory())?;
-        }
-        Ok(count)
-    }
-
-    /// The loss scale, times a short batch's share of a full one.
-    fn loss_factor(&self, count: usize) -> Result<Array> {
-        let (device, scale, share) = (&self.trainer.device, self.trainer.updater.scale(), self.feed.in_batches(count));
-        if share == 1.0 {
-            return Ok(scale);
-        }
-        let factor = device.empty([1], Precision::F32, Kind::Gradient)?;
-        device.upload(&[share * device.download(&scale)?[0]], &factor).map(|()| factor)
     }
 }
