@@ -34,8 +34,7 @@ fn a_row_after_out_of_memory_equals_the_row_run_alone() {
         let expected = &trial(&alone, 8)[field];
         assert_eq!(column(&together, field), json!([expected, null, expected]));
     }
-    let words =
-        ["under the cap of 64.0 MiB: no room for", "for a step; the largest buffer", "of [1500, ", "(models/src/"];
+    let words = ["under the cap of 64.0 MiB: no room for", "of which a step takes", "of [1500, ", "(models/src/"];
     assert_has(trial(&together, 1500)["message"].as_str().unwrap(), &words);
 }
 

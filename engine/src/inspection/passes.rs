@@ -1,6 +1,7 @@
 //! The forward and backward pass of one variant, for `sweep compare`: what they cost, and what they compute.
 //!
-//! Each buffer is an allocation of its own, so that the device's counters show the peak of each pass.
+//! While the cost is measured, each buffer is an allocation of its own, so that the device's counters show the peak of
+//! each pass.
 
 mod sketch;
 
@@ -15,7 +16,7 @@ use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::hardware::Backend;
 use crate::history::Event;
-use crate::train::{Trainer, under_meter};
+use crate::train::{FirstStep, Trainer, under_meter};
 use crate::{Hardware, TrialPlan, Workload};
 
 /// The passes run untimed for this long first, which is enough for a GPU to raise its clock speed.
@@ -55,15 +56,13 @@ impl Inspection for Passes {
         let mut findings = Passed::default();
         let (result, reusable) = match hardware.backend {
             Backend::ShapesOnly(_) => (findings.estimate(Device::new(hardware, plan.precision), workload, plan), true),
-            _ => under_meter(hardware, plan.cap_bytes, || {
-                let trainer = Trainer::new(hardware, workload, plan)?;
-                match *self {
-                    Self::Cost { repeats, budget } => {
-                        findings.measure(hardware, &trainer)?;
-                        findings.time(&trainer, repeats, budget)
-                    }
-                    Self::Result => findings.sketch(&trainer),
+            _ => under_meter(hardware, plan.cap_bytes, || match *self {
+                Self::Cost { repeats, budget } => {
+                    let trainer = Trainer::new(hardware, workload, plan)?;
+                    findings.measure(hardware, &trainer)?;
+                    findings.time(&trainer, repeats, budget)
                 }
+                Self::Result => findings.sketch(FirstStep::take(hardware, workload, plan)?),
             }),
         };
         Inspected { findings, error: result.err(), reusable }
@@ -138,8 +137,7 @@ impl Passed {
         Ok(())
     }
 
-    fn sketch(&mut self, trainer: &Trainer) -> Result<()> {
-        let step = trainer.first_step()?;
+    fn sketch(&mut self, step: FirstStep) -> Result<()> {
         self.keep_loss(step.loss)?;
         for (name, _, values) in step.gradients {
             let sketch = Sketch::of(&name, &values);

@@ -2,6 +2,7 @@
 
 mod batch;
 mod files;
+mod first_step;
 mod optimizer;
 mod planned;
 mod planner;
@@ -13,6 +14,7 @@ mod trainer;
 mod trial;
 
 pub use files::check_weights;
+pub(crate) use first_step::FirstStep;
 pub use optimizer::Optimizer;
 pub(crate) use planned::PlannedMemory;
 pub(crate) use planner::Routine;

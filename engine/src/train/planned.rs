@@ -67,11 +67,16 @@ pub(crate) struct PlannedTrainer {
 }
 
 impl PlannedTrainer {
-    /// With room for the steps of a trial, and for its validation pass if it has one.
-    pub fn for_trial(hardware: &Hardware, workload: &dyn Workload, plan: &TrialPlan) -> Result<Self> {
-        let memory = PlannedMemory::reserve(hardware, workload, plan, Routine::of_trial(plan))?;
+    /// With room for each of `routines`.
+    pub fn new(hardware: &Hardware, workload: &dyn Workload, plan: &TrialPlan, routines: &[Routine]) -> Result<Self> {
+        let memory = PlannedMemory::reserve(hardware, workload, plan, routines)?;
         let trainer = memory.set_up(&Device::new(hardware, plan.precision), workload, plan)?;
         Ok(Self { trainer, memory })
+    }
+
+    /// With room for the steps of a trial, and for its validation pass if it has one.
+    pub fn for_trial(hardware: &Hardware, workload: &dyn Workload, plan: &TrialPlan) -> Result<Self> {
+        Self::new(hardware, workload, plan, Routine::of_trial(plan))
     }
 
     /// Launches one train step, and returns where its loss will be.

@@ -18,9 +18,16 @@ use crate::workload::Workload;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Routine {
     Step,
+    /// A step whose outputs are copied to the host.
+    ReadStep,
     Validate,
-    Accumulate { samples: usize },
-    Predict { samples: usize, output: String },
+    Accumulate {
+        samples: usize,
+    },
+    Predict {
+        samples: usize,
+        output: String,
+    },
 }
 
 impl Routine {
@@ -31,6 +38,7 @@ impl Routine {
     fn run(&self, trainer: &Trainer) -> Result<()> {
         match self {
             Self::Step => trainer.launch_step().map(drop),
+            Self::ReadStep => trainer.read_step().map(drop),
             Self::Validate => trainer.validate(),
             Self::Accumulate { samples } => trainer.accumulate(*samples).map(drop),
             Self::Predict { samples, output } => trainer.predict(*samples, output).map(drop),
@@ -52,9 +60,8 @@ pub(crate) struct Needs {
 impl Needs {
     /// Says what the arena is for, when there is no room for it.
     pub fn describe(&self) -> String {
-        let setup = mebibytes(self.setup_bytes as u64);
         let step = mebibytes((self.arena_bytes - self.setup_bytes) as u64);
-        let parts = format!("which is {setup} for the weights, the optimizer and the batch, and {step} for a step");
+        let share = format!("of which a step takes {step}");
         match &self.largest_at_peak {
             Some(Block {
                 bytes,
@@ -66,11 +73,9 @@ impl Needs {
                 ..
             }) => {
                 let size = mebibytes(*bytes);
-                format!(
-                    "{parts}; the largest buffer at its peak is {size}, {kind} of {shape:?} {dtype} in {module} ({site})"
-                )
+                format!("{share}; its largest buffer is {size}, {kind} of {shape:?} {dtype} in {module} ({site})")
             }
-            _ => parts,
+            _ => share,
         }
     }
 }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
-use super::files::{self, Named, TensorFile};
+use super::files::{Named, TensorFile};
 use super::optimizer::Updater;
 use super::{TrialPlan, batch};
 use crate::Precision;
@@ -15,7 +15,7 @@ use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::hardware::Hardware;
 use crate::ledger::Kind;
-use crate::params::{Placed, Role, Scope, Spec, Store, transpose};
+use crate::params::{Role, Scope, Spec, Store, transpose};
 use crate::tape::Pass;
 use crate::tensor::Tensor;
 use crate::workload::{Model, Prediction, Workload};
@@ -217,61 +217,31 @@ impl Trainer {
         })
     }
 
-    /// The first step that is not skipped. It waits for the device.
-    pub fn first_step(&self) -> Result<Outcome> {
-        // Each skip halves the scale, and f16 has no use for one below 2⁻²⁴.
-        const MOST_SKIPS: usize = 40;
+    /// Takes one train step, and copies its outputs and its inputs' gradients to the host.
+    pub fn read_step(&self) -> Result<ReadStep> {
         let device = &self.device;
-        for _ in 0..=MOST_SKIPS {
-            let scale = device.download(&self.updater.scale())?[0];
-            let Prediction { loss, outputs } = self.forward()?;
-            let outputs = outputs
-                .into_iter()
-                .map(|(name, output)| in_file_order(device, name.into(), &output.contiguous()?.array));
-            let outputs = outputs.collect::<Result<_>>()?;
-            self.backward(&loss)?;
-            self.update()?;
-            if self.updater.steps_taken(device)? == 0 {
-                continue;
+        let Prediction { loss, outputs } = self.forward()?;
+        let read = |(name, output): (&str, Tensor)| in_file_order(device, name.into(), &output.contiguous()?.array);
+        let outputs = outputs.into_iter().map(read).collect::<Result<_>>()?;
+        self.backward(&loss)?;
+        self.update()?;
+        let mut input_gradients = Vec::new();
+        for (&(name, is_image), input) in self.input_names.iter().zip(&self.inputs) {
+            match input.grad.take() {
+                Some(grad) if is_image => input_gradients.push(in_file_order(device, name.into(), &grad)?),
+                Some(grad) => input_gradients.push((name.into(), grad.sides().into(), device.download(&grad)?)),
+                None => {}
             }
-            let flat = device.download(&self.store.flat().gradients)?;
-            let mut gradients = Vec::new();
-            for Placed { spec, offset } in self.store.entries().iter().filter(|entry| entry.spec.role == Role::Trained)
-            {
-                let values = spec.to_file_order(flat[*offset..][..spec.len()].into());
-                gradients.push((spec.name.clone(), spec.shape.clone(), values));
-            }
-            for (&(name, is_image), input) in self.input_names.iter().zip(&self.inputs) {
-                match input.grad.take() {
-                    Some(grad) if is_image => gradients.push(in_file_order(device, name.into(), &grad)?),
-                    Some(grad) => gradients.push((name.into(), grad.sides().into(), device.download(&grad)?)),
-                    None => {}
-                }
-            }
-            gradients.iter_mut().flat_map(|(_, _, values)| values).for_each(|value| *value /= scale);
-            return Ok(Outcome { loss: device.download(&loss.array)?[0], outputs, gradients });
         }
-        Err(Error::NonFinite("the gradients overflow at every loss scale".into()))
-    }
-
-    /// Writes the outputs and gradients of the first step that is not skipped.
-    pub fn dump(&self, path: &Path) -> Result<()> {
-        match self.first_step() {
-            Ok(step) => files::save(path, [step.outputs, step.gradients].concat()),
-            Err(Error::NonFinite(cause)) => {
-                Err(Error::NonFinite(format!("{cause}, so {} was not written", path.display())))
-            }
-            Err(error) => Err(error),
-        }
+        Ok(ReadStep { loss: loss.array, outputs, input_gradients })
     }
 }
 
-/// What one step computed, unscaled and in PyTorch's layouts.
-pub(crate) struct Outcome {
-    pub loss: f32,
+/// The values are in PyTorch's layouts, and the gradients are still times the loss scale.
+pub(crate) struct ReadStep {
+    pub loss: Array,
     pub outputs: Vec<Named>,
-    /// Of each trained parameter, and of each input that asks for one.
-    pub gradients: Vec<Named>,
+    pub input_gradients: Vec<Named>,
 }
 
 /// An array with four sides is a batch of images, whose channels come first in a file.

@@ -7,10 +7,10 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use super::Optimizer;
+use super::first_step::dump;
 use super::planned::PlannedTrainer;
 use super::planner::{Planner, Routine};
 use super::replay::Replay;
-use super::trainer::Trainer;
 use crate::Precision;
 use crate::error::{Error, Result};
 use crate::hardware::{Backend, Hardware};
@@ -124,8 +124,7 @@ pub fn run_trial(hardware: &Hardware, workload: &dyn Workload, plan: &TrialPlan)
         measure(hardware, &PlannedTrainer::for_trial(hardware, workload, plan)?, plan, &mut outcome)
     });
     if let (Ok(()), Some(path)) = (&result, &plan.dump) {
-        let (dumped, still_reusable) =
-            under_meter(hardware, None, || Trainer::new(hardware, workload, plan)?.dump(path));
+        let (dumped, still_reusable) = under_meter(hardware, None, || dump(hardware, workload, plan, path));
         (result, reusable) = (dumped, reusable && still_reusable);
     }
     TrialOutcome { error: result.err(), reusable, ..outcome }
