@@ -12,8 +12,9 @@ const ADAMW: Optimizer = Optimizer::AdamW { lr: 1e-3, betas: [0.9, 0.999], eps: 
 
 /// Calls `check` with a name, a model and a plan for each way to train the default models.
 fn for_each_case(batches: &[usize], mut check: impl FnMut(&str, &dyn Workload, &[TrialPlan])) {
-    let models: [(&str, &dyn Workload); 3] = [
+    let models: [(&str, &dyn Workload); 4] = [
         ("XNet2d", &Segmentation::default()),
+        ("XNet2d on odd sizes", &Segmentation { image_size: [250, 190], ..Segmentation::default() }),
         ("gpt", &Gpt::default()),
         ("gpt with 12 blocks", &Gpt { depth: 12, ..Gpt::default() }),
     ];

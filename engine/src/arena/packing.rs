@@ -1,11 +1,11 @@
 //! Gives offsets to buffers with known lifetimes, so that those that are alive together never overlap.
 //!
 //! The buffers are placed one by one, each in the lowest gap among those that it is alive with. Those of the fullest
-//! moment go first, and so leave no gap where it would cost the most. Among them the last to be freed lies lowest, as
-//! on a stack, so that a backward pass frees one run of bytes from the top.
+//! moment go first, and so leave no gap where it would cost the most. Among them, either the first to be made or
+//! the last to be freed lies lowest. Each of those two orders suits some models, so the smaller result is taken.
 //!
-//! The order hardly depends on the batch, so the size grows steadily with it. Taking the best of several orders would
-//! save little, and would make some batches need less than a smaller one.
+//! Neither order ranks buffers by their own sizes. Rounding would change such an order from one batch to the next, and
+//! some batches would then need less than a smaller one.
 
 use std::cmp::Reverse;
 
@@ -39,11 +39,22 @@ pub(super) fn bytes_over_time(lifetimes: &[Lifetime]) -> Vec<usize> {
 
 /// Each buffer's offset, and the size of the whole.
 pub(super) fn pack(lifetimes: &[Lifetime]) -> (Vec<usize>, usize) {
+    let alive_bytes = bytes_over_time(lifetimes);
+    let fullest_bytes = |lifetime: &Lifetime| alive_bytes[lifetime.start..lifetime.end].iter().max().copied();
+    let first_made = pack_in_order(lifetimes, |lifetime| (Reverse(fullest_bytes(lifetime)), lifetime.start));
+    let last_freed = pack_in_order(lifetimes, |lifetime| (Reverse(fullest_bytes(lifetime)), Reverse(lifetime.end)));
+    std::cmp::min_by_key(first_made, last_freed, |&(_, size)| size)
+}
+
+/// Buffers of equal rank are placed in the order in which they are given.
+fn pack_in_order<Rank: Ord>(lifetimes: &[Lifetime], rank: impl Fn(&Lifetime) -> Rank) -> (Vec<usize>, usize) {
+    let mut order: Vec<usize> = (0..lifetimes.len()).collect();
+    order.sort_by_cached_key(|&index| rank(&lifetimes[index]));
     let mut offsets = vec![0; lifetimes.len()];
     let mut size = 0;
     // The buffers that have their offsets, lowest first.
     let mut placed = Vec::<(usize, Lifetime)>::new();
-    for index in placing_order(lifetimes) {
+    for index in order {
         let lifetime = lifetimes[index];
         let offset = lowest_gap(&placed, &lifetime);
         let position = placed.partition_point(|&(other_offset, _)| other_offset < offset);
@@ -52,17 +63,6 @@ pub(super) fn pack(lifetimes: &[Lifetime]) -> (Vec<usize>, usize) {
         size = size.max(offset + lifetime.bytes);
     }
     (offsets, size)
-}
-
-fn placing_order(lifetimes: &[Lifetime]) -> Vec<usize> {
-    let alive_bytes = bytes_over_time(lifetimes);
-    let mut order: Vec<usize> = (0..lifetimes.len()).collect();
-    order.sort_by_cached_key(|&index| {
-        let Lifetime { start, end, .. } = lifetimes[index];
-        let fullest_bytes = alive_bytes[start..end].iter().max();
-        (Reverse(fullest_bytes), Reverse(end), start)
-    });
-    order
 }
 
 fn lowest_gap(placed: &[(usize, Lifetime)], lifetime: &Lifetime) -> usize {
