@@ -8,13 +8,15 @@ use std::sync::Mutex;
 use std::{env, fs, thread};
 
 /// Code for one of these runs on every later GPU of its generation. Later generations compile the last one's PTX.
-const ARCHITECTURES: &str = "75,80,90";
+const ARCHITECTURES: &str = "75,80,90,100,120";
 
 /// The headers and the wrapper that every family is compiled with.
 const SHARED_FOLDER: &str = "src/cuda";
 
 /// The constants that every family shares with its launches.
 const SHARED_SIZES: &str = "src/launch/sizes.rs";
+
+const COMMON_OPTIONS: [&str; 3] = ["-std=c++17", "-I.", "src/cuda/variants.cu"];
 
 /// The kernels of one folder.
 struct Family {
@@ -43,16 +45,15 @@ fn main() {
     files.sort();
     files.iter().filter(|file| !file.starts_with(SHARED_FOLDER)).for_each(|file| check_kernels_wait(file));
 
-    let compiler = (run(Command::new("nvcc").arg("--version")), options(&architectures));
+    let compiler = (run(Command::new("nvcc").arg("--version")), options(&architectures), COMMON_OPTIONS);
     let sources = files.iter().filter(|file| file.ends_with("kernels.cu"));
     let mut families: Vec<Family> = sources.map(|source| Family::new(source, &files, &compiler, &out)).collect();
     // The longest sources take minutes. Started last, they would leave the other cores idle.
     families.sort_by_cached_key(|family| Reverse(read(&family.source).len()));
     compile_in_parallel(families.iter().filter(|family| !family.fatbin.exists()), &compiler.1);
 
-    let entries = families.iter().map(|family| format!("({:?}, include_bytes!({:?})),", family.name, family.fatbin));
-    let table = format!("&[{}]", entries.collect::<String>());
-    fs::write(out.join("fatbins.rs"), table).expect("OUT_DIR can be written");
+    let table = format!("&[{}]", families.iter().map(Family::as_rust).collect::<String>());
+    fs::write(out.join("families.rs"), table).expect("OUT_DIR can be written");
 }
 
 impl Family {
@@ -63,27 +64,68 @@ impl Family {
         let sizes: String = size_files.iter().filter(|file| file.exists()).map(|file| as_cpp(&read(file))).collect();
         let mut hasher = DefaultHasher::new();
         (compiler, &sizes).hash(&mut hasher);
-        for input in files.iter().filter(|file| file.starts_with(SHARED_FOLDER) || file.starts_with(folder)) {
+        let text = read(source);
+        let is_included =
+            |file: &Path| file.strip_prefix("src/ops").is_ok_and(|rest| text.contains(&*rest.to_string_lossy()));
+        for input in
+            files.iter().filter(|file| file.starts_with(SHARED_FOLDER) || file.starts_with(folder) || is_included(file))
+        {
             read(input).hash(&mut hasher);
         }
         let fatbin = out.join(format!("{name}-{:016x}.fatbin", hasher.finish()));
         Self { name, source: source.into(), sizes, fatbin }
     }
 
+    fn signatures(&self) -> PathBuf {
+        self.fatbin.with_extension("signatures")
+    }
+
+    /// `Family` in `src/cuda/kernels.rs`.
+    fn as_rust(&self) -> String {
+        let (name, fatbin, signatures) = (&self.name, &self.fatbin, self.signatures());
+        format!(
+            "Family {{ name: {name:?}, fatbin: include_bytes!({fatbin:?}), signatures: include_str!({signatures:?}) }},"
+        )
+    }
+
     fn compile(&self, options: &[String]) {
         let sizes_header = self.fatbin.with_extension("h");
         fs::write(&sizes_header, &self.sizes).expect("OUT_DIR can be written");
-        let mut nvcc = Command::new("nvcc");
-        nvcc.arg("--pre-include").arg(sizes_header);
-        nvcc.args(options).arg(format!("-DFAMILY=\"{}\"", self.source.display()));
-        if read(&self.source).contains("ALIGNED") {
-            nvcc.arg("-DWITH_UNALIGNED");
-        }
+        let nvcc = || {
+            let mut nvcc = Command::new("nvcc");
+            nvcc.args(COMMON_OPTIONS).arg("--pre-include").arg(&sizes_header);
+            nvcc.arg(format!("-DFAMILY=\"{}\"", self.source.display()));
+            for (mention, option) in [("ALIGNED", "-DWITH_UNALIGNED"), ("HALF_PRECISION only", "-DWITHOUT_F32")] {
+                nvcc.args(read(&self.source).contains(mention).then_some(option));
+            }
+            nvcc
+        };
+        // Code for sm_80 has every variant of every kernel.
+        let preprocessed = run(nvcc().args(["--preprocess", "-arch=sm_80"]));
+        fs::write(self.signatures(), signatures(&String::from_utf8_lossy(&preprocessed)))
+            .expect("OUT_DIR can be written");
         // A build that is interrupted must not leave half a file under the final name.
         let partial = self.fatbin.with_extension("partial");
-        run(nvcc.arg("-o").arg(&partial));
+        run(nvcc().args(options).arg("-o").arg(&partial));
         fs::rename(partial, &self.fatbin).expect("OUT_DIR can be written");
     }
+}
+
+/// A line for each kernel of preprocessed source: its symbol, and a letter for each parameter. That is `r` if the
+/// declaration has a `const`, so that the kernel only reads through it, and `w` otherwise.
+fn signatures(preprocessed: &str) -> String {
+    let code: String = preprocessed.lines().filter(|line| !line.starts_with('#')).collect();
+    let signature = |kernel: &str| {
+        let declaration = kernel.split('{').next()?.replace("__attribute__((grid_constant))", "");
+        let (before, parameters) = declaration.rsplit_once('(')?;
+        let symbol = before.split_whitespace().last()?;
+        let is_const = |parameter: &str| parameter.split([' ', '<']).any(|word| word == "const");
+        let letters: String =
+            parameters.split(',').map(|parameter| if is_const(parameter) { 'r' } else { 'w' }).collect();
+        Some(format!("{symbol} {letters}\n"))
+    };
+    let kernels = code.split("__attribute__((launch_bounds").skip(1);
+    kernels.map(|kernel| signature(kernel).expect("a kernel has a name and parameters")).collect()
 }
 
 /// Rewrites the constants of a `sizes.rs` as C++. Its comments are valid in both languages.
@@ -106,10 +148,9 @@ fn compile_in_parallel<'a>(families: impl Iterator<Item = &'a Family> + Send, op
     });
 }
 
-/// What nvcc is given for every family.
+/// What nvcc is given to compile a family.
 fn options(architectures: &str) -> Vec<String> {
-    let fixed = ["--fatbin", "-std=c++17", "-O3", "-ftz=true", "-Werror=all-warnings", "-I.", "src/cuda/variants.cu"];
-    let mut options = fixed.map(String::from).to_vec();
+    let mut options = ["--fatbin", "-O3", "-ftz=true", "-Werror=all-warnings"].map(String::from).to_vec();
     options.extend(architectures.split(',').map(|name| format!("-gencode=arch=compute_{name},code=sm_{name}")));
     let last = architectures.rsplit(',').next().unwrap_or_default();
     options.push(format!("-gencode=arch=compute_{last},code=compute_{last}"));

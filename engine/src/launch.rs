@@ -1,10 +1,14 @@
 //! How an op describes a launch of one of its CUDA kernels. This much needs no toolkit, so an estimate for CUDA runs
 //! the same code as a trial does, down to the launch.
 
+mod argument;
+#[cfg(any(feature = "gpu", test))]
+pub(crate) mod schedule;
 mod sizes;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use argument::{Argument, Words, longs};
 pub(crate) use sizes::{THREADS, VECTOR};
 
 use crate::Precision;
@@ -114,95 +118,6 @@ impl Launch {
             ))),
             _ => Ok(()),
         }
-    }
-}
-
-/// Room for any one argument. The driver copies as many of the first bytes as the kernel's parameter has.
-pub(crate) type Words = [u32; 16];
-
-#[cfg_attr(not(feature = "gpu"), allow(dead_code))]
-pub(crate) trait Argument {
-    fn words(&self) -> Words;
-
-    /// The memory that a kernel moves by reading or writing this argument once.
-    fn traffic(&self) -> usize {
-        0
-    }
-}
-
-/// The words of a struct of `long`s and pointers.
-pub(crate) fn longs(values: impl IntoIterator<Item = usize>) -> Words {
-    let mut words = Words::default();
-    for (index, value) in values.into_iter().enumerate() {
-        (words[2 * index], words[2 * index + 1]) = (value as u32, (value as u64 >> 32) as u32);
-    }
-    words
-}
-
-/// For a `long` or an `int`.
-impl Argument for usize {
-    fn words(&self) -> Words {
-        longs([*self])
-    }
-}
-
-/// For an `int`.
-impl Argument for bool {
-    fn words(&self) -> Words {
-        usize::from(*self).words()
-    }
-}
-
-impl Argument for f32 {
-    fn words(&self) -> Words {
-        [*self].words()
-    }
-}
-
-/// For a struct of `float`s.
-impl<const LEN: usize> Argument for [f32; LEN] {
-    fn words(&self) -> Words {
-        std::array::from_fn(|index| self.get(index).map_or(0, |value| value.to_bits()))
-    }
-}
-
-/// For a struct of `int`s.
-impl<const LEN: usize> Argument for [usize; LEN] {
-    fn words(&self) -> Words {
-        std::array::from_fn(|index| self.get(index).map_or(0, |&value| value as u32))
-    }
-}
-
-impl Argument for Array {
-    fn words(&self) -> Words {
-        self.address().words()
-    }
-
-    fn traffic(&self) -> usize {
-        self.bytes()
-    }
-}
-
-/// For `Parts`.
-impl<const LEN: usize> Argument for [Array; LEN] {
-    fn words(&self) -> Words {
-        const { assert!(LEN <= 4) };
-        std::array::from_fn(|index| self.get(index / 2).map_or(0, |array| array.words()[index % 2]))
-    }
-
-    fn traffic(&self) -> usize {
-        self.iter().map(Array::bytes).sum()
-    }
-}
-
-/// A pointer that may be null.
-impl Argument for Option<&Array> {
-    fn words(&self) -> Words {
-        self.map_or(0, Array::address).words()
-    }
-
-    fn traffic(&self) -> usize {
-        self.map_or(0, Array::bytes)
     }
 }
 

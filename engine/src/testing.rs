@@ -97,6 +97,13 @@ fn portable(value: f64) -> f64 {
     f16::from_f64(bf16::from_f64(value).to_f64()).to_f64()
 }
 
+/// A GPU has one current pool, so a test holds this while it uses the GPU.
+#[cfg(feature = "gpu")]
+pub(crate) fn turn_on_the_gpu() -> std::sync::MutexGuard<'static, ()> {
+    static GPU: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    GPU.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
 pub(crate) struct Checks {
     hardware: Hardware,
     faults: RefCell<Vec<String>>,
@@ -112,10 +119,11 @@ impl Checks {
 
     #[cfg(feature = "gpu")]
     pub fn run_on_cuda(body: fn(&Self)) {
-        // A GPU has one current pool.
-        static GPU: std::sync::Mutex<()> = std::sync::Mutex::new(());
-        let _turn = GPU.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-        Self::run(Hardware::cuda(0).unwrap(), |checks| {
+        let _turn = turn_on_the_gpu();
+        // Every launch is held to the shared memory of the GPU that has least.
+        let mut hardware = Hardware::cuda(0).unwrap();
+        hardware.architecture = Some(crate::gpu_limits::OLDEST_ARCHITECTURE);
+        Self::run(hardware, |checks| {
             checks.hardware.open_meter(None).unwrap();
             body(checks);
             if !checks.hardware.close_meter() {

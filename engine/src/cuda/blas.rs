@@ -12,7 +12,7 @@ use cudarc::cublaslt::sys::{
     cublasLtMatrixLayoutAttribute_t as LayoutSetting,
 };
 
-use super::{Gpu, common_alignment, pointer};
+use super::{Gpu, Operand, common_alignment, end_of_workspace, pointer};
 use crate::Precision;
 use crate::array::Array;
 use crate::error::{Error, Result};
@@ -42,6 +42,7 @@ struct Plan {
     /// Right, left, output.
     layouts: [sys::cublasLtMatrixLayout_t; 3],
     algorithm: sys::cublasLtMatmulAlgo_t,
+    workspace_bytes: usize,
 }
 
 pub(super) struct Blas {
@@ -93,7 +94,7 @@ impl Blas {
         };
         let best =
             best.map_err(|error| Error::Failed(format!("cuBLAS has no algorithm for {key:?}: {:?}", error.0)))?;
-        Ok(Plan { operation, layouts, algorithm: best.algo })
+        Ok(Plan { operation, layouts, algorithm: best.algo, workspace_bytes: best.workspaceSize })
     }
 }
 
@@ -154,8 +155,7 @@ fn prefer<T>(preference: sys::cublasLtMatmulPreference_t, setting: Preference, v
 impl Gpu {
     pub fn multiply(&self, product: &Product<'_>, workspace: &Array) -> Result<()> {
         let Product { name, form, left, right, bias, addend, out } = *product;
-        let operands = || [Some(left), Some(right), Some(out), bias, addend].into_iter().flatten();
-        let alignment = common_alignment(operands()) as u32;
+        let alignment = common_alignment([left, right, out].into_iter().chain(bias).chain(addend)) as u32;
         let key = Key { form, inputs: left.dtype(), output: out.dtype(), with_bias: bias.is_some(), alignment };
         let mut plans = self.blas.plans.borrow_mut();
         let plan = match plans.entry(key) {
@@ -167,7 +167,10 @@ impl Gpu {
         }
         let (alpha, beta) = (1f32, f32::from(addend.is_some()));
         let [right_layout, left_layout, out_layout] = plan.layouts;
-        self.timed(name, operands().map(Array::bytes).sum(), || {
+        let inputs = [Some(left), Some(right), bias, addend].into_iter().flatten().map(Operand::read);
+        let operands: Vec<_> = inputs.chain([Operand::written(out)]).collect();
+        let workspace = end_of_workspace(workspace, plan.workspace_bytes, false);
+        self.submit(name, &operands, workspace.as_ref(), |stream| {
             // SAFETY: the arrays have the sizes of `form`, for which the plan was made.
             Ok(unsafe {
                 result::matmul(
@@ -184,9 +187,9 @@ impl Gpu {
                     pointer(out),
                     out_layout,
                     &plan.algorithm,
-                    pointer(workspace),
-                    workspace.bytes(),
-                    self.stream.cu_stream().cast(),
+                    workspace.as_ref().map_or(std::ptr::null_mut(), pointer),
+                    workspace.as_ref().map_or(0, Array::bytes),
+                    stream.cast(),
                 )
             }?)
         })

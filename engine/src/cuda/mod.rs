@@ -1,4 +1,4 @@
-//! The CUDA backend: one GPU, one stream, used from one thread.
+//! The CUDA backend: one GPU and one stream, used from one thread. Only a recorded step runs launches side by side.
 
 mod blas;
 mod dnn;
@@ -6,6 +6,7 @@ mod graph;
 mod kernels;
 mod pool;
 mod requirements;
+mod submit;
 mod timing;
 
 use std::cell::{OnceCell, RefCell};
@@ -15,6 +16,7 @@ use cudarc::driver::{CudaStream, DriverError, result, sys};
 
 pub(crate) use graph::Graph;
 pub(crate) use pool::Allocation;
+use submit::Operand;
 
 use crate::array::Array;
 use crate::error::{Error, Result};
@@ -30,6 +32,7 @@ pub(crate) struct Gpu {
     dnn: OnceCell<dnn::Dnn>,
     kernels: kernels::Kernels,
     pool: RefCell<Option<pool::Pool>>,
+    recording: RefCell<Option<graph::Recording>>,
     timing: RefCell<Option<Vec<timing::Span>>>,
     stream: Arc<CudaStream>,
     /// Runs stock candle models, on the same stream.
@@ -84,6 +87,7 @@ impl Gpu {
             dnn: OnceCell::new(),
             kernels: kernels::Kernels::new(stream.context(), driver >= DRIVER_THAT_RECORDS_EARLY_LAUNCHES)?,
             pool: RefCell::new(None),
+            recording: RefCell::new(None),
             timing: RefCell::new(None),
             stream,
             #[cfg(feature = "cuda")]
@@ -112,21 +116,17 @@ impl Gpu {
     }
 
     pub fn fill_bytes(&self, array: &Array, byte: u8) -> Result<()> {
-        self.timed("fill", array.bytes(), || {
+        self.submit("fill", &[Operand::written(array)], None, |stream| {
             // SAFETY: the range is the array's own.
-            Ok(unsafe {
-                result::memset_d8_async(array.address() as u64, byte, array.bytes(), self.stream.cu_stream())
-            }?)
+            Ok(unsafe { result::memset_d8_async(array.address() as u64, byte, array.bytes(), stream) }?)
         })
     }
 
     pub fn copy(&self, from: &Array, to: &Array) -> Result<()> {
         let bytes = from.bytes().min(to.bytes());
-        self.timed("copy", 2 * bytes, || {
+        self.submit("copy", &[Operand::read(from), Operand::written(to)], None, |stream| {
             // SAFETY: both arrays hold that many bytes.
-            Ok(unsafe {
-                result::memcpy_dtod_async(to.address() as u64, from.address() as u64, bytes, self.stream.cu_stream())
-            }?)
+            Ok(unsafe { result::memcpy_dtod_async(to.address() as u64, from.address() as u64, bytes, stream) }?)
         })
     }
 
@@ -158,6 +158,15 @@ impl Gpu {
 /// An array's address as the libraries take it.
 fn pointer(array: &Array) -> *mut std::ffi::c_void {
     std::ptr::without_provenance_mut(array.address())
+}
+
+/// The first or the last `bytes` of a workspace, if a library needs any. cuBLAS takes the one end and cuDNN the other,
+/// so that their launches can overlap.
+fn end_of_workspace(workspace: &Array, bytes: usize, last: bool) -> Option<Array> {
+    const ALIGNMENT: usize = 256;
+    let len = (bytes.next_multiple_of(ALIGNMENT) / size_of::<f32>()).min(workspace.len());
+    let room_before = (workspace.len() - len) / ALIGNMENT * ALIGNMENT;
+    (bytes > 0).then(|| workspace.part(if last { room_before } else { 0 }, [len]))
 }
 
 /// The largest power of two of bytes, up to 256, that divides every address.

@@ -13,7 +13,7 @@ use std::rc::Rc;
 use cudarc::cudnn::result::{self, CudnnError};
 use cudarc::cudnn::sys::{self, cudnnBackendAttributeName_t as Name, cudnnBackendAttributeType_t as Type};
 
-use super::{Gpu, common_alignment, pointer};
+use super::{Gpu, Operand, common_alignment, end_of_workspace, pointer};
 use crate::array::Array;
 use crate::error::{Error, Result};
 use crate::ops::{Convolution, Wanted};
@@ -62,8 +62,6 @@ impl Gpu {
             return Ok(dnn);
         }
         let dnn = Dnn { handle: result::create_handle()?, plans: RefCell::default() };
-        // SAFETY: the stream outlives the handle.
-        unsafe { result::set_stream(dnn.handle, self.stream.cu_stream().cast()) }?;
         Ok(self.dnn.get_or_init(|| dnn))
     }
 
@@ -92,19 +90,29 @@ impl Gpu {
             }
             return Ok(());
         };
+        let workspace = end_of_workspace(workspace, plan.workspace_bytes, true);
+        let workspace_pointer = workspace.as_ref().map_or(std::ptr::null_mut(), pointer);
         let addresses = Descriptor::new(sys::cudnnBackendDescriptorType_t::CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)?
             .with_numbers(Name::CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, &OPERAND_IDS)?
             .with(Name::CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, Type::CUDNN_TYPE_VOID_PTR, &operands.map(pointer))?
-            .with(Name::CUDNN_ATTR_VARIANT_PACK_WORKSPACE, Type::CUDNN_TYPE_VOID_PTR, &[pointer(workspace)])?
+            .with(Name::CUDNN_ATTR_VARIANT_PACK_WORKSPACE, Type::CUDNN_TYPE_VOID_PTR, &[workspace_pointer])?
             .finish()?;
         let name = match wanted {
             Wanted::Output => "cudnn_forward",
             Wanted::Input => "cudnn_input_gradient",
             Wanted::Weight => "cudnn_weight_gradient",
         };
-        self.timed(name, operands.map(Array::bytes).iter().sum(), || {
-            // SAFETY: the arrays have the shapes and the alignment for which the plan was made.
-            Ok(unsafe { sys::cudnnBackendExecute(dnn.handle, plan.execution.raw(), addresses.raw()) }.result()?)
+        let roles = [(input, Wanted::Input), (weight, Wanted::Weight), (output, Wanted::Output)];
+        let operands = roles.map(|(array, role)| Operand { array, is_written: role == wanted });
+        self.submit(name, &operands, workspace.as_ref(), |stream| {
+            // SAFETY: the arrays have the shapes and the alignment for which the plan was made. The handle goes back
+            // to the stream that outlives it.
+            unsafe {
+                result::set_stream(dnn.handle, stream.cast())?;
+                let status = sys::cudnnBackendExecute(dnn.handle, plan.execution.raw(), addresses.raw());
+                result::set_stream(dnn.handle, self.stream.cu_stream().cast())?;
+                Ok(status.result()?)
+            }
         })
     }
 }

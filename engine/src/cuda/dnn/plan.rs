@@ -29,6 +29,7 @@ pub(super) struct Problem {
 
 pub(super) struct Plan {
     pub execution: Descriptor,
+    pub workspace_bytes: usize,
     /// What the plan was made from, which it may still refer to.
     _sources: Vec<Descriptor>,
 }
@@ -57,7 +58,7 @@ impl Problem {
                 let Some((execution, bytes)) = self.execution(handle, &config)? else { continue };
                 if bytes <= self.workspace_bytes {
                     sources.extend([graph, heuristics, config]);
-                    return Ok(Some(Plan { execution, _sources: sources }));
+                    return Ok(Some(Plan { execution, workspace_bytes: bytes, _sources: sources }));
                 }
                 if can_split {
                     return Ok(None);

@@ -123,7 +123,7 @@ impl Argument for Samples {
         longs(addresses.into_iter().chain([weights.len(), weights.channels(), self.items()]))
     }
 
-    fn traffic(&self) -> usize {
-        3 * self.weights.bytes() + self.ids.as_ref().traffic()
+    fn arrays(&self) -> Vec<&Array> {
+        [&self.weights, &self.midpoints, &self.intervals].into_iter().chain(&self.ids).collect()
     }
 }

@@ -66,7 +66,7 @@ impl Teams {
 /// For `Sides`.
 impl Argument for Shape {
     fn words(&self) -> Words {
-        longs(self.iter().copied())
+        longs((0..MAX_RANK).map(|side| self.get(side).copied().unwrap_or(0)))
     }
 }
 
@@ -75,10 +75,11 @@ pub(super) struct Strided<'a>(pub Option<&'a Array>);
 
 impl Argument for Strided<'_> {
     fn words(&self) -> Words {
-        self.0.map_or_else(Words::default, |array| longs([array.span().address()].into_iter().chain(array.strides())))
+        let (address, strides) = self.0.map_or((0, [0; MAX_RANK]), |array| (array.span().address(), array.strides()));
+        longs([address].into_iter().chain(strides))
     }
 
-    fn traffic(&self) -> usize {
-        self.0.map_or(0, |array| array.len().min(array.span().len()) * array.dtype().size())
+    fn arrays(&self) -> Vec<&Array> {
+        self.0.into_iter().collect()
     }
 }

@@ -134,7 +134,7 @@ impl Argument for Totals<'_> {
         longs([self.addend.map_or(0, Array::address), self.out.address(), dtype])
     }
 
-    fn traffic(&self) -> usize {
-        self.addend.traffic() + self.out.traffic()
+    fn arrays(&self) -> Vec<&Array> {
+        self.addend.into_iter().chain([self.out]).collect()
     }
 }

@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{VECTOR, cpu, gather, geometry};
+use super::{SomeChannels, VECTOR, cpu, gather, geometry};
 use crate::array::Array;
 use crate::device::Device;
 use crate::error::Result;
@@ -113,7 +113,7 @@ fn join_backward(
     match device.target() {
         Target::Cpu => device.on_cpu(|| cpu::join_backward(mode, guide.zip(dfactor.as_ref()), skip, dy, &dskip)),
         Target::Cuda => {
-            let second_half = dy.part(channels, skip.shape());
+            let second_half = SomeChannels::of(dy, channels, channels);
             Launch::lanes("resize_join_backward", skip, VECTOR, skip.rows()).run(
                 device,
                 &[

@@ -11,7 +11,7 @@ use crate::array::Array;
 use crate::device::Device;
 use crate::error::Result;
 use crate::hardware::Target;
-use crate::launch::{Launch, VECTOR};
+use crate::launch::{Argument, Launch, VECTOR, Words};
 use crate::ledger::Kind;
 use crate::tensor::Tensor;
 
@@ -46,9 +46,26 @@ fn gather(device: &Device, channels: usize, (dy, from): (&Array, usize), (dx, to
     if device.target() == Target::Cpu {
         return device.on_cpu(|| cpu::gather(channels, (dy, from), (dx, to)));
     }
-    // Only the addresses matter to the kernel. The shapes tell the launch and the benchmark how much of each is used.
-    let [source, target] =
-        &[(dy, from), (dx, to)].map(|(array, first)| array.part(first, array.shape().with_channels(channels)));
-    Launch::lanes("resize_backward", target, VECTOR, dx.rows())
-        .run(device, &[source, &dy.channels(), &geometry(dx, dy, channels), target, &dx.channels()])
+    let (source, target) = (SomeChannels::of(dy, from, channels), SomeChannels::of(dx, to, channels));
+    Launch::lanes("resize_backward", &target.0, VECTOR, dx.rows())
+        .run(device, &[&source, &dy.channels(), &geometry(dx, dy, channels), &target, &dx.channels()])
+}
+
+/// A pointer to a run of each pixel's channels, for a kernel that knows how far apart the pixels lie.
+struct SomeChannels(Array);
+
+impl SomeChannels {
+    fn of(images: &Array, first: usize, count: usize) -> Self {
+        Self(images.sliced(3, first, count))
+    }
+}
+
+impl Argument for SomeChannels {
+    fn words(&self) -> Words {
+        self.0.span().words()
+    }
+
+    fn arrays(&self) -> Vec<&Array> {
+        vec![&self.0]
+    }
 }

@@ -160,6 +160,7 @@ fn the_cpu_accumulates_and_saves() -> Result<()> {
 #[test]
 #[ignore = "needs a GPU"]
 fn cuda_accumulates_and_saves() -> Result<()> {
+    let _turn = crate::testing::turn_on_the_gpu();
     accumulate_and_save(Hardware::cuda(0)?)
 }
 
