@@ -49,21 +49,6 @@ impl Estimator for EstimatedRunner<'_> {
     }
 }
 
-/// A failed estimate, if the GPU that `--gpu` names would refuse to launch this batch.
-///
-/// A measurement on another architecture cannot show that: an H100 runs kernels that are too wide for a T4.
-pub(crate) fn refusal_by_planned_gpu(
-    job: &Job,
-    batch: usize,
-    placement: &Placement,
-) -> Result<Option<Trial>, Interrupted> {
-    if placement.limiting_architecture() == placement.device.architecture {
-        return Ok(None);
-    }
-    let estimate = EstimatedRunner::new(job, placement).run(batch)?;
-    Ok((estimate.status == Status::SizeLimit).then_some(estimate))
-}
-
 impl<'a> EstimatedRunner<'a> {
     pub fn new(job: &'a Job, placement: &Placement) -> Self {
         Self {

@@ -8,7 +8,6 @@ use crate::config::job::Job;
 use crate::host::interrupt::Interrupted;
 use crate::host::size::show;
 use crate::runner::placement::Placement;
-use crate::runner::refusal_by_planned_gpu;
 use crate::trial::console::Console;
 use crate::trial::statistics::median;
 use crate::trial::{Runner, Source, Status, Trial};
@@ -24,9 +23,6 @@ pub(crate) struct MeasuredRunner<'a> {
 
 impl Runner for MeasuredRunner<'_> {
     fn run(&mut self, batch: usize) -> Result<Trial, Interrupted> {
-        if let Some(refusal) = refusal_by_planned_gpu(self.job, batch, self.placement)? {
-            return Ok(refusal);
-        }
         let plan = self.job.plan_for(batch, self.placement.enforced_bytes());
         let outcome = self.supervisor.run_trial(&self.job.spec, plan, self.timeout, self.console)?;
         let (first_step_seconds, step_seconds) = split_times(&outcome.step_seconds, self.job.plan.warmup);

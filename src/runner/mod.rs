@@ -9,7 +9,7 @@ mod shortfall;
 
 use std::time::Duration;
 
-pub(crate) use estimated::{EstimatedRunner, refusal_by_planned_gpu};
+pub(crate) use estimated::EstimatedRunner;
 use measured::MeasuredRunner;
 pub(crate) use module::ModuleSubject;
 pub(crate) use placement::Method;

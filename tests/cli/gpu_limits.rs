@@ -1,41 +1,26 @@
 //! An answer for a built-in model says what its GPU would refuse, whatever memory that GPU has.
 
-use serde_json::{Value, json};
-
-use crate::support::{Run, column};
 use crate::{assert_has, sweep};
 
-/// A run of XNet2d whose last stage has this many channels.
-fn with_width(channels: usize, arguments: &str) -> Run {
-    sweep(&format!("{arguments} --set model.encoder_channels=[48,96,192,{channels}]"))
-}
-
+/// A T4 has the least shared memory of all the GPUs that the engine runs on.
 #[test]
-fn a_scan_is_as_wide_as_each_gpus_shared_memory_allows() {
-    for (gpu, widest) in [("t4", 368), ("l4", 1360), ("a100-80gb", 3184)] {
-        let asked = format!("--gpu {gpu} --batch-sizes 2 --image-size 32 32 --set model.global_ratio=1 --format json");
-        with_width(widest, &asked).exits(0);
-        let report = with_width(widest + 16, &asked).exits(1).json();
-        assert_eq!(column(&report, "status"), json!(["size_limit"]), "{gpu}");
+fn a_t4_launches_a_scan_of_any_width() {
+    for precision in ["f16", "f32"] {
+        for channels in [368, 384, 1024, 4096] {
+            let model = format!("model.global_ratio=1 model.encoder_channels=[48,96,192,{channels}]");
+            sweep(&format!("--gpu t4 --batch-sizes 2 --image-size 32 32 --precision {precision} --set {model}"))
+                .exits(0);
+        }
     }
 }
 
 #[test]
-fn a_search_recommends_nothing_that_the_gpu_would_refuse() {
-    let run = with_width(384, "--gpu t4 --find-max --format json").exits(1);
-    let report = run.json();
-    assert!(report["max_batch"].is_null() && report["recommended_batch"].is_null());
-    assert_has(report["trials"][0]["message"].as_str().unwrap(), &["too wide for sm_75", "65 KiB", "may have 64"]);
-}
-
-#[test]
-fn a_profile_is_refused_too() {
-    assert_has(&with_width(384, "profile --gpu t4").exits(1).stdout, &["too wide for sm_75"]);
-}
-
-#[test]
-fn a_gpu_that_is_known_only_by_its_size_refuses_no_width() {
-    with_width(4096, "--gpu 80GiB --batch-sizes 2 --image-size 32 32 --set model.global_ratio=1").exits(0);
+fn a_t4_launches_the_longest_wavelet_and_attention() {
+    for precision in ["f16", "f32"] {
+        for model in ["model.wavelet_type=db4 model.wavelet_level=3", "model.name=gpt"] {
+            sweep(&format!("--gpu t4 --batch-sizes 2 --precision {precision} --set {model}")).exits(0);
+        }
+    }
 }
 
 #[test]
@@ -51,11 +36,12 @@ fn a_v100_runs_no_built_in_model() {
 
 #[test]
 fn advice_names_only_gpus_that_would_run_the_model() {
-    let advised = |channels, batch| -> Value {
-        let asked = format!("--gpu 4GiB --batch-sizes {batch} --format json");
-        with_width(channels, &asked).exits(1).json()["advice"][0]["card"].clone()
+    let advised = |precision| {
+        let report =
+            sweep(&format!("--gpu 4GiB --batch-sizes 240 --precision {precision} --format json")).exits(1).json();
+        report["advice"][0]["card"].clone()
     };
-    // By memory alone, the smallest GPU for each of these is the T4.
-    assert_eq!(advised(368, 160), "t4");
-    assert_eq!(advised(384, 160), "rtx5080");
+    // By memory alone, the smallest GPU for both is the T4, which has no bf16.
+    assert_eq!(advised("f16"), "t4");
+    assert_eq!(advised("bf16"), "rtx5080");
 }

@@ -148,17 +148,6 @@ fn the_answer_is_exact_although_the_estimate_is_far_off() {
 }
 
 #[test]
-fn a_batch_that_passes_here_fails_if_the_planned_gpu_would_refuse_it() {
-    let card = Installation::with_card(0, "pass 1000");
-    let asked = "--batch-sizes 2 --set model.encoder_channels=[48,96,192,384]";
-    let report = card.run(&format!("{asked} --gpu t4")).exits(1).json();
-    let refused = trial(&report, 2);
-    assert_eq!((&refused["status"], &refused["source"]), (&json!("size_limit"), &json!("estimated")));
-    let report = card.run(&format!("{asked} --gpu l4")).exits(0).json();
-    assert_eq!(trial(&report, 2)["source"], "measured");
-}
-
-#[test]
 fn a_size_limit_bounds_the_search() {
     let card = Installation::with_card(0, "if [ $batch -gt 77 ]; then fail size_limit true; else pass $batch; fi");
     let report = card.run("--find-max").exits(0).json();

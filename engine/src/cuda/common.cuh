@@ -13,6 +13,8 @@ constexpr unsigned WHOLE_WARP = 0xffffffffu;
 INLINE int ceil_div(int a, int b) { return (a + b - 1) / b; }
 INLINE int thread_in_block() { return threadIdx.y * blockDim.x + threadIdx.x; }
 
+INLINE unsigned shared_address(const void* pointer) { return unsigned(__cvta_generic_to_shared(pointer)); }
+
 // Every kernel starts with this. From Hopper on, a kernel is launched while the one before it is still ending.
 INLINE void await_inputs() {
 #if __CUDA_ARCH__ >= 900
@@ -28,14 +30,6 @@ INLINE float silu(float x) { return x * sigmoid(x); }
 INLINE float silu_slope(float x) {
     float s = sigmoid(x);
     return s * (1.f + x * (1.f - s));
-}
-
-INLINE float softplus(float x) {
-    // The fast logarithm is too coarse next to 1, where four terms of the series are enough.
-    float e = __expf(-fabsf(x));
-    float series = e * (1.f + e * (-0.5f + e * (1.f / 3.f - 0.25f * e)));
-    float direct = __logf(1.f + e);
-    return fmaxf(x, 0.f) + (e < 0.03f ? series : direct);
 }
 
 // ---- Vectors of neighbouring channels
@@ -98,7 +92,9 @@ struct Packed {
     // From an address aligned to the vector, or to 16 bytes if that is less.
     static INLINE Packed read(const T* from) {
         Packed out;
-        if constexpr (WORDS == 2) {
+        if constexpr (WORDS == 1) {
+            out.word[0] = *reinterpret_cast<const unsigned*>(from);
+        } else if constexpr (WORDS == 2) {
             uint2 two = *reinterpret_cast<const uint2*>(from);
             out.word[0] = two.x, out.word[1] = two.y;
         } else {
@@ -112,7 +108,9 @@ struct Packed {
     }
 
     INLINE void write(T* to) const {
-        if constexpr (WORDS == 2) {
+        if constexpr (WORDS == 1) {
+            *reinterpret_cast<unsigned*>(to) = word[0];
+        } else if constexpr (WORDS == 2) {
             *reinterpret_cast<uint2*>(to) = make_uint2(word[0], word[1]);
         } else {
             EACH(i, WORDS / 4) {
@@ -123,12 +121,11 @@ struct Packed {
     }
 };
 
-// `start + count * size` bytes in one instruction. The compiler would spend four on the same sum.
+// `start + count * size` bytes. With unsigned factors of 32 bits, that is one instruction.
 template <class T>
-INLINE T* advanced(T* start, int count, int size) {
-    asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(start) : "r"(count), "r"(size));
-    __builtin_assume(__isGlobal(start));
-    return start;
+INLINE T* advanced(T* start, unsigned count, unsigned size) {
+    using Byte = std::conditional_t<std::is_const_v<T>, const char, char>;
+    return reinterpret_cast<T*>(reinterpret_cast<Byte*>(start) + (unsigned long)count * size);
 }
 
 // The V channels that a thread keeps for its whole life, in rows of `channels`. By default the block's x and the
@@ -181,6 +178,18 @@ struct Lane {
             EACH(i, V)
                 if (i < count) to[i] = T(values[i]);
         }
+    }
+
+    INLINE void add_atomically(float* rows, int row, const Vec<V>& values) const {
+        float* to = address(rows, row);
+#if __CUDA_ARCH__ >= 900
+        if constexpr (Whole && V == 4)
+            atomicAdd(reinterpret_cast<float4*>(to), make_float4(values[0], values[1], values[2], values[3]));
+        else if constexpr (Whole && V == 2) atomicAdd(reinterpret_cast<float2*>(to), make_float2(values[0], values[1]));
+        else
+#endif
+            EACH(i, V)
+                if (has(i)) atomicAdd(to + i, values[i]);
     }
 
     // The same channels in rows of another length.

@@ -9,7 +9,6 @@ use crate::cli::DeviceFlags;
 use crate::config::job::Job;
 use crate::host::interrupt::{self, Interrupted};
 use crate::runner::placement::{DeviceRequest, Method, Placement};
-use crate::runner::refusal_by_planned_gpu;
 use crate::trial::Source;
 use crate::trial::console::Console;
 use crate::trial::exit::Stop;
@@ -51,9 +50,6 @@ impl ModelInspector {
                 Err(error) => InspectionResult::lost((&error).into(), error.to_string()),
             });
         };
-        if let Some(refusal) = refusal_by_planned_gpu(job, batch, &self.placement)? {
-            return Ok(InspectionResult::lost(refusal.status, refusal.message.unwrap_or_default()));
-        }
         let mut found = supervisor.inspect(inspection.into(), &job.spec, plan, timeout, console)?;
         found.failure = found.failure.map(|failure| self.placement.reclassify_host_oom(failure));
         Ok(found)

@@ -30,12 +30,8 @@ impl Estimates for EstimatedRunner<'_> {
         if self.job.plan.gradient_buckets { overhead::COMMUNICATION_BYTES } else { 0 }
     }
 
-    fn runs_on(&self, gpu: &GpuModel, need: &Trial) -> bool {
-        if self.target != Target::Cuda || !gpu.has(self.job.plan.precision) || gpu.too_old_for_engine().is_some() {
-            return false;
-        }
-        let mut on_gpu = Self { architecture: Some(gpu.chip.architecture), limit_bytes: None, ..*self };
-        on_gpu.run(need.batch).is_ok_and(|estimate| estimate.passed())
+    fn runs_on(&self, gpu: &GpuModel) -> bool {
+        self.target == Target::Cuda && gpu.has(self.job.plan.precision) && gpu.too_old_for_engine().is_none()
     }
 }
 

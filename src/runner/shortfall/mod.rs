@@ -65,8 +65,8 @@ pub(crate) trait Estimates {
     /// What the subject would hold on another GPU beside its allocator and a usual context.
     fn outside_bytes(&self, need: &Trial) -> u64;
 
-    /// Whether that GPU could run the batch of `need`, if it had the memory.
-    fn runs_on(&self, gpu: &GpuModel, need: &Trial) -> bool;
+    /// Whether that GPU could run the subject, if it had the memory.
+    fn runs_on(&self, gpu: &GpuModel) -> bool;
 }
 
 impl Shortfall {
@@ -177,7 +177,7 @@ fn larger_gpus(need: &Trial, policy: Option<&Policy>, estimates: &dyn Estimates)
     let if_suitable = |gpu: &GpuModel| {
         let limit_bytes = overhead::pool_cap(gpu.total_bytes.saturating_sub(taken_bytes));
         let headroom_percent = headroom_percent(needed_bytes, limit_bytes);
-        let is_suitable = needed_bytes <= limit_bytes && estimates.runs_on(gpu, need);
+        let is_suitable = needed_bytes <= limit_bytes && estimates.runs_on(gpu);
         is_suitable.then(|| LargerGpu { name: gpu.name.clone(), limit_bytes, headroom_percent })
     };
     let keeps_headroom = |gpu: &LargerGpu| {
@@ -185,7 +185,6 @@ fn larger_gpus(need: &Trial, policy: Option<&Policy>, estimates: &dyn Estimates)
             needed_bytes <= Policy { limit_bytes: gpu.limit_bytes, ..policy.clone() }.budget_bytes()
         })
     };
-    // This stays lazy, because each `runs_on` of a built-in model is an estimate.
     let mut suitable = gpus.iter().filter_map(if_suitable).peekable();
     let smallest = suitable.peek().cloned();
     let smallest_with_headroom = suitable.find(keeps_headroom);

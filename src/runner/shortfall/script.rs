@@ -54,7 +54,7 @@ impl Estimates for ScriptEstimates<'_, '_> {
         beyond_context_bytes + self.runner.placement.communication_bytes.unwrap_or(0)
     }
 
-    fn runs_on(&self, gpu: &GpuModel, _need: &Trial) -> bool {
+    fn runs_on(&self, gpu: &GpuModel) -> bool {
         // Before Ampere, PyTorch has neither bf16 nor FlashAttention, and may need more than it did here.
         let is_new_enough = gpu.chip.architecture >= self.architecture().min(AMPERE);
         let of_module = self.runner.settings.module.as_ref().map(|job| job.precision);

@@ -2,15 +2,22 @@
 
 use super::sizes::{
     AHEAD_SHARED_BYTES, BEHIND_SHARED_BYTES, BLOCK, CHUNK_IN_F32, CHUNK_IN_HALF_PRECISION, FORWARD_SHARED_BYTES,
-    GATHERED_RANKS, STATES, TILE,
+    STAGED_RANKS, STATES, TILE,
 };
 use super::{DIRECTIONS, Operands, Parts, ScanKind, for_each_direction};
 use crate::Precision;
 use crate::array::Array;
 use crate::device::Device;
 use crate::error::Result;
-use crate::launch::{Argument, Launch};
+use crate::launch::{Argument, Launch, VECTOR};
 use crate::ledger::Kind;
+
+// Sequences are cut for an H100 on every GPU, so that memory does not depend on the GPU.
+const MULTIPROCESSORS: usize = 132;
+const MOST_BLOCKS: usize = 4 * MULTIPROCESSORS;
+const MOST_SEGMENTS: usize = 64;
+
+const SLOT_LEN: usize = (STATES + 1) * BLOCK;
 
 /// A kernel of the fused scan.
 struct FusedKernel {
@@ -30,13 +37,14 @@ fn chunk_length(dtype: Precision) -> usize {
 
 /// `Ranked` in the kernels.
 fn dynamic_shared_bytes(rank: usize) -> usize {
-    ((2 + rank + rank.min(GATHERED_RANKS)) * BLOCK + rank * TILE) * size_of::<f32>()
+    let staged = rank.min(STAGED_RANKS);
+    ((2 + 2 * staged) * BLOCK + staged * TILE) * size_of::<f32>()
 }
 
 /// How the work is cut into blocks.
 struct Plan {
     batch: usize,
-    length: usize,
+    chunks: usize,
     state_groups: usize,
     /// Groups of states times groups of channels.
     groups: usize,
@@ -52,12 +60,32 @@ impl Plan {
         let segment_length = segment_length(batch * DIRECTIONS * groups, length, chunk_length(x.dtype()));
         let segments = length.div_ceil(segment_length);
         let geometry = [batch, height, width, channels, settings.states, settings.rank, segments, segment_length];
-        Self { batch, length, state_groups, groups, segments, geometry }
+        let chunks = length.div_ceil(chunk_length(x.dtype()));
+        Self { batch, chunks, state_groups, groups, segments, geometry }
     }
 
-    /// Room for each thread's states and one more number, at `count` places along the sequence.
-    fn states(&self, device: &Device, count: usize, kind: Kind) -> Result<Array> {
-        device.empty([self.groups, DIRECTIONS * self.batch, count, (STATES + 1) * BLOCK], Precision::F32, kind)
+    /// Room for each thread's states and one more number at the end of each chunk.
+    fn borders(&self, device: &Device) -> Result<Array> {
+        device.empty([self.groups, DIRECTIONS * self.batch, self.chunks, SLOT_LEN], Precision::F32, Kind::Scratch)
+    }
+
+    /// The same at the end of each segment, if there are several.
+    ///
+    /// A larger batch has fewer segments, but must never need less memory. So the room that a smaller batch would have
+    /// shrinks no faster than `x` grows.
+    fn carries(&self, device: &Device, x: &Array) -> Result<Array> {
+        let [_, height, width, _] = x.nhwc();
+        let (length, chunk) = (height * width, chunk_length(x.dtype()));
+        let slots_of_an_image = x.bytes() / self.batch / (SLOT_LEN * size_of::<f32>());
+        let left_by = |batch: usize| {
+            let sequences = batch * DIRECTIONS * self.groups;
+            let segments = length.div_ceil(segment_length(sequences, length, chunk));
+            let slots = if segments > 1 { sequences * segments } else { 0 };
+            slots.saturating_sub((self.batch - batch) * slots_of_an_image)
+        };
+        let largest_in_segments = MOST_BLOCKS / (2 * DIRECTIONS * self.groups);
+        let slots = (1..=self.batch.min(largest_in_segments)).map(left_by).fold(1, usize::max);
+        device.empty([slots, SLOT_LEN], Precision::F32, Kind::Activation)
     }
 
     fn run(&self, device: &Device, kernel: FusedKernel, operands: &Operands, more: &[&dyn Argument]) -> Result<()> {
@@ -88,13 +116,9 @@ impl Plan {
 }
 
 /// A small batch leaves most of a GPU idle unless the sequence is cut too, which costs one more pass over it.
-/// The figures are an H100's, and fixed, so that memory does not depend on the GPU.
 fn segment_length(blocks: usize, length: usize, chunk: usize) -> usize {
-    const MULTIPROCESSORS: usize = 132;
     // With fewer blocks than this, a multiprocessor only waits more.
     const LEAST_LOAD: usize = 22;
-    const MOST_BLOCKS: usize = 4 * MULTIPROCESSORS;
-    const MOST_SEGMENTS: usize = 64;
     // The cost of one position, in tenths. The extra pass over a sequence in segments makes it 30% dearer.
     const WHOLE_COST_TENTHS: usize = 10;
     const SEGMENTED_COST_TENTHS: usize = 13;
@@ -120,13 +144,13 @@ pub(super) fn forward(device: &Device, operands: &Operands) -> Result<([Array; D
         plan.run_plain(device, "scan_plain_forward", operands, &[&states, &parts])?;
         return Ok((parts, Some(states)));
     }
-    let carries = (plan.segments > 1).then(|| plan.states(device, plan.segments, Kind::Activation)).transpose()?;
-    if let Some(carries) = &carries {
-        plan.run(device, CARRIES, operands, &[carries])?;
+    let carries = plan.carries(device, x)?;
+    if plan.segments > 1 {
+        plan.run(device, CARRIES, operands, &[&carries])?;
     }
     let parts = for_each_direction(device, plan.state_groups, x, x.dtype())?;
-    plan.run(device, FORWARD, operands, &[&carries.as_ref(), &parts])?;
-    Ok((parts, carries))
+    plan.run(device, FORWARD, operands, &[&carries, &parts])?;
+    Ok((parts, Some(carries)))
 }
 
 pub(super) fn backward(
@@ -157,9 +181,9 @@ pub(super) fn backward(
         // Each group writes its own states' columns only.
         device.fill_bytes(&dprojected, 0)?;
     }
-    let borders = plan.states(device, plan.length.div_ceil(chunk_length(x.dtype())), Kind::Scratch)?;
+    let borders = plan.borders(device)?;
     let returns = kept.map(|carries| device.empty_like(carries, Kind::Scratch)).transpose()?;
-    let ahead = if kept.is_some() { AHEAD_IN_SEGMENTS } else { AHEAD };
+    let ahead = if plan.segments > 1 { AHEAD_IN_SEGMENTS } else { AHEAD };
     plan.run(device, ahead, operands, &[dy, &kept, &returns.as_ref(), &borders, &dx, &dprojected, da_log])?;
     plan.run(
         device,
@@ -168,4 +192,15 @@ pub(super) fn backward(
         &[dy, &returns.as_ref(), &borders, &dx, &dprojected, ddt_proj, ddt_bias, da_log, dd],
     )?;
     Ok(Parts { dx, dprojected })
+}
+
+/// Whether `backward` leaves x's gradient in half precision inside its parts of f32, so that only `merge` can read it.
+pub(super) fn narrows_in_place(operands: &Operands) -> bool {
+    operands.settings.kind == ScanKind::Fused && operands.x.dtype() != Precision::F32
+}
+
+pub(super) fn merge(device: &Device, parts: [Array; DIRECTIONS], so_far: Option<&Array>, total: &Array) -> Result<()> {
+    let count = parts[0].len() / total.len();
+    Launch::lanes("scan_merge", total, VECTOR, total.rows())
+        .run(device, &[&parts, &count, &total.rows(), &total.channels(), &so_far, total])
 }

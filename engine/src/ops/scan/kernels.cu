@@ -138,41 +138,62 @@ INLINE float softplus_slope(float dt) {
 
 // The next two take a tile's gradients before softplus back through dt_proj: to its weights, and to its input.
 
-INLINE void gather_for_dt_proj(const Walk& walk, const Column& ddt, float* ddt_proj) {
+INLINE void gather_for_dt_proj(const Walk& walk, int top, const Column& ddt, const T* projected, float* ddt_proj) {
     Vec<TILE> own;
     EACH(t, TILE) own[t] = ddt[t][threadIdx.x];
-    auto of_rank = [&](int r) {
-        const Vec<TILE> low = Packed<float, TILE>::read(walk.ranked.low(r)).widen();
+    auto times = [&](const Vec<TILE>& low) {
         Two sum = {};
         EACH(t, TILE) sum[t % 2] += own[t] * low[t];
         return sum[0] + sum[1];
     };
 #pragma unroll 2
-    for (int r = 0; r < min(walk.g.rank, GATHERED_RANKS); ++r) walk.ranked.gathered(r)[threadIdx.x] += of_rank(r);
+    for (int r = 0; r < walk.ranked.rank; ++r)
+        walk.ranked.gathered(r)[threadIdx.x] += times(Packed<float, TILE>::read(walk.ranked.low(r)).widen());
+    if (walk.g.rank <= STAGED_RANKS) return;
+
+    // Each lane reads the further ranks at one position, and passes them to the others.
+    const T* row = walk.projected_row(projected, walk.pixel(top + threadIdx.x % TILE));
 #pragma unroll 1
-    for (int r = GATHERED_RANKS; r < walk.g.rank && walk.has_channel(); ++r)
-        atomicAdd(ddt_proj + walk.dt_proj_index(r), of_rank(r));
+    for (int r = STAGED_RANKS; r < walk.g.rank; ++r) {
+        const float of_lane = float(row[r]);
+        Vec<TILE> low;
+        EACH(t, TILE) low[t] = __shfl_sync(WHOLE_WARP, of_lane, t);
+        if (walk.has_channel()) atomicAdd(ddt_proj + walk.dt_proj_index(r), times(low));
+    }
 }
 
 INLINE void store_for_low(const Spot& spot, const Column& ddt, T* dprojected) {
-    const int rank = spot.walk.g.rank;
+    T* dlow = spot.walk.projected_row(dprojected, spot.pixel);
     Vec<4> runs[RUNS];
     EACH(run, RUNS) runs[run] = read_four(&ddt[spot.t][spot.column(run)]);
+    auto store_ranks = [&](int first, int end, auto weights_of) {
     // Two ranks share each exchange: the upper four threads end with the second.
 #pragma unroll 1
-    for (int r = 0; r < rank; r += 2) {
-        Two sum = {};
-        EACH(run, RUNS)
-            EACH(k, 2) {
-                const Vec<4> weights = read_four(spot.walk.ranked.weights(min(r + k, rank - 1)) + spot.column(run));
-                EACH(i, 4) sum[k] += runs[run][i] * weights[i];
-            }
-        const bool second = spot.eighth >= 4;
-        const float total =
-            sum_lanes((second ? sum[1] : sum[0]) + __shfl_xor_sync(WHOLE_WARP, second ? sum[0] : sum[1], 4), 4);
-        if (spot.exists && spot.eighth % 4 == 0 && r + second < rank)
-            dprojected[spot.projected_row() + r + second] = T(total);
-    }
+        for (int r = first; r < end; r += 2) {
+            Two sum = {};
+            EACH(run, RUNS)
+                EACH(k, 2) {
+                    const Vec<4> weights = weights_of(min(r + k, end - 1), run);
+                    EACH(i, 4) sum[k] += runs[run][i] * weights[i];
+                }
+            const bool second = spot.eighth >= 4;
+            const float total =
+                sum_lanes((second ? sum[1] : sum[0]) + __shfl_xor_sync(WHOLE_WARP, second ? sum[0] : sum[1], 4), 4);
+            if (spot.exists && spot.eighth % 4 == 0 && r + second < end) dlow[unsigned(r + second)] = T(total);
+        }
+    };
+    store_ranks(0, spot.walk.ranked.rank, [&](int r, int run) { return spot.staged_weights(r, run); });
+    store_ranks(STAGED_RANKS, spot.walk.g.rank, [&](int r, int run) { return spot.unstaged_weights(r, run); });
+}
+
+// Where a block leaves a lane of x's gradient, as T: at the front of the floats that its own channels have in a row of
+// `parts`. The lane that is returned counts in values of T.
+template <int V>
+INLINE Lane<V, ALIGNED> narrowed_in_place(Lane<V, ALIGNED> lane) {
+    constexpr int SPREAD = sizeof(float) / sizeof(T);
+    lane.channels *= SPREAD;
+    lane.first = lane.first / BLOCK * BLOCK * SPREAD + lane.first % BLOCK;
+    return lane;
 }
 
 // Walks back with g. Reads what the kernel before left in `parts`, and puts x's gradient in its place.
@@ -186,7 +207,7 @@ KERNEL(scan_backward_behind, BLOCK, 4)
     __shared__ ChannelSums db;
     static_assert(sizeof(staged) + sizeof(staged_dy) + sizeof(exchange) + sizeof(db) == BEHIND_SHARED_BYTES);
     const Walk walk(g, dt_proj, dt_bias, a_log);
-    for (int r = 0; r < min(g.rank, GATHERED_RANKS); ++r) walk.ranked.gathered(r)[threadIdx.x] = 0.f;
+    for (int r = 0; r < walk.ranked.rank; ++r) walk.ranked.gathered(r)[threadIdx.x] = 0.f;
     const float skip = walk.skip(d);
     States carried = walk.carried_in(returns, -1), da = {};
     Two in_chunk = {};
@@ -230,16 +251,35 @@ KERNEL(scan_backward_behind, BLOCK, 4)
             exchange[t][threadIdx.x] = ddt;
             staged.x[t][threadIdx.x] = ddt_x * dt[0] + skip * dy[0];
         }
-        gather_for_dt_proj(walk, exchange, ddt_proj);
+        gather_for_dt_proj(walk, top, exchange, projected, ddt_proj);
         __syncthreads();
-        spot.store(walk.part_of(parts), staged.x);
+        spot.store_from(narrowed_in_place(spot.lane(0)).address(reinterpret_cast<T*>(walk.part_of(parts)), spot.pixel),
+                        staged.x);
         db.store(spot, walk.part_of_projected(dprojected) + g.rank);
         store_for_low(spot, exchange, walk.part_of_projected(dprojected));
     }
     walk.add_to_a_log(da, da_log);
     if (!walk.has_channel()) return;
-    for (int r = 0; r < min(g.rank, GATHERED_RANKS); ++r)
+    for (int r = 0; r < walk.ranked.rank; ++r)
         atomicAdd(ddt_proj + walk.dt_proj_index(r), walk.ranked.gathered(r)[threadIdx.x]);
     atomicAdd(ddt_bias + walk.weight_index(), for_bias);
     if (walk.first_state == 0) atomicAdd(dd + walk.weight_index(), for_skip);
+}
+
+// Adds up x's gradient over the directions and `count` groups of states. `so_far` is added too, and may be `total`.
+KERNEL(scan_merge, THREADS)(Parts<const float> parts, int count, int rows, int channels, const T* so_far, T* total) {
+    await_inputs();
+    const Lane<VECTOR, ALIGNED> lane(channels), in_part = narrowed_in_place(lane);
+    if (!lane.active()) return;
+    FOR_ITEMS(row, rows) {
+        Vec<VECTOR> sum = lane.fetch_if(so_far, so_far, row).widen();
+        for (int group = 0; group < count; ++group) {
+            Packed<T, VECTOR> fetched[4];
+            EACH(i, 4)
+                fetched[i] =
+                    in_part.fetch(reinterpret_cast<const T*>(parts.at(i) + (long)group * rows * channels), row);
+            EACH(i, 4) sum += fetched[i].widen();
+        }
+        lane.store(total, row, sum);
+    }
 }

@@ -124,8 +124,15 @@ impl SelectiveScan {
                 Target::Cpu => cpu::backward(device, &operands, kept.as_ref(), &dy, &gradients),
                 Target::Cuda => gpu::backward(device, &operands, kept.as_ref(), &dy, &gradients),
             }?;
+            let is_narrowed = device.target() == Target::Cuda && gpu::narrows_in_place(&operands);
             drop((operands, dy));
-            x_grad.accumulate(device, x_shape, dtype, |so_far, total| sum::add_up_all(device, dx, so_far, total))?;
+            x_grad.accumulate(device, x_shape, dtype, |so_far, total| {
+                if is_narrowed {
+                    gpu::merge(device, dx, so_far, total)
+                } else {
+                    sum::add_up_all(device, dx, so_far, total)
+                }
+            })?;
             if dprojected.shape()[0] == 1 && dprojected.dtype() == dtype {
                 return projected_grad.add(device, dprojected.part(0, projected_shape));
             }

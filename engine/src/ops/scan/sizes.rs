@@ -9,8 +9,9 @@ pub const STATES: usize = 16;
 /// The positions that lie in shared memory together.
 pub const TILE: usize = 16;
 
-/// Ranks whose gradient gathers in shared memory. Any further ones go to global memory tile by tile.
-pub const GATHERED_RANKS: usize = 16;
+/// The ranks of dt_proj that lie in shared memory. Any further ones stay in global memory, so that a scan of any width
+/// fits in the 64 KiB of the smallest GPU.
+pub const STAGED_RANKS: usize = 16;
 
 // Backward carries τ, the gradient of log a (see the top of kernels.cu), from position to position, and computes it
 // afresh after a chunk of this many. Its rounding error grows with this number, and shows only in f32.

@@ -2,7 +2,12 @@ use super::{ScanKind, ScanSettings, SelectiveScan};
 use crate::testing::twin::{self, Exact, Weights};
 use crate::testing::{Checks, Operand, on_each_device};
 
-on_each_device!(short_scans_match_their_twin, long_scans_match_their_twin, plain_scans_match_their_twin);
+on_each_device!(
+    short_scans_match_their_twin,
+    long_scans_match_their_twin,
+    wide_scans_match_their_twin,
+    plain_scans_match_their_twin
+);
 
 /// The steps of a sequence `[batch, length, ..]`. Halving it keeps autograd from padding each step to its length.
 fn steps(sequence: &Exact) -> twin::Result<Vec<Exact>> {
@@ -75,6 +80,14 @@ fn long_scans_match_their_twin(checks: &Checks) {
     check(checks, ScanKind::Fused, [1, 5, 13, 20], 4, 2, true);
     check(checks, ScanKind::Fused, [21, 27, 23, 2], 3, 1, false);
     check(checks, ScanKind::Fused, [83, 9, 15, 2], 2, 1, false);
+}
+
+/// The scans of blocks with 384, 520, 784 and 1024 channels. A GPU is held to the shared memory of the smallest.
+fn wide_scans_match_their_twin(checks: &Checks) {
+    check(checks, ScanKind::Fused, [1, 3, 4, 768], 16, 24, false);
+    check(checks, ScanKind::Fused, [1, 2, 5, 1038], 16, 33, false);
+    check(checks, ScanKind::Fused, [1, 5, 2, 1568], 16, 49, true);
+    check(checks, ScanKind::Fused, [1, 3, 6, 2048], 16, 64, false);
 }
 
 fn plain_scans_match_their_twin(checks: &Checks) {

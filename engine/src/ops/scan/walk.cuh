@@ -1,7 +1,7 @@
 // What the fused scan's kernels share: which sequence a block walks, and how a tile of it goes in and out.
 //
-// A block takes one segment of one image in one direction (x, y), for 128 channels and 16 states (z). The sequence
-// goes by in tiles of 16 positions, which lie in shared memory as columns of f32. Threads see a tile in two ways:
+// A block takes one segment of one image in one direction (x, y), for BLOCK channels and STATES states (z). The
+// sequence goes by in TILE positions, which lie in shared memory as columns of f32. Threads see a tile in two ways:
 //
 // - To move it and to expand dt, eight threads share a position, each with four runs of four channels (`Spot`).
 // - To walk it, a thread owns a column. It pairs with the lane 16 away, and the two split the states of their two
@@ -60,6 +60,17 @@ INLINE float exp2_fast(float x) {
     return y;
 }
 
+// log(1 + e) for e from 0 to 1, within 1.3e-6 of itself. The fast logarithm is too coarse next to 1.
+INLINE float log_of_one_plus(float e) {
+    constexpr float COEFFICIENTS[] = {0.0141409421f, -0.0664015481f, 0.149223578f, -0.235038437f,
+                                      0.331094445f,  -0.499869651f,  0.999998731f};
+    float sum = COEFFICIENTS[0];
+    EACH(i, 6) sum = sum * e + COEFFICIENTS[i + 1];
+    return sum * e;
+}
+
+INLINE float softplus(float x) { return fmaxf(x, 0.f) + log_of_one_plus(exp2_fast(-fabsf(x) * LOG2_E)); }
+
 INLINE Vec<4> read_four(const float* from) { return Packed<float, 4>::read(from).widen(); }
 
 struct alignas(16) Staged {
@@ -77,13 +88,13 @@ INLINE Vec<HALF> own_half(const float (&row)[STATES]) {
     return out;
 }
 
-// Shared memory whose size goes with the rank. `dynamic_shared_bytes` in gpu.rs.
+// Shared memory for the first STAGED_RANKS ranks at most. `dynamic_shared_bytes` in gpu.rs.
 struct Ranked {
     // Rows of BLOCK: dt_bias, a bias so low that dt is zero, and then dt_proj's.
     float* rows;
     int rank;
 
-    INLINE Ranked(int rank) : rank(rank) {
+    INLINE Ranked(int all_ranks) : rank(min(all_ranks, STAGED_RANKS)) {
         extern __shared__ float4 dynamic[];
         rows = reinterpret_cast<float*>(dynamic);
     }
@@ -98,13 +109,14 @@ struct Ranked {
 
 struct Walk {
     const Geometry& g;
+    const float* dt_proj;
     Ranked ranked;
     int image, segment, direction, first_state, first_channel, begin, end;
     // A · log₂e.
     States rate;
 
     INLINE Walk(const Geometry& g, const float* dt_proj, const float* dt_bias, const float* a_log)
-        : g(g), ranked(g.rank) {
+        : g(g), dt_proj(dt_proj), ranked(g.rank) {
         const int channel_groups = ceil_div(g.channels, BLOCK);
         image = blockIdx.x / g.segments, segment = blockIdx.x % g.segments, direction = blockIdx.y;
         first_state = blockIdx.z / channel_groups * STATES, first_channel = blockIdx.z % channel_groups * BLOCK;
@@ -113,7 +125,7 @@ struct Walk {
         ranked.bias(true)[threadIdx.x] = has_channel() ? dt_bias[weight_index()] : 0.f;
         ranked.bias(false)[threadIdx.x] = -1e30f;
 #pragma unroll 4
-        for (int r = 0; r < g.rank; ++r)
+        for (int r = 0; r < ranked.rank; ++r)
             ranked.weights(r)[threadIdx.x] = has_channel() ? dt_proj[dt_proj_index(r)] : 0.f;
         __syncthreads();
     }
@@ -126,6 +138,16 @@ struct Walk {
     INLINE int weight_index(int k = 0) const { return direction * g.channels + channel(k); }
     INLINE int rate_index(int k, int i) const { return weight_index(k) * g.states + first_state + state_in_block(i); }
     INLINE int dt_proj_index(int r) const { return (direction * g.rank + r) * g.channels + channel(); }
+
+    // A position past the segment's end gets the last one's pixel.
+    INLINE int pixel(int position) const { return image * g.length() + g.pixel(direction, min(position, end - 1)); }
+
+    // A pixel's part of the projection, or of its gradient, for the block's direction.
+    template <class Value>
+    INLINE Value* projected_row(Value* projected, int pixel) const {
+        const int bytes = g.projected_width() * sizeof(Value);
+        return advanced(advanced(projected, direction, bytes), pixel, 4 * bytes);
+    }
 
     // What x is multiplied by on its way past the states. One group of states sees to it.
     INLINE float skip(const float* d) const { return first_state == 0 && has_channel() ? d[weight_index()] : 0.f; }
@@ -140,7 +162,7 @@ struct Walk {
         return parts + (long)blockIdx.z * g.batch * g.length() * 4 * g.projected_width();
     }
 
-    // The thread's 17 numbers, BLOCK apart, at the `index`th of `count` places along the sequence.
+    // The thread's STATES + 1 numbers, BLOCK apart, at the `index`th of `count` places along the sequence.
     INLINE long slot(int index, int count) const {
         return ((((long)blockIdx.z * 4 + direction) * g.batch + image) * count + index) * (STATES + 1) * BLOCK +
                threadIdx.x;
@@ -190,18 +212,33 @@ struct Spot {
     bool exists;
 
     INLINE Spot(const Walk& walk, int top)
-        : walk(walk), t(threadIdx.x / 8), eighth(threadIdx.x % 8), exists(top + t < walk.end) {
-        pixel = walk.image * walk.g.length() + walk.g.pixel(walk.direction, min(top + t, walk.end - 1));
-    }
+        : walk(walk),
+          t(threadIdx.x / 8),
+          eighth(threadIdx.x % 8),
+          pixel(walk.pixel(top + t)),
+          exists(top + t < walk.end) {}
 
     INLINE int column(int run) const { return 32 * run + 4 * eighth; }
     INLINE Run lane(int run) const { return Run(walk.g.channels, walk.first_channel + column(run)); }
-    INLINE long projected_row() const { return ((long)pixel * 4 + walk.direction) * walk.g.projected_width(); }
+
+    // One rank of dt_proj for a run.
+    INLINE Vec<4> staged_weights(int r, int run) const { return read_four(walk.ranked.weights(r) + column(run)); }
+    INLINE Vec<4> unstaged_weights(int r, int run) const {
+        return lane(run).fetch_if(lane(run).active(), walk.dt_proj, walk.direction * walk.g.rank + r).widen();
+    }
+
+    // A run's lane, counted from the thread's first run. That way all four share one address.
+    INLINE Run after_first(int run) const {
+        Run relative = lane(run);
+        relative.first = 32 * run;
+        return relative;
+    }
 
     template <class Value>
     INLINE Runs<Value> fetch(const Value* from) const {
+        const Value* first = lane(0).address(from, pixel);
         Runs<Value> out;
-        EACH(run, RUNS) out.at[run] = lane(run).fetch_if(exists && lane(run).active(), from, pixel);
+        EACH(run, RUNS) out.at[run] = after_first(run).fetch_if(exists && lane(run).active(), first);
         return out;
     }
 
@@ -210,43 +247,51 @@ struct Spot {
         EACH(run, RUNS) Packed<float, 4>::narrow(runs.at[run].widen()).write(&to[t][column(run)]);
     }
 
+    // `first` is where the thread's first run goes.
+    template <class Value>
+    INLINE void store_from(Value* first, const Column& from) const {
+        EACH(run, RUNS)
+            if (exists && lane(run).active()) after_first(run).store(first, 0, read_four(&from[t][column(run)]));
+    }
+
     template <class Value>
     INLINE void store(Value* to, const Column& from) const {
-        EACH(run, RUNS)
-            if (exists && lane(run).active()) lane(run).store(to, pixel, read_four(&from[t][column(run)]));
+        store_from(lane(0).address(to, pixel), from);
     }
 
     // Stages x, B, C and dt, after whatever `also` stages. Past the end dt is zero, which changes no state.
     // A thread writes only the parts of columns that it stored from last, so no barrier is needed before this.
     template <class Also>
     INLINE void stage(Staged& staged, const T* x, const T* projected, Also also) const {
+        static_assert(STATES == 16 && STAGED_RANKS == 16, "eight threads stage two of each");
         const Geometry& g = walk.g;
         const Runs<T> xs = fetch(x);
-        const T* row = projected + projected_row();
+        const T* row = walk.projected_row(projected, pixel);
+        const T *lows = row + unsigned(eighth), *bs = lows + unsigned(g.rank + walk.first_state),
+                *cs = bs + unsigned(g.states);
         T b[2], c[2], low[2];
         EACH(i, 2) {
-            const int state = min(walk.first_state + eighth + 8 * i, g.states - 1);
-            b[i] = row[g.rank + state], c[i] = row[g.rank + g.states + state],
-            low[i] = row[min(eighth + 8 * i, g.rank - 1)];
+            const bool is_state = walk.first_state + eighth + 8 * i < g.states;
+            b[i] = is_state ? bs[8 * i] : T{}, c[i] = is_state ? cs[8 * i] : T{};
+            low[i] = eighth + 8 * i < g.rank ? lows[8 * i] : T{};
         }
         also();
         put(staged.x, xs);
         EACH(i, 2) {
             const int n = eighth + 8 * i;
-            const bool is_state = walk.first_state + n < g.states;
-            staged.b[t][n] = is_state ? float(b[i]) : 0.f, staged.c[t][n] = is_state ? float(c[i]) : 0.f;
+            staged.b[t][n] = float(b[i]), staged.c[t][n] = float(c[i]);
             if (n < g.rank) walk.ranked.low(n)[t] = float(low[i]);
         }
-#pragma unroll 1
-        for (int r = eighth + 16; r < g.rank; r += 8) walk.ranked.low(r)[t] = float(row[r]);
         __syncwarp();
 
         Vec<4> dt[RUNS];
         EACH(run, RUNS) dt[run] = read_four(walk.ranked.bias(exists) + column(run));
 #pragma unroll 2
-        for (int r = 0; r < g.rank; ++r) {
-            EACH(run, RUNS) dt[run].add(walk.ranked.low(r)[t], read_four(walk.ranked.weights(r) + column(run)));
-        }
+        for (int r = 0; r < walk.ranked.rank; ++r)
+            EACH(run, RUNS) dt[run].add(walk.ranked.low(r)[t], staged_weights(r, run));
+#pragma unroll 2
+        for (int r = STAGED_RANKS; r < g.rank; ++r)
+            EACH(run, RUNS) dt[run].add(float(row[r]), unstaged_weights(r, run));
         EACH(run, RUNS) {
             EACH(i, 4) dt[run][i] = softplus(dt[run][i]);
             Packed<float, 4>::narrow(dt[run]).write(&staged.dt[t][column(run)]);
@@ -271,7 +316,7 @@ struct alignas(16) ChannelSums {
     // Writes the block's totals to a projection's gradient, whose columns for the states start at `to`.
     INLINE void store(const Spot& spot, T* to) const {
         const int first = spot.walk.first_state + 2 * spot.eighth;
-        to += spot.projected_row() + first;
+        to = spot.walk.projected_row(to, spot.pixel) + unsigned(first);
         Two total = {};
         EACH(warp, BLOCK / 32) {
             const Vec<4> four = read_four(&of[spot.t][spot.column(warp)]);
