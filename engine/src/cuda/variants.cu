@@ -2,11 +2,13 @@
 // `KERNEL(name, threads)` opens a kernel, whose symbol gets the variant's suffix.
 //
 // A family that mentions the constant ALIGNED is compiled a second time with it false, for rows whose channels do
-// not fill whole vectors.
+// not fill whole vectors. A family that says "HALF_PRECISION only" is not compiled for f32.
 //
 // build.rs has declared the constants of `launch/sizes.rs` before this file, and those of the family's own `sizes.rs`.
 
 #include "common.cuh"
+#include "tensor_cores.cuh"
+#include "tiles.cuh"
 
 #define JOIN_(name, suffix) name##_##suffix
 #define JOIN(name, suffix) JOIN_(name, suffix)
@@ -18,12 +20,14 @@
 
 #define ALIGNED true
 
+#ifndef WITHOUT_F32
 #define VARIANT f32
 namespace VARIANT {
 using T = float;
 #include FAMILY
 }  // namespace VARIANT
 #undef VARIANT
+#endif
 
 #define VARIANT f16
 namespace VARIANT {

@@ -16,6 +16,7 @@ mod layernorm;
 mod linear;
 mod loss;
 mod mse;
+mod pointwise;
 mod resize;
 mod scan;
 pub(crate) mod sum;

@@ -1,6 +1,6 @@
 //! An encoder block. Each sum is handed to the next op as its addend, so no tensor is written only to be added.
 
-use sweep_engine::ops::{Linear, WaveletBranch};
+use sweep_engine::ops::{BatchNormSilu, Linear, WaveletBranch};
 use sweep_engine::{Result, Scope, Tensor};
 
 use super::state_space::StateSpaceBranch;
@@ -11,7 +11,8 @@ pub(super) struct Block {
     wavelet: Option<WaveletBranch>,
     ssm: Option<StateSpaceBranch>,
     fuse: ConvBnAct,
-    expand: ConvBnAct,
+    expand: Linear,
+    expand_norm: BatchNormSilu,
     project: Linear,
 }
 
@@ -23,7 +24,8 @@ impl Block {
             wavelet: config.use_wavelet_branch.then(wavelet),
             ssm: with_global.then(|| StateSpaceBranch::new(&scope.sub("ssm"), channels, config)),
             fuse: ConvBnAct::pointwise(&scope.sub("fuse"), channels, channels),
-            expand: ConvBnAct::pointwise(&scope.sub("expand"), channels, 2 * channels),
+            expand: Linear::conv1x1(&scope.sub("expand").sub("conv"), channels, 2 * channels),
+            expand_norm: BatchNormSilu::new(&scope.sub("expand").sub("norm"), 2 * channels),
             project: Linear::biased_conv1x1(&scope.sub("project"), 2 * channels, channels),
         }
     }
@@ -37,6 +39,6 @@ impl Block {
             mixed = ssm.forward(&x, mixed)?;
         }
         let x = self.fuse.forward(mixed, Some(x))?;
-        self.project.forward(&self.expand.forward(x.clone(), None)?, Some(x))
+        self.expand_norm.forward_between([&self.expand, &self.project], x.clone(), Some(x))
     }
 }

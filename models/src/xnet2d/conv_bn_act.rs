@@ -37,7 +37,7 @@ impl ConvBnAct {
         let convolved = match &self.conv {
             Conv::Dense(conv) => conv.forward(&x),
             Conv::Depthwise(conv) => conv.forward(&x),
-            Conv::Pointwise(conv) => conv.forward(&x, None),
+            Conv::Pointwise(conv) => return self.norm.forward_after(conv, x, addend),
         }?;
         drop(x);
         self.norm.forward(convolved, addend)

@@ -3,11 +3,13 @@
 //! Saves its input and four numbers a channel. Without a residual, its output is made again rather than saved.
 
 mod cpu;
+mod fused;
 #[cfg(test)]
 mod tests;
 
 use std::rc::Rc;
 
+use super::pointwise::{Norm, NormGradient};
 use crate::Precision;
 use crate::array::Array;
 use crate::device::Device;
@@ -17,7 +19,7 @@ use crate::launch::{Launch, VECTOR};
 use crate::ledger::Kind;
 use crate::params::{Param, Role, Scope, Spec};
 use crate::tape::Pass;
-use crate::tensor::{Tensor, addend_parts};
+use crate::tensor::{Saved, Tensor, addend_parts};
 
 const EPSILON: f32 = 1e-5;
 const MOMENTUM: f32 = 0.1;
@@ -53,7 +55,8 @@ impl BatchNormSilu {
         x.expect_channels(self.channels)?;
         let (addend, addend_grad) = addend_parts(addend, x.array.shape())?;
         let y = device.overwriting(addend.as_ref(), x.array.shape(), x.array.dtype(), Kind::Activation)?;
-        let statistics = self.normalise(device, &x.array, addend.as_ref(), &y)?;
+        let statistics = self.statistics(device, &x.array)?;
+        self.normalise(device, &x.array, &statistics, addend.as_ref(), &y)?;
 
         let y = device.record(y, {
             let (layer, saved, x_grad, statistics) = (self.clone(), x.save(), x.grad.clone(), statistics.clone());
@@ -70,81 +73,107 @@ impl BatchNormSilu {
                 addend_grad.add(device, dy)
             }
         });
-        if addend.is_some() {
-            return Ok(y);
-        }
-        let saved = x.save();
-        Ok(y.recomputed_by(move |device| {
-            let x = saved.clone().load(device)?;
-            let y = device.empty_like(&x, Kind::Activation)?;
-            remake(device, &x, &statistics, &y).map(|()| y)
-        }))
+        Ok(if addend.is_some() { y } else { remade_from(y, x.save(), statistics) })
     }
 
-    /// Writes `y`, and returns four rows of statistics: the mean, the reciprocal of the deviation, and the scale and
-    /// shift that the norm amounts to.
-    fn normalise(&self, device: &Device, x: &Array, addend: Option<&Array>, y: &Array) -> Result<Array> {
-        let (rows, channels, pass) = (x.rows(), self.channels, device.tape().pass());
-        if rows == 1 && pass != Pass::Evaluate {
+    /// Room for four rows of statistics over `x`: the mean, the reciprocal of the deviation, and the scale and shift
+    /// that the norm amounts to.
+    fn statistics(&self, device: &Device, x: &Array) -> Result<Array> {
+        if x.rows() == 1 && device.tape().pass() != Pass::Evaluate {
             return Err(Error::TooSmall(format!(
                 "batch norm in {} sees one value a channel and needs two; raise the batch or the image size",
                 self.module
             )));
         }
-        let statistics = device.empty([4, channels], Precision::F32, Kind::Activation)?;
-        let [weight, bias, mean, variance] =
-            &[&self.weight, &self.bias, &self.running_mean, &self.running_var].map(Param::value);
-        let momentum = if pass == Pass::Replay { 0.0 } else { MOMENTUM };
+        device.empty([4, self.channels], Precision::F32, Kind::Activation)
+    }
+
+    /// Writes `y` and the statistics.
+    fn normalise(
+        &self,
+        device: &Device,
+        x: &Array,
+        statistics: &Array,
+        addend: Option<&Array>,
+        y: &Array,
+    ) -> Result<()> {
         if device.target() == Target::Cpu {
-            device.on_cpu(|| {
+            return device.on_cpu(|| {
+                let (mean, variance) = (self.running_mean.value(), self.running_var.value());
                 let running = [mean.view(), variance.view()];
-                let moments = if pass == Pass::Evaluate {
-                    running.map(|view| view.read_all())
-                } else {
-                    cpu::moments(x, running, momentum)
+                let moments = match device.tape().pass() {
+                    Pass::Evaluate => running.map(|view| view.read_all()),
+                    pass => cpu::moments(x, running, momentum(pass)),
                 };
-                cpu::write_statistics(moments, weight, bias, &statistics);
-                cpu::apply(x, &statistics, addend, y);
-            })?;
-            return Ok(statistics);
+                cpu::write_statistics(moments, &self.weight.value(), &self.bias.value(), statistics);
+                cpu::apply(x, statistics, addend, y);
+            });
         }
-        let totals = (pass != Pass::Evaluate).then(|| device.totals(2 * channels)).transpose()?;
-        if let Some(totals) = &totals {
-            Launch::slabs("batchnorm_sums", x, VECTOR, rows.div_ceil(8)).run(device, &[x, &rows, &channels, totals])?;
+        let norm = Norm { pivot: Some(x.part(0, [self.channels])), ..self.on_cuda(device, statistics)? };
+        if let Some(totals) = &norm.totals {
+            Launch::slabs("batchnorm_sums", x, VECTOR, x.rows().div_ceil(8))
+                .run(device, &[x, &x.rows(), &self.channels, totals])?;
         }
-        Launch::lanes("batchnorm_forward", x, VECTOR, rows.div_ceil(4)).run(
-            device,
-            &[
-                x,
-                &rows,
-                &channels,
-                &totals.as_ref(),
-                weight,
-                bias,
-                &EPSILON,
-                &momentum,
-                mean,
-                variance,
-                &statistics,
-                &addend,
-                y,
-            ],
-        )?;
-        Ok(statistics)
+        finish_on_cuda(device, x, &norm, addend, y)
+    }
+
+    /// The norm as kernels take it. Its totals are still to be summed.
+    fn on_cuda(&self, device: &Device, statistics: &Array) -> Result<Norm> {
+        let pass = device.tape().pass();
+        let [weight, bias, mean, variance] =
+            [&self.weight, &self.bias, &self.running_mean, &self.running_var].map(Param::value);
+        Ok(Norm {
+            totals: (pass != Pass::Evaluate).then(|| device.totals(2 * self.channels)).transpose()?,
+            pivot: None,
+            by_channel: Some([weight, bias, mean, variance, statistics.clone()]),
+            epsilon: EPSILON,
+            momentum: momentum(pass),
+        })
+    }
+
+    /// The same for backward.
+    fn gradient_on_cuda(&self, device: &Device, statistics: &Array) -> Result<NormGradient> {
+        Ok([statistics.clone(), device.totals(2 * self.channels)?, self.weight.grad(), self.bias.grad()])
+    }
+
+    /// The same with its totals summed.
+    fn summed_gradient(&self, device: &Device, x: &Array, statistics: &Array, dy: &Array) -> Result<NormGradient> {
+        let gradient = self.gradient_on_cuda(device, statistics)?;
+        let [_, totals, ..] = &gradient;
+        Launch::slabs("batchnorm_backward_sums", x, VECTOR, x.rows().div_ceil(4))
+            .run(device, &[x, dy, &x.rows(), &self.channels, statistics, totals])?;
+        Ok(gradient)
     }
 
     /// `dx` may be `dy`.
     fn backward(&self, device: &Device, x: &Array, statistics: &Array, dy: &Array, dx: &Array) -> Result<()> {
-        let (rows, channels, [dweight, dbias]) = (x.rows(), self.channels, &[self.weight.grad(), self.bias.grad()]);
         if device.target() == Target::Cpu {
-            return device.on_cpu(|| cpu::backward(x, statistics, dy, dweight, dbias, dx));
+            return device.on_cpu(|| cpu::backward(x, statistics, dy, &self.weight.grad(), &self.bias.grad(), dx));
         }
-        let totals = device.totals(2 * channels)?;
-        Launch::slabs("batchnorm_backward_sums", x, VECTOR, rows.div_ceil(4))
-            .run(device, &[x, dy, &rows, &channels, statistics, &totals])?;
-        Launch::lanes("batchnorm_backward", x, VECTOR, rows.div_ceil(2))
-            .run(device, &[x, dy, &rows, &channels, statistics, &totals, dweight, dbias, dx])
+        let gradient = self.summed_gradient(device, x, statistics, dy)?;
+        Launch::lanes("batchnorm_backward", x, VECTOR, x.rows().div_ceil(2))
+            .run(device, &[x, dy, &x.rows(), &self.channels, &gradient, dx])
     }
+}
+
+/// A checkpoint's second run must not move the running statistics again.
+fn momentum(pass: Pass) -> f32 {
+    if pass == Pass::Replay { 0.0 } else { MOMENTUM }
+}
+
+/// Writes `y` and the statistics, once the norm's totals are summed.
+fn finish_on_cuda(device: &Device, x: &Array, norm: &Norm, addend: Option<&Array>, y: &Array) -> Result<()> {
+    Launch::lanes("batchnorm_forward", x, VECTOR, x.rows().div_ceil(4))
+        .run(device, &[x, &x.rows(), &x.channels(), norm, &addend, y])
+}
+
+/// Declares that `y` can be made again from the norm's input.
+fn remade_from(y: Tensor, input: Saved, statistics: Array) -> Tensor {
+    y.recomputed_by(move |device| {
+        let x = input.clone().load(device)?;
+        let y = device.empty_like(&x, Kind::Activation)?;
+        remake(device, &x, &statistics, &y).map(|()| y)
+    })
 }
 
 fn remake(device: &Device, x: &Array, statistics: &Array, y: &Array) -> Result<()> {

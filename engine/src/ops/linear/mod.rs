@@ -14,7 +14,10 @@ pub(crate) use product::Form;
 pub(crate) use product::Product;
 pub(super) use product::{add_weight_gradient, backproject, mix, project};
 
+use super::pointwise::{Backward, Pointwise};
 use super::sum;
+use crate::array::Shape;
+use crate::device::Device;
 use crate::error::Result;
 use crate::ledger::Kind;
 use crate::params::{Param, Scope, Spec};
@@ -67,14 +70,24 @@ impl Linear {
         Self { bias: Some(scope.declare(Spec::uniform("bias", &[self.outputs], self.inputs))), ..self }
     }
 
+    /// The layer as kernels that can be fused with a batch norm, if there are any for it.
+    pub(super) fn pointwise(&self, device: &Device) -> Option<Pointwise> {
+        Pointwise::new(device, [self.inputs, self.outputs], &self.weight, self.bias.as_ref())
+    }
+
+    /// Charges what follows to this layer, checks its input, and returns the shape of its output.
+    #[track_caller]
+    pub(super) fn begin(&self, x: &Tensor) -> Result<Shape> {
+        x.device.charge(&self.module);
+        x.expect_channels(self.inputs)?;
+        Ok(x.array.shape().with_channels(self.outputs))
+    }
+
     /// The layer's output, plus `addend`.
     #[track_caller]
     pub fn forward(&self, x: &Tensor, addend: Option<Tensor>) -> Result<Tensor> {
-        let device = &x.device;
-        device.charge(&self.module);
-        x.expect_channels(self.inputs)?;
+        let (device, shape) = (&x.device, self.begin(x)?);
         let (x_shape, dtype) = (x.array.shape(), x.array.dtype());
-        let shape = x_shape.with_channels(self.outputs);
         let (addend, addend_grad) = addend_parts(addend, shape)?;
         let y = device.overwriting(addend.as_ref(), shape, dtype, Kind::Activation)?;
         let bias = self.bias.as_ref().map(Param::rounded);
@@ -82,6 +95,13 @@ impl Linear {
 
         let (layer, saved, x_grad) = (self.clone(), x.save(), x.grad.clone());
         Ok(device.record(y, move |device, dy| {
+            if let Some(pointwise) = layer.pointwise(device).filter(|_| x_grad.is_wanted()) {
+                let x = &saved.load(device)?;
+                x_grad.accumulate(device, x_shape, dtype, |so_far, dx| {
+                    pointwise.backward(device, Backward { dy: &dy, norm_after: None, x, norm_before: None, so_far, dx })
+                })?;
+                return addend_grad.add(device, dy);
+            }
             add_weight_gradient(device, &dy, &saved.load(device)?, &layer.weight.grad())?;
             if let Some(bias) = &layer.bias {
                 sum::add_rows_to(device, &dy, &bias.grad())?;

@@ -2,7 +2,12 @@ use super::Linear;
 use crate::testing::{Checks, Operand, SHAPES, on_each_device, twin};
 use crate::{Scope, Tensor};
 
-on_each_device!(matches_its_twin, a_large_weight_matches_its_twin, a_pair_shares_one_weight);
+on_each_device!(
+    matches_its_twin,
+    a_narrow_weight_matches_its_twin,
+    a_large_weight_matches_its_twin,
+    a_pair_shares_one_weight
+);
 
 fn check(checks: &Checks, build: fn(&Scope, usize, usize) -> Linear, shape: [usize; 4], outputs: usize, adds: bool) {
     let operands = [shape, [shape[0], shape[1], shape[2], outputs]].map(Operand::normal);
@@ -24,6 +29,13 @@ fn matches_its_twin(checks: &Checks) {
             check(checks, Linear::new, shape, outputs, adds);
             check(checks, Linear::biased_conv1x1, shape, outputs, adds);
         }
+    }
+}
+
+/// In half precision on CUDA, one kernel finds all the gradients of these.
+fn a_narrow_weight_matches_its_twin(checks: &Checks) {
+    for (inputs, outputs) in [(8, 32), (32, 64), (64, 24), (56, 64), (64, 128), (128, 64), (72, 8)] {
+        check(checks, Linear::biased, [2, 13, 11, inputs], outputs, inputs > outputs);
     }
 }
 

@@ -1,0 +1,65 @@
+// A warp's product of 16 × 16 values in half precision from shared memory, with sums in f32.
+
+// A warp's registers for 16 × 16 values of an operand: four squares of 8 × 8.
+struct Fragment {
+    unsigned square[4];
+};
+
+// The two sides of a product want their squares in different orders.
+enum Side { LEFT, RIGHT };
+
+// `address(outer, depth)` gives where eight values start. If they run along the outer side instead of along the depth,
+// the operand is TRANSPOSED.
+template <bool TRANSPOSED, class Address>
+INLINE Fragment load_fragment(Side side, Address address) {
+    const int square = threadIdx.x % 32 / 8, line = threadIdx.x % 8;
+    const int outer = 8 * (side == LEFT ? square % 2 : square / 2),
+              depth = 8 * (side == LEFT ? square / 2 : square % 2);
+    Fragment out;
+#define LOAD(suffix, row)                                                                             \
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4" suffix ".shared.b16 {%0, %1, %2, %3}, [%4];"         \
+                 : "=r"(out.square[0]), "=r"(out.square[1]), "=r"(out.square[2]), "=r"(out.square[3]) \
+                 : "r"(shared_address(row))                                                           \
+                 : "memory")
+    if constexpr (TRANSPOSED) {
+        LOAD(".trans", address(outer, depth + line));
+    } else {
+        LOAD("", address(outer + line, depth));
+    }
+#undef LOAD
+    return out;
+}
+
+// Adds `left` times one half of `right` to 16 × 8 sums.
+template <class Value>
+INLINE void multiply_add(Vec<4>& sums, const Fragment& left, const Fragment& right, int half) {
+#if __CUDA_ARCH__ >= 800
+#define MULTIPLY_ADD(type)                                                                    \
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                                \
+        ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                \
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                          \
+        : "r"(left.square[0]), "r"(left.square[1]), "r"(left.square[2]), "r"(left.square[3]), \
+          "r"(right.square[2 * half]), "r"(right.square[2 * half + 1]))
+    if constexpr (std::is_same_v<Value, __half>) {
+        MULTIPLY_ADD("f16");
+    } else {
+        MULTIPLY_ADD("bf16");
+    }
+#undef MULTIPLY_ADD
+#else
+    // Turing has f16 alone, and half the depth.
+    if constexpr (!std::is_same_v<Value, __half>) __trap();
+    EACH(deep, 2) {
+        asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+            : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+            : "r"(left.square[2 * deep]), "r"(left.square[2 * deep + 1]), "r"(right.square[2 * half + deep]));
+    }
+#endif
+}
+
+// Calls `visit(row, column, pair)` for each two neighbours of a row that the thread has of 16 × 8 sums.
+template <class Visit>
+INLINE void for_each_pair(const Vec<4>& sums, Visit visit) {
+    EACH(lower, 2)
+        visit(threadIdx.x % 32 / 4 + 8 * lower, threadIdx.x % 4 * 2, Vec<2>{{sums[2 * lower], sums[2 * lower + 1]}});
+}
