@@ -3,6 +3,7 @@
 //! Saves its input.
 
 mod cpu;
+mod narrow;
 #[cfg(test)]
 mod tests;
 
@@ -105,6 +106,9 @@ fn run(device: &Device, convolution: Convolution<'_>) -> Result<()> {
     let Convolution { wanted, input, weight, output, .. } = convolution;
     if device.target() == Target::Cpu {
         return device.on_cpu(|| cpu::run(convolution));
+    }
+    if narrow::suits(convolution) {
+        return narrow::run(device, convolution);
     }
     // cuDNN would pad an image's few channels to eight, and cannot round f32 on the way in.
     if wanted != Wanted::Input && (input.channels() < 8 || input.dtype() != output.dtype()) {

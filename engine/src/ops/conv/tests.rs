@@ -2,7 +2,7 @@ use super::Conv3x3;
 use crate::testing::{Case, Checks, Numbers, Operand, SHAPES, on_each_device, twin};
 use crate::{Precision, Result, Scope};
 
-on_each_device!(matches_its_twin, a_large_batch_repeats_a_small_one);
+on_each_device!(matches_its_twin, narrow_ones_match_their_twin, a_large_batch_repeats_a_small_one);
 
 fn check(checks: &Checks, kind: fn([usize; 4]) -> Operand, shape: [usize; 4], outputs: usize, stride: usize) {
     checks.op(
@@ -28,6 +28,13 @@ fn matches_its_twin(checks: &Checks) {
     check(checks, Operand::Image, [2, 37, 34, 3], 24, 2);
     check(checks, Operand::Image, [3, 6, 5, 1], 5, 2);
     check(checks, Operand::Image, [2, 7, 10, 12], 8, 1);
+}
+
+/// In half precision on CUDA these have kernels of their own, which take slabs of 32 channels and tiles of 16 × 16.
+fn narrow_ones_match_their_twin(checks: &Checks) {
+    for (shape, outputs) in [([2, 17, 33, 24], 32), ([1, 16, 16, 64], 32), ([3, 5, 18, 32], 56), ([1, 19, 3, 40], 64)] {
+        check(checks, Operand::normal, shape, outputs, 1);
+    }
 }
 
 /// Where cuDNN pads or transposes its operands, these do not fit in its workspace, and the batch is split.

@@ -1,108 +1,136 @@
-// Depthwise 3×3 convolution. A thread keeps 4 channels and their weights, and strides over tiles of one column by
-// a few rows. It fetches a tile's whole window before it computes; neighbouring columns meet in the cache.
+// Depthwise 3×3 convolution. A block keeps a slab of channels, and strides over tiles of pixels. It copies a tile and
+// its halo to shared memory, all at once. Then each thread goes down one column (y), with the weights of its own
+// channels (x) in registers. A row of channels is ALIGNED if it is made of whole copies.
 
-constexpr int V = CHANNELS_PER_THREAD;
+constexpr int V = COMPUTED_BYTES / sizeof(T), SLAB = SLAB_BYTES / sizeof(T), COPIED = COPIED_BYTES / sizeof(T);
 using Channels = Lane<V, ALIGNED>;
+static_assert(SLAB / V * TILE_COLUMNS == THREADS && SLAB == 4 * COPIED);
+
+using Tile = ImageTile<TILE_ROWS, TILE_COLUMNS>;
 
 struct Sides {
     int batch, height, width, channels;
-    INLINE int tiles(int rows) const { return batch * ceil_div(height, rows) * width; }
+    INLINE int tiles() const { return Tile::count(batch, height, width); }
 };
 
-template <int TILE>
-struct Tile {
-    int top, column, first_pixel;
-    Sides s;
+// Writes the thread's column of a tile.
+INLINE void store_column(const Tile& tile, const Channels& lane, T* to, const Vec<V> (&column)[TILE_ROWS]) {
+    if (!lane.active() || !tile.has(0, threadIdx.y)) return;
+    auto store = [&](int row) { lane.store(to, tile.pixel(row, threadIdx.y), column[row]); };
+    // Most tiles are whole, and need no test for each row.
+    if (tile.has(TILE_ROWS - 1, 0)) {
+        EACH(row, TILE_ROWS) store(row);
+    } else {
+        EACH(row, TILE_ROWS)
+            if (tile.has(row, 0)) store(row);
+    }
+}
 
-    INLINE Tile(Sides s, unsigned index) : s(s) {
-        const unsigned strips = ceil_div(s.height, TILE), strip = index / s.width, image = strip / strips;
-        top = (strip - image * strips) * TILE;
-        column = index - strip * s.width;
-        first_pixel = (image * s.height + top) * s.width + column;
+// The block's slab of a tile and of HALO pixels around it.
+template <int HALO>
+struct alignas(16) Staged {
+    T slabs[TILE_ROWS + 2 * HALO][TILE_COLUMNS + 2 * HALO][SLAB];
+
+    // The values are there after `await_copies`.
+    INLINE void copy(const Tile& tile, const T* from, int channels) {
+        const int offset = thread_in_block() % 4 * COPIED;
+        const Lane<COPIED, ALIGNED> lane(channels, blockIdx.y * SLAB + offset);
+        tile.copy<HALO, THREADS>(lane, from, [&](int row, int column) { return &slabs[row][column][offset]; });
     }
 
-    INLINE int pixel(int row) const { return first_pixel + row * s.width; }
-    INLINE bool has(int row) const { return unsigned(top + row) < unsigned(s.height); }
-
-    // The tile's own pixels of an array that may be null.
-    INLINE void fetch(const Channels& lane, const T* from, Packed<T, V> (&out)[TILE]) const {
-        EACH(row, TILE) out[row] = lane.fetch_if(from && has(row), from, pixel(row));
+    // The thread's channels, `across` columns from its own.
+    INLINE Vec<V> at(int row, int across = 0) const {
+        return Packed<T, V>::read(&slabs[row + HALO][threadIdx.y + HALO + across][threadIdx.x * V]).widen();
     }
+};
 
-    // Calls `visit(row, tap, values)` with the values of `from` under each tap of each of the tile's rows.
-    template <class Visit>
-    INLINE void for_each_tap(const Channels& lane, const T* from, Visit visit) const {
-        Packed<T, V> window[TILE + 2][3];
-        EACH(r, TILE + 2)
-            EACH(c, 3) {
-                const bool inside = has(r - 1) && unsigned(column + c - 1) < unsigned(s.width);
-                window[r][c] = lane.fetch_if(inside, from, pixel(r - 1) + c - 1);
-            }
-        EACH(r, TILE + 2)
-            EACH(c, 3) {
-                const Vec<V> values = window[r][c].widen();
-                EACH(row, TILE)
-                    if (r >= row && r < row + 3) visit(row, 3 * (r - row) + c, values);
-            }
+// Goes down the thread's column and reads each value once. It calls `visit(row, tap, values)` for each tap that the
+// value lies under.
+template <class Visit>
+INLINE void down_column(const Staged<1>& staged, Visit visit) {
+    EACH(r, TILE_ROWS + 2)
+        EACH(c, 3) {
+            const Vec<V> values = staged.at(r - 1, c - 1);
+            EACH(up, 3)
+                if (r >= up && r - up < TILE_ROWS) visit(r - up, 3 * up + c, values);
+        }
+}
+
+struct Weights {
+    Vec<V> of_tap[9];
+
+    INLINE Weights(const Channels& lane, const float* weights) {
+        EACH(tap, 9) of_tap[tap] = lane.fetch_if(lane.active(), weights, tap).widen();
     }
 };
 
 // With a bias, SiLU follows. With `dy` too, the result is the gradient before SiLU, and `out` may be `dy`.
-KERNEL(depthwise_forward, THREADS, 2)(const T* x, Sides s, const float* weights, const float* biases, const T* dy,
+KERNEL(depthwise_forward, THREADS, 4)(const T* x, Sides s, const float* weight, const float* biases, const T* dy,
                                       T* out) {
     await_inputs();
-    constexpr int TILE = 4;
+    __shared__ Staged<1> staged_x;
+    __shared__ Staged<0> staged_dy;
     const Channels lane(s.channels);
-    if (!lane.active()) return;
-    Vec<V> weight[9];
-    EACH(tap, 9) weight[tap] = lane.load(weights, tap);
-    const Vec<V> bias = lane.fetch_if(biases, biases).widen();
-    FOR_ITEMS(index, s.tiles(TILE)) {
-        const Tile<TILE> tile(s, index);
-        Packed<T, V> back[TILE];
-        tile.fetch(lane, dy, back);
-        Vec<V> sum[TILE];
-        EACH(row, TILE) sum[row] = bias;
-        tile.for_each_tap(lane, x, [&](int row, int tap, const Vec<V>& values) { sum[row].add(values, weight[tap]); });
-        EACH(row, TILE) {
-            if (dy) {
-                const Vec<V> after = back[row].widen();
-                EACH(i, V) sum[row][i] = after[i] * silu_slope(sum[row][i]);
-            } else if (biases) {
-                EACH(i, V) sum[row][i] = silu(sum[row][i]);
-            }
-            if (tile.has(row)) lane.store(out, tile.pixel(row), sum[row]);
+    const Weights weights(lane, weight);
+    const Vec<V> bias = lane.fetch_if(biases && lane.active(), biases).widen();
+    for (int index = blockIdx.x; index < s.tiles(); index += gridDim.x) {
+        const Tile tile(s.height, s.width, index);
+        staged_x.copy(tile, x, s.channels);
+        if (dy) staged_dy.copy(tile, dy, s.channels);
+        await_copies();
+        Vec<V> sums[TILE_ROWS];
+        EACH(row, TILE_ROWS) sums[row] = bias;
+        down_column(staged_x,
+                    [&](int row, int tap, const Vec<V>& values) { sums[row].add(values, weights.of_tap[tap]); });
+        if (dy) {
+            EACH(row, TILE_ROWS)
+                EACH(i, V) sums[row][i] = staged_dy.at(row)[i] * silu_slope(sums[row][i]);
+        } else if (biases) {
+            EACH(row, TILE_ROWS)
+                EACH(i, V) sums[row][i] = silu(sums[row][i]);
         }
+        store_column(tile, lane, out, sums);
+        __syncthreads();
     }
 }
 
 // Both gradients come from one window of dy: dx through the mirrored weights, and the weights' through x.
 KERNEL(depthwise_backward, THREADS, 2)
-(const T* x, const T* dy, Sides s, const float* weights, const T* so_far, T* dx, float* dweight, float* dbias) {
+(const T* x, const T* dy, Sides s, const float* weight, const T* so_far, T* dx, float* dweight, float* dbias) {
     await_inputs();
-    constexpr int TILE = 2;
+    __shared__ Staged<1> staged_dy;
+    __shared__ Staged<0> staged_x, staged_so_far;
     const Channels lane(s.channels);
+    const Weights weights(lane, weight);
     Vec<V> for_weight[9] = {}, for_bias = {};
-    if (lane.active()) {
-        Vec<V> weight[9];
-        EACH(tap, 9) weight[tap] = lane.load(weights, tap);
-        FOR_ITEMS(index, s.tiles(TILE)) {
-            const Tile<TILE> tile(s, index);
-            Packed<T, V> centre[TILE], before[TILE];
-            tile.fetch(lane, x, centre);
-            tile.fetch(lane, so_far, before);
-            Vec<V> sum[TILE] = {};
-            tile.for_each_tap(lane, dy, [&](int row, int mirrored, const Vec<V>& values) {
-                sum[row].add(values, weight[8 - mirrored]);
-                for_weight[8 - mirrored].add(values, centre[row].widen());
-                if (mirrored == 4) for_bias += values;
-            });
-            EACH(row, TILE) {
-                sum[row] += before[row].widen();
-                if (tile.has(row)) lane.store(dx, tile.pixel(row), sum[row]);
-            }
-        }
+    for (int index = blockIdx.x; index < s.tiles(); index += gridDim.x) {
+        const Tile tile(s.height, s.width, index);
+        staged_dy.copy(tile, dy, s.channels);
+        staged_x.copy(tile, x, s.channels);
+        if (so_far) staged_so_far.copy(tile, so_far, s.channels);
+        await_copies();
+        Vec<V> sums[TILE_ROWS] = {}, centres[TILE_ROWS];
+        if (so_far)
+            EACH(row, TILE_ROWS) sums[row] = staged_so_far.at(row);
+        down_column(staged_dy, [&](int row, int mirrored, const Vec<V>& values) {
+            if (mirrored == 0) centres[row] = staged_x.at(row);
+            if (mirrored == 4) for_bias += values;
+            sums[row].add(values, weights.of_tap[8 - mirrored]);
+            for_weight[8 - mirrored].add(values, centres[row]);
+        });
+        store_column(tile, lane, dx, sums);
+        __syncthreads();
     }
-    EACH(tap, 9) add_to_channels(dweight + tap * s.channels, s.channels, for_weight[tap]);
-    if (dbias) add_to_channels(dbias, s.channels, for_bias);
+
+    // The nine taps and the bias are summed in two halves, since each sum takes two barriers.
+    EACH(half, 2) {
+        Vec<5 * V> five;
+        EACH(n, 5)
+            EACH(i, V) five[n * V + i] = 5 * half + n < 9 ? for_weight[5 * half + n][i] : for_bias[i];
+        sum_down_block(five, [&](int column, float total) {
+            const int tap = 5 * half + column / V % 5, channel = blockIdx.y * SLAB + column / (5 * V) * V + column % V;
+            float* gradient = tap < 9 ? dweight + tap * s.channels : dbias;
+            if (gradient && channel < s.channels) atomicAdd(gradient + channel, total);
+        });
+    }
 }

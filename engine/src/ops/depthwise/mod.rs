@@ -9,13 +9,13 @@ mod tests;
 
 use std::rc::Rc;
 
-use sizes::CHANNELS_PER_THREAD;
+use sizes::{COMPUTED_BYTES, COPIED_BYTES, SLAB_BYTES, TILE_COLUMNS, TILE_ROWS};
 
 use crate::array::Array;
 use crate::device::Device;
 use crate::error::Result;
 use crate::hardware::Target;
-use crate::launch::Launch;
+use crate::launch::{Launch, THREADS};
 use crate::ledger::Kind;
 use crate::params::{Param, Scope, Spec};
 use crate::tensor::Tensor;
@@ -77,8 +77,9 @@ impl Depthwise3x3 {
         let (weight, bias) = (self.weight.value(), self.bias.as_ref().map(Param::value));
         match device.target() {
             Target::Cpu => device.on_cpu(|| cpu::forward(x, &weight.view().read_all(), bias.as_ref(), dy, out)),
-            Target::Cuda => Launch::slabs("depthwise_forward", x, CHANNELS_PER_THREAD, x.rows().div_ceil(4))
-                .run(device, &[x, &x.nhwc(), &weight, &bias.as_ref(), &dy, out]),
+            Target::Cuda => {
+                by_tiles("depthwise_forward", x).run(device, &[x, &x.nhwc(), &weight, &bias.as_ref(), &dy, out])
+            }
         }
     }
 
@@ -91,8 +92,17 @@ impl Depthwise3x3 {
                 dweight.view().add(for_weight);
                 dbias.inspect(|dbias| dbias.view().add(for_bias));
             }),
-            Target::Cuda => Launch::slabs("depthwise_backward", x, CHANNELS_PER_THREAD, x.rows().div_ceil(8))
+            Target::Cuda => by_tiles("depthwise_backward", x)
                 .run(device, &[x, dy, &x.nhwc(), &weight, &so_far, dx, &dweight, &dbias.as_ref()]),
         }
     }
+}
+
+fn by_tiles(name: &'static str, x: &Array) -> Launch {
+    let [batch, height, width, channels] = x.nhwc();
+    let tiles = batch * height.div_ceil(TILE_ROWS) * width.div_ceil(TILE_COLUMNS);
+    let pixel_bytes = channels * x.dtype().size();
+    let launch = Launch::grid(name, x.dtype(), [tiles, pixel_bytes.div_ceil(SLAB_BYTES), 1], THREADS);
+    Launch { block: [SLAB_BYTES / COMPUTED_BYTES, TILE_COLUMNS], strides: true, ..launch }
+        .aligned(pixel_bytes.is_multiple_of(COPIED_BYTES))
 }
