@@ -6,7 +6,7 @@ use sweep_engine::history::{Event, PADDING};
 use sweep_engine::inspection::Inspection;
 use sweep_engine::inspection::profile::Profile;
 use sweep_engine::{Hardware, Optimizer, Precision, Target, TrialPlan, Workload, run_trial};
-use sweep_models::{Gpt, Segmentation};
+use sweep_models::{Gpt, Segmentation, XNet2dConfig};
 
 const ADAMW: Optimizer = Optimizer::AdamW { lr: 1e-3, betas: [0.9, 0.999], eps: 1e-8, weight_decay: 0.01 };
 
@@ -82,4 +82,27 @@ fn a_larger_batch_never_needs_less() {
             assert_eq!(fall, None, "{name} on {target:?}");
         }
     });
+}
+
+/// With small images, the scan's state for each segment weighs the most, and a smaller batch has more segments. The
+/// other two models are hard to pack without padding.
+#[test]
+fn a_larger_batch_of_an_unusual_model_never_needs_less() {
+    let cases =
+        [([277, 36], [20, 50, 70, 90], 2.0), ([277, 204], [8, 32, 50, 200], 2.0), ([22, 118], [20, 20, 96, 200], 1.5)];
+    for (image_size, channels, global_ratio) in cases {
+        let mut model = XNet2dConfig::new(1);
+        (model.encoder_channels, model.global_ratio) = (channels.to_vec(), global_ratio);
+        let workload = Segmentation { model, image_size, ..Segmentation::default() };
+        for checkpointing in [false, true] {
+            let size_of_batch = |batch| {
+                let mut plan = TrialPlan::new(batch, Precision::F16, ADAMW);
+                plan.checkpointing = checkpointing;
+                (batch, estimate(Target::Cuda, &workload, &plan))
+            };
+            let sizes: Vec<_> = (2..=100).map(size_of_batch).collect();
+            let fall = sizes.windows(2).find(|pair| pair[1].1 < pair[0].1);
+            assert_eq!(fall, None, "{image_size:?}, checkpointing {checkpointing}");
+        }
+    }
 }

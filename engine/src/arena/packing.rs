@@ -2,12 +2,18 @@
 //!
 //! The buffers are placed one by one, each in the lowest gap among those that it is alive with. Those of the fullest
 //! moment go first, and so leave no gap where it would cost the most. Among them, either the first to be made or
-//! the last to be freed lies lowest. Each of those two orders suits some models, so the smaller result is taken.
+//! the last to be freed lies lowest. Each of those two orders suits some models, so both are tried.
 //!
-//! Neither order ranks buffers by their own sizes. Rounding would change such an order from one batch to the next, and
-//! some batches would then need less than a smaller one.
+//! No packing can be smaller than the fullest moment. Padding beyond that comes and goes with the batch, and would let
+//! a batch need less than a smaller one. So the buffers that stick out are moved up the order, round after round.
 
 use std::cmp::Reverse;
+
+/// Padding of this many bytes is not worth another round.
+const HARMLESS_PADDING: usize = 16 * 1024;
+
+/// One round is enough for nearly every model. After this many, the best packing so far is taken.
+const MOST_ROUNDS: usize = 500;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Lifetime {
@@ -40,21 +46,48 @@ pub(super) fn bytes_over_time(lifetimes: &[Lifetime]) -> Vec<usize> {
 /// Each buffer's offset, and the size of the whole.
 pub(super) fn pack(lifetimes: &[Lifetime]) -> (Vec<usize>, usize) {
     let alive_bytes = bytes_over_time(lifetimes);
+    let enough_bytes = alive_bytes.iter().max().unwrap_or(&0) + HARMLESS_PADDING;
     let fullest_bytes = |lifetime: &Lifetime| alive_bytes[lifetime.start..lifetime.end].iter().max().copied();
-    let first_made = pack_in_order(lifetimes, |lifetime| (Reverse(fullest_bytes(lifetime)), lifetime.start));
-    let last_freed = pack_in_order(lifetimes, |lifetime| (Reverse(fullest_bytes(lifetime)), Reverse(lifetime.end)));
-    std::cmp::min_by_key(first_made, last_freed, |&(_, size)| size)
+    let mut orders = [
+        order_by(lifetimes, |lifetime| (Reverse(fullest_bytes(lifetime)), lifetime.start)),
+        order_by(lifetimes, |lifetime| (Reverse(fullest_bytes(lifetime)), Reverse(lifetime.end))),
+    ];
+    let mut best = (Vec::new(), usize::MAX);
+    for _ in 0..MOST_ROUNDS {
+        for order in &mut orders {
+            let (offsets, size) = pack_in_order(lifetimes, order);
+            move_up(order, |index| offsets[index] + lifetimes[index].bytes > enough_bytes);
+            if size < best.1 {
+                best = (offsets, size);
+            }
+        }
+        if best.1 <= enough_bytes {
+            break;
+        }
+    }
+    best
 }
 
-/// Buffers of equal rank are placed in the order in which they are given.
-fn pack_in_order<Rank: Ord>(lifetimes: &[Lifetime], rank: impl Fn(&Lifetime) -> Rank) -> (Vec<usize>, usize) {
+/// Buffers of equal rank stay in the order in which they are given.
+fn order_by<Rank: Ord>(lifetimes: &[Lifetime], rank: impl Fn(&Lifetime) -> Rank) -> Vec<usize> {
     let mut order: Vec<usize> = (0..lifetimes.len()).collect();
     order.sort_by_cached_key(|&index| rank(&lifetimes[index]));
+    order
+}
+
+/// Moves each buffer that sticks out to a third of its position. At the very front it would push too many others out.
+fn move_up(order: &mut Vec<usize>, sticks_out: impl Fn(usize) -> bool) {
+    let mut positioned: Vec<_> = order.drain(..).enumerate().collect();
+    positioned.sort_by_key(|&(position, index)| if sticks_out(index) { (position / 3, 0) } else { (position, 1) });
+    order.extend(positioned.into_iter().map(|(_, index)| index));
+}
+
+fn pack_in_order(lifetimes: &[Lifetime], order: &[usize]) -> (Vec<usize>, usize) {
     let mut offsets = vec![0; lifetimes.len()];
     let mut size = 0;
     // The buffers that have their offsets, lowest first.
     let mut placed = Vec::<(usize, Lifetime)>::new();
-    for index in order {
+    for &index in order {
         let lifetime = lifetimes[index];
         let offset = lowest_gap(&placed, &lifetime);
         let position = placed.partition_point(|&(other_offset, _)| other_offset < offset);
