@@ -7,6 +7,7 @@ mod find_max;
 mod formats;
 mod gpu_limits;
 mod maximize;
+mod measured_searches;
 mod mock_gpu;
 mod own_batch;
 mod refusals;
