@@ -89,6 +89,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     settings.add_flags(parser, batch_sizes=[4, 6, 8])
     parser.add_argument("--channels-last", action="store_true")
+    parser.add_argument("--cudnn-benchmark", action="store_true", help="let cuDNN time its algorithms and choose")
     parser.add_argument("--compile", nargs="?", const="default", metavar="MODE")
     parser.add_argument("--wait", action="store_true", help="warm up, say so, and measure after a line on stdin")
     args = parser.parse_args()
@@ -98,6 +99,7 @@ def main() -> None:
         config = xnet2d.Config(num_classes=1, **settings.model_fields(args))
     except TypeError as error:
         parser.error(f"--set: {error}")
+    torch.backends.cudnn.benchmark = args.cudnn_benchmark
     failed = False
     for batch in args.batch_sizes:
         try:

@@ -25,12 +25,17 @@ from table import Row
 
 BENCH = Path(__file__).resolve().parent
 BASELINE = [sys.executable, str(BENCH / "baseline.py")]
+# Plain eager mode is the baseline for memory, so it leaves out cudnn.benchmark, which may choose larger workspaces.
+TUNED = ["--channels-last", "--cudnn-benchmark"]
 MODES = {
     "eager": [],
-    "channels-last": ["--channels-last"],
-    "compile": ["--channels-last", "--compile", "default"],
-    "reduce-overhead": ["--channels-last", "--compile", "reduce-overhead"],
+    "channels-last": TUNED,
+    "compile": [*TUNED, "--compile", "default"],
+    "reduce-overhead": [*TUNED, "--compile", "reduce-overhead"],
+    "max-autotune": [*TUNED, "--compile", "max-autotune"],
 }
+# The first compilation for max-autotune takes far longer than all the others together.
+DEFAULT_MODES = [mode for mode in MODES if mode != "max-autotune"]
 # In a process of its own, so that this one holds nothing on the card.
 PROBE = """
 import sys, torch, mamba_scan
@@ -107,7 +112,9 @@ def whole_process(args: argparse.Namespace) -> dict[str, float | None]:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     settings.add_flags(parser, batch_sizes=[8, 32, 128])
-    parser.add_argument("--modes", nargs="*", choices=MODES, default=list(MODES), help="PyTorch's; all by default")
+    parser.add_argument(
+        "--modes", nargs="*", choices=MODES, default=DEFAULT_MODES, help="all but max-autotune by default"
+    )
     parser.add_argument("--whole-process", action="store_true", help="also time both programs on batches 4, 6 and 8")
     parser.add_argument("--sweep", type=Path, default=BENCH.parent / "target/release/sweep", metavar="PROGRAM")
     parser.add_argument("--output", type=Path, default=BENCH.parent / "target/bench/compare.json", metavar="FILE")
