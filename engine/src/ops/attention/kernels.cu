@@ -65,7 +65,7 @@ KERNEL(attention_forward, BLOCK)(const T* qkv, Sides sides, float scale, T* y, f
             if (other == 0 || p.slices > 1) queries.load(p.in_qkv(qkv, QUERIES, p.tile, slice));
             keys.load(p.in_qkv(qkv, KEYS, other, slice));
             if (slice == p.slice) values.load(p.in_qkv(qkv, VALUES, other, slice));
-            await_tiles();
+            await_copies();
             add_dots(scores, queries, keys);
         });
         if (other == p.tile)
@@ -129,7 +129,7 @@ KERNEL(attention_query_gradient, BLOCK)
             }
             keys.load(p.in_qkv(qkv, KEYS, other, slice));
             values.load(p.in_qkv(qkv, VALUES, other, slice));
-            await_tiles();
+            await_copies();
             add_dots(scores, queries, keys);
             add_dots(back, dys, values);
         });
@@ -162,7 +162,7 @@ KERNEL(attention_key_value_gradient, BLOCK)
             }
             queries.load(p.in_qkv(qkv, QUERIES, other, slice));
             dys.load(p.in_rows(dy, other, slice));
-            await_tiles();
+            await_copies();
             add_dots(scores, keys, queries);
             add_dots(back, values, dys);
         });

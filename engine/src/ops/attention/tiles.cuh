@@ -56,7 +56,7 @@ struct Tile {
     INLINE U* at(int row, int column) const { return values + row * SIDE + (column ^ (row & 7) * UNIT); }
     INLINE unsigned address(int row, int column) const { return __cvta_generic_to_shared(at(row, column)); }
 
-    // Starts to copy a window, with zeros past its ends. `await_tiles` finishes it.
+    // Starts to copy a window, with zeros past its ends. `await_copies` finishes it.
     INLINE void load(const Window<const U>& from) const {
         constexpr int ACROSS = SIDE / UNIT, DOWN = BLOCK / ACROSS;
         const auto lane = from.template lane<UNIT>(threadIdx.x % ACROSS * UNIT);
@@ -76,56 +76,7 @@ struct Tile {
     }
 };
 
-INLINE void await_tiles() {
-#if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.wait_all;" ::: "memory");
-#endif
-    __syncthreads();
-}
-
 // ---- Half precision
-
-// Four 8 × 8 matrices. Each lane gives the address of one of their rows.
-template <bool TRANSPOSED>
-INLINE void read_matrices(unsigned (&words)[4], unsigned address) {
-    if constexpr (TRANSPOSED) {
-        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-                     : "r"(address)
-                     : "memory");
-    } else {
-        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-                     : "r"(address)
-                     : "memory");
-    }
-}
-
-// 16 × 8 sums += 16 × 16 values times 16 × 8.
-template <class Half>
-INLINE void multiply_add(float* sums, const unsigned* left, const unsigned* right) {
-#if __CUDA_ARCH__ >= 800
-#define MULTIPLY_ADD(type)                                                     \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
-        ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
-        : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[0]), "r"(right[1]))
-    if constexpr (std::is_same_v<Half, __half>) {
-        MULTIPLY_ADD("f16");
-    } else {
-        MULTIPLY_ADD("bf16");
-    }
-#undef MULTIPLY_ADD
-#else
-    // Turing takes half the depth at a time, and a trial in bf16 is refused on it.
-    if (!std::is_same_v<Half, __half>) __trap();
-    EACH(i, 2) {
-        asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-            : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-            : "r"(left[2 * i]), "r"(left[2 * i + 1]), "r"(right[i]));
-    }
-#endif
-}
 
 // sums += left × rightᵀ.
 template <class Half>
