@@ -59,7 +59,8 @@ class _JaxScript:
         all_stats = [device.memory_stats() for device in self.jax.local_devices()]
         gpu_stats = [stats for stats in all_stats if stats]  # The CPU has none.
         if not gpu_stats:
-            return {}
+            # The heap would not do: XLA's threads free a step's temporary buffers some time after its result is ready.
+            return {"live_bytes": sum(array.nbytes for array in self.jax.live_arrays())}
         return {
             "allocated_bytes": max(stats["peak_bytes_in_use"] for stats in gpu_stats),
             "live_bytes": max(stats["bytes_in_use"] for stats in gpu_stats),

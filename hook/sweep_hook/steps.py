@@ -70,7 +70,7 @@ class StepCounter:
         seconds = time.perf_counter() - self.start_time if self.count and self.start_time else None
         self.count += 1
         self.on_step(self.count)
-        if not link.ON_GPU:
+        if not link.ON_GPU and "live_bytes" not in memory:
             memory["live_bytes"] = host_memory.heap_bytes()
         link.send(
             "step",

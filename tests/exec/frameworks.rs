@@ -73,6 +73,15 @@ fn extras_jax_steps_are_the_calls_that_compute_a_gradient() {
 }
 
 #[test]
+#[ignore = "needs JAX"]
+fn extras_jax_growth_is_the_size_of_the_arrays_that_a_step_keeps() {
+    let script = "import jax, jax.numpy as jnp\nkept = []\n\
+                  for step in range(9): kept.append(jax.grad(jnp.sum)(jnp.ones(1 << 18)))";
+    let report = Scratch::new().with("train.py", script).python("--batch-sizes 2", "train.py").exits(0).json();
+    assert_eq!(trial(&report, 2)["growth_bytes_per_step"], MIB, "{report:#}");
+}
+
+#[test]
 #[ignore = "needs PyTorch"]
 fn a_step_is_a_real_update_of_every_optimizer() {
     let scratch = tiny_script(
