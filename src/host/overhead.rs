@@ -9,7 +9,7 @@ pub(crate) const CONTEXT_BYTES: u64 = 672 * MIB;
 /// The context of a worker that has run nothing yet, in a build with the `cuda` feature. A script's is assumed the same.
 pub(crate) const BARE_CONTEXT_BYTES: u64 = 594 * MIB;
 /// The part of both that is candle's own cuBLAS and cuRAND handles. `sweep-cuda` does not create them: on an H100 its
-/// context is 529 MiB before the first trial and at most 549 MiB after one.
+/// context is 529 MiB before the first trial and at most 554 MiB after one.
 pub(crate) const CANDLE_HANDLES_BYTES: u64 = 66 * MIB;
 /// Contexts differ between GPUs and drivers. Memory in use is attributed to other processes only if it is this much
 /// more than our context.
