@@ -36,7 +36,7 @@ fn main() {
     println!("cargo::rerun-if-changed=src");
     println!("cargo::rerun-if-env-changed=CUDA_HOME");
     println!("cargo::rerun-if-env-changed=SWEEP_CUDA_ARCHITECTURES");
-    let architectures = env::var("SWEEP_CUDA_ARCHITECTURES").unwrap_or_else(|_| ARCHITECTURES.into());
+    let architectures = env::var("SWEEP_CUDA_ARCHITECTURES").unwrap_or_else(|_| architectures_that_nvcc_knows());
     let oldest = architectures.split(',').map(number).min().expect("a split has at least one part");
     println!("cargo::rustc-env=SWEEP_OLDEST_ARCHITECTURE={oldest}");
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
@@ -146,6 +146,14 @@ fn compile_in_parallel<'a>(families: impl Iterator<Item = &'a Family> + Send, op
             });
         }
     });
+}
+
+/// Toolkits before CUDA 12.8 cannot compile for Blackwell.
+fn architectures_that_nvcc_knows() -> String {
+    let listed = run(Command::new("nvcc").arg("--list-gpu-code"));
+    let listed = String::from_utf8_lossy(&listed);
+    let is_known = |name: &&str| listed.lines().any(|line| line.strip_prefix("sm_") == Some(name));
+    ARCHITECTURES.split(',').filter(is_known).collect::<Vec<_>>().join(",")
 }
 
 /// What nvcc is given to compile a family.
