@@ -1,8 +1,8 @@
 //! The scan's scratch memory and launches on CUDA. `kernels.cu` says what each kernel does.
 
 use super::sizes::{
-    AHEAD_SHARED_BYTES, BEHIND_SHARED_BYTES, BLOCK, CHUNK_IN_F32, CHUNK_IN_HALF_PRECISION, FORWARD_SHARED_BYTES,
-    STAGED_RANKS, STATES, TILE,
+    AHEAD_FLOATS, BACKWARD_VALUES, BEHIND_FLOATS, BLOCK, CHUNK_IN_F32, CHUNK_IN_HALF_PRECISION, FORWARD_FLOATS,
+    FORWARD_VALUES, STATES,
 };
 use super::{DIRECTIONS, Operands, Parts, ScanKind, for_each_direction};
 use crate::Precision;
@@ -19,26 +19,20 @@ const MOST_SEGMENTS: usize = 64;
 
 const SLOT_LEN: usize = (STATES + 1) * BLOCK;
 
-/// A kernel of the fused scan.
+/// A kernel of the fused scan, and what it keeps in shared memory.
 struct FusedKernel {
     name: &'static str,
-    static_shared_bytes: usize,
+    floats: usize,
+    values: usize,
 }
 
-const CARRIES: FusedKernel = FusedKernel { name: "scan_carries", static_shared_bytes: FORWARD_SHARED_BYTES };
-const FORWARD: FusedKernel = FusedKernel { name: "scan_forward", static_shared_bytes: FORWARD_SHARED_BYTES };
-const AHEAD: FusedKernel = FusedKernel { name: "scan_backward_ahead", static_shared_bytes: AHEAD_SHARED_BYTES };
-const AHEAD_IN_SEGMENTS: FusedKernel = FusedKernel { name: "scan_backward_ahead_in_segments", ..AHEAD };
-const BEHIND: FusedKernel = FusedKernel { name: "scan_backward_behind", static_shared_bytes: BEHIND_SHARED_BYTES };
+const FORWARD: FusedKernel = FusedKernel { name: "scan_forward", floats: FORWARD_FLOATS, values: FORWARD_VALUES };
+const CARRIES: FusedKernel = FusedKernel { name: "scan_carries", ..FORWARD };
+const AHEAD: FusedKernel = FusedKernel { name: "scan_backward_ahead", floats: AHEAD_FLOATS, values: BACKWARD_VALUES };
+const BEHIND: FusedKernel = FusedKernel { name: "scan_backward_behind", floats: BEHIND_FLOATS, ..AHEAD };
 
 fn chunk_length(dtype: Precision) -> usize {
     if dtype == Precision::F32 { CHUNK_IN_F32 } else { CHUNK_IN_HALF_PRECISION }
-}
-
-/// `Ranked` in the kernels.
-fn dynamic_shared_bytes(rank: usize) -> usize {
-    let staged = rank.min(STAGED_RANKS);
-    ((2 + 2 * staged) * BLOCK + staged * TILE) * size_of::<f32>()
 }
 
 /// How the work is cut into blocks.
@@ -88,12 +82,20 @@ impl Plan {
         device.empty([slots, SLOT_LEN], Precision::F32, Kind::Activation)
     }
 
-    fn run(&self, device: &Device, kernel: FusedKernel, operands: &Operands, more: &[&dyn Argument]) -> Result<()> {
-        let grid = [self.batch * self.segments, DIRECTIONS, self.groups];
-        let launch = Launch::grid(kernel.name, operands.x.dtype(), grid, BLOCK)
-            .static_shared(kernel.static_shared_bytes)
-            .dynamic_shared(dynamic_shared_bytes(operands.settings.rank))
-            .aligned(operands.x.channels().is_multiple_of(4));
+    /// Runs the first `segments` segments. They are the grid's slowest side, so that each multiprocessor gets its share
+    /// of the first, which has less to do.
+    fn run(
+        &self,
+        device: &Device,
+        kernel: FusedKernel,
+        segments: usize,
+        operands: &Operands,
+        more: &[&dyn Argument],
+    ) -> Result<()> {
+        let (grid, dtype) = ([self.batch * DIRECTIONS, self.groups, segments], operands.x.dtype());
+        let launch = Launch::grid(kernel.name, dtype, grid, BLOCK)
+            .dynamic_shared(kernel.floats * size_of::<f32>() + kernel.values * dtype.size())
+            .aligned(operands.x.channels().is_multiple_of(VECTOR));
         self.launch(device, launch, operands, more)
     }
 
@@ -146,10 +148,10 @@ pub(super) fn forward(device: &Device, operands: &Operands) -> Result<([Array; D
     }
     let carries = plan.carries(device, x)?;
     if plan.segments > 1 {
-        plan.run(device, CARRIES, operands, &[&carries])?;
+        plan.run(device, CARRIES, plan.segments - 1, operands, &[&carries])?;
     }
     let parts = for_each_direction(device, plan.state_groups, x, x.dtype())?;
-    plan.run(device, FORWARD, operands, &[&carries, &parts])?;
+    plan.run(device, FORWARD, plan.segments, operands, &[&carries, &parts])?;
     Ok((parts, Some(carries)))
 }
 
@@ -183,11 +185,17 @@ pub(super) fn backward(
     }
     let borders = plan.borders(device)?;
     let returns = kept.map(|carries| device.empty_like(carries, Kind::Scratch)).transpose()?;
-    let ahead = if plan.segments > 1 { AHEAD_IN_SEGMENTS } else { AHEAD };
-    plan.run(device, ahead, operands, &[dy, &kept, &returns.as_ref(), &borders, &dx, &dprojected, da_log])?;
+    plan.run(
+        device,
+        AHEAD,
+        plan.segments,
+        operands,
+        &[dy, &kept, &returns.as_ref(), &borders, &dx, &dprojected, da_log],
+    )?;
     plan.run(
         device,
         BEHIND,
+        plan.segments,
         operands,
         &[dy, &returns.as_ref(), &borders, &dx, &dprojected, ddt_proj, ddt_bias, da_log, dd],
     )?;

@@ -9,18 +9,24 @@ pub const STATES: usize = 16;
 /// The positions that lie in shared memory together.
 pub const TILE: usize = 16;
 
-/// The ranks of dt_proj that lie in shared memory. Any further ones stay in global memory, so that a scan of any width
-/// fits in the 64 KiB of the smallest GPU.
-pub const STAGED_RANKS: usize = 16;
+/// The ranks of dt_proj that lie in shared memory together. Further ones take turns, so that a scan of any width fits
+/// in the 64 KiB of the smallest GPU.
+pub const RANKS: usize = 16;
 
 // Backward carries τ, the gradient of log a (see the top of kernels.cu), from position to position, and computes it
 // afresh after a chunk of this many. Its rounding error grows with this number, and shows only in f32.
 pub const CHUNK_IN_F32: usize = 16;
 pub const CHUNK_IN_HALF_PRECISION: usize = 64;
 
-// The size of each kernel's `__shared__` variables, which a `static_assert` beside them checks. All are f32, of 4
-// bytes. A column holds one value for each position and channel of a tile. Forward keeps B, C and two columns.
-pub const COLUMN_BYTES: usize = TILE * BLOCK * 4;
-pub const FORWARD_SHARED_BYTES: usize = 2 * TILE * STATES * 4 + 2 * COLUMN_BYTES;
-pub const AHEAD_SHARED_BYTES: usize = FORWARD_SHARED_BYTES + 2 * COLUMN_BYTES;
-pub const BEHIND_SHARED_BYTES: usize = FORWARD_SHARED_BYTES + 3 * COLUMN_BYTES;
+// The lengths of rows of channels and of ranks in shared memory. The padding starts each row in another bank.
+pub const CHANNELS_PITCH: usize = BLOCK + 8;
+pub const RANKS_PITCH: usize = RANKS + 8;
+
+// What each kernel keeps in shared memory: numbers in f32, and values in the precision of its operands. A
+// `static_assert` checks them against the kernel's own type.
+pub const TILE_LEN: usize = TILE * CHANNELS_PITCH;
+pub const FORWARD_FLOATS: usize = TILE_LEN + 2 * TILE * STATES + BLOCK;
+pub const FORWARD_VALUES: usize = TILE_LEN + RANKS * CHANNELS_PITCH + TILE * RANKS_PITCH;
+pub const AHEAD_FLOATS: usize = FORWARD_FLOATS + TILE * BLOCK;
+pub const BEHIND_FLOATS: usize = AHEAD_FLOATS + TILE_LEN;
+pub const BACKWARD_VALUES: usize = FORWARD_VALUES + TILE_LEN;

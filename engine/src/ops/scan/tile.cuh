@@ -1,0 +1,155 @@
+// How a tile of TILE positions goes in and out of shared memory. While it is walked, a thread owns a column of it. To
+// move it, eight threads share a position (`Spot`).
+
+// A value for each position of a tile and each channel of the block.
+template <class Value>
+using Tile = Value[TILE][CHANNELS_PITCH];
+
+// B and C of two neighbouring states, which one load reads.
+struct alignas(16) StatePair {
+    float b[2], c[2];
+};
+
+// What every kernel has in shared memory.
+struct alignas(16) Staged {
+    // Before the first tile and after the last, `dt` serves as a `StateTable`.
+    Tile<float> dt;
+    Tile<T> x;
+    StatePair pairs[TILE][STATES / 2];
+    // dt before softplus is low × weights + bias.
+    T low[TILE][RANKS_PITCH], weights[RANKS][CHANNELS_PITCH];
+    float bias[BLOCK];
+};
+
+// The block's shared memory, which holds FLOATS numbers in f32 and VALUES of T.
+template <class Shared, int FLOATS, int VALUES>
+INLINE Shared& shared_memory() {
+    static_assert(sizeof(Shared) == FLOATS * sizeof(float) + VALUES * sizeof(T));
+    extern __shared__ uint4 memory[];
+    return *reinterpret_cast<Shared*>(memory);
+}
+
+// What a thread needs of one position to take its states through it.
+struct Position {
+    float x;
+    Two dt, dt_x;
+    // In the order of the thread's registers.
+    Vec<HALF> b, c;
+
+    INLINE Position(const Staged& staged, int t) {
+        x = float(staged.x[t][threadIdx.x]);
+        dt = with_partner(staged.dt[t][threadIdx.x]);
+        dt_x = with_partner(dt[0] * x);
+        EACH(j, HALF / 2) {
+            const StatePair pair = staged.pairs[t][state_in_block(2 * j) / 2];
+            EACH(i, 2) b[2 * j + i] = pair.b[i], c[2 * j + i] = pair.c[i];
+        }
+    }
+};
+
+// The position of a tile that a thread helps to move. The thread takes runs of 16 bytes, 128 bytes apart.
+struct Spot {
+    const Walk& walk;
+    int t, eighth, pixel;
+    bool exists;
+
+    INLINE Spot(const Walk& walk, int top)
+        : walk(walk),
+          t(threadIdx.x / 8),
+          eighth(threadIdx.x % 8),
+          pixel(walk.pixel(top + t)),
+          exists(top + t < walk.end) {}
+
+    template <class Value>
+    using Run = Lane<16 / sizeof(Value), ALIGNED>;
+
+    template <class Value>
+    INLINE Run<Value> first_run() const {
+        return Run<Value>(walk.g.channels, walk.first_channel + eighth * (16 / sizeof(Value)));
+    }
+
+    // Calls `visit(run, its place in the tile)`. Each run counts from the first, so that all share one address.
+    template <class Value, class Visit>
+    INLINE void for_each_run(Tile<Value>& tile, Visit visit) const {
+        constexpr int LENGTH = 16 / sizeof(Value), APART = 8 * LENGTH;
+        EACH(i, BLOCK / APART) {
+            Run<Value> run(walk.g.channels, first_run<Value>().first + i * APART);
+            run.first = i * APART;
+            visit(run, &tile[t][eighth * LENGTH + i * APART]);
+        }
+    }
+
+    // Starts to copy a tile, with zeros past the ends of the sequence and of the channels. `await_copies` finishes it.
+    // A thread overwrites only the runs that it stored itself, so no barrier is needed between `store` and this.
+    template <class Value>
+    INLINE void load(Tile<Value>& to, const Value* from) const {
+        const Value* first = first_run<Value>().address(from, pixel);
+        for_each_run(to, [&](auto run, Value* place) { copy_to_shared(place, run, exists && run.active(), first, 0); });
+    }
+
+    // `first` is where the thread's first run goes.
+    template <class Value>
+    INLINE void store_from(Value* first, Tile<Value>& from) const {
+        for_each_run(from, [&](auto run, const Value* place) {
+            if (!exists || !run.active()) return;
+            const auto values = Packed<Value, 16 / sizeof(Value)>::read(place);
+            if constexpr (ALIGNED) values.write(run.address(first, 0));
+            else run.store(first, 0, values.widen());
+        });
+    }
+
+    template <class Value>
+    INLINE void store(Value* to, Tile<Value>& from) const {
+        store_from(first_run<Value>().address(to, pixel), from);
+    }
+
+    // Of STATES or RANKS values in a row of the projection, a thread moves two, from this one on.
+    INLINE int first_of_two() const {
+        static_assert(STATES == 16 && RANKS == 16);
+        return 2 * eighth;
+    }
+
+    INLINE void load_b_and_c(Staged& staged, const T* projected) const {
+        const int first = walk.first_state + first_of_two();
+        const T* b = walk.projected_row(projected, pixel) + unsigned(walk.g.rank + first);
+        const T* c = b + unsigned(walk.g.states);
+        StatePair pair;
+        EACH(i, 2) {
+            const bool is_state = first + i < walk.g.states;
+            pair.b[i] = float(is_state ? b[i] : T{}), pair.c[i] = float(is_state ? c[i] : T{});
+        }
+        staged.pairs[t][eighth] = pair;
+    }
+
+    // Writes two of the `count` values that start at `column` of a row of the projection's gradient.
+    INLINE void store_two(T* dprojected, int column, int count, Two values) const {
+        T* to = walk.projected_row(dprojected, pixel) + unsigned(column + first_of_two());
+        EACH(i, 2)
+            if (exists && first_of_two() + i < count) to[i] = T(values[i]);
+    }
+};
+
+// For a tile, each state's sum over channels, in two parts from each warp.
+struct alignas(16) ChannelSums {
+    float of[TILE][BLOCK];
+
+    // Each exchange halves the states that a lane is left with, and lanes 2n and 2n + 1 end with state n. For the
+    // first two, the twist has put the half that a lane keeps into its first registers.
+    INLINE void sum_channels(int t, Vec<HALF> v) {
+        EACH(i, 4) v[i] += __shfl_xor_sync(WHOLE_WARP, v[i + 4], 8);
+        EACH(i, 2) v[i] += __shfl_xor_sync(WHOLE_WARP, v[i + 2], 4);
+        const bool odd = threadIdx.x & 2;
+        of[t][threadIdx.x] = (odd ? v[1] : v[0]) + __shfl_xor_sync(WHOLE_WARP, odd ? v[0] : v[1], 2);
+    }
+
+    // Writes the block's totals to the projection's gradient, where the first of all states has `column`.
+    INLINE void store(const Spot& spot, T* dprojected, int column) const {
+        Two total = {};
+        EACH(warp, BLOCK / 32) {
+            const Vec<4> four = Packed<float, 4>::read(&of[spot.t][32 * warp + 4 * spot.eighth]).widen();
+            EACH(i, 4) total[i / 2] += four[i];
+        }
+        const int first_state = spot.walk.first_state;
+        spot.store_two(dprojected, column + first_state, spot.walk.g.states - first_state, total);
+    }
+};
