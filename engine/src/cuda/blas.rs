@@ -72,6 +72,9 @@ impl Blas {
             layout(key.output, [rows, columns], batch, rows * columns)?,
         ];
         let preference = result::create_matmul_pref()?;
+        // Only a deep product gains from a workspace, in which it is split. For the others cuBLAS would keep a counter
+        // there, and clearing that takes a launch of its own.
+        let workspace_bytes = if depth > rows { workspace_bytes } else { 0 };
         prefer(preference, Preference::CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes as u64)?;
         // Partial sums of a split product stay in f32.
         let in_f32 = sys::cublasLtReductionScheme_t::CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;

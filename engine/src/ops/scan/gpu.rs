@@ -4,7 +4,7 @@ use super::sizes::{
     AHEAD_FLOATS, BACKWARD_VALUES, BEHIND_FLOATS, BLOCK, CHUNK_IN_F32, CHUNK_IN_HALF_PRECISION, FORWARD_FLOATS,
     FORWARD_VALUES, STATES,
 };
-use super::{DIRECTIONS, Operands, Parts, ScanKind, for_each_direction};
+use super::{DIRECTIONS, Operands, Parts, ScanKind, ScanSettings, for_each_direction};
 use crate::Precision;
 use crate::array::Array;
 use crate::device::Device;
@@ -35,6 +35,14 @@ fn chunk_length(dtype: Precision) -> usize {
     if dtype == Precision::F32 { CHUNK_IN_F32 } else { CHUNK_IN_HALF_PRECISION }
 }
 
+/// A multiplier and a shift to the right that together divide any position by `height`, in two instructions on a GPU.
+fn divisor(height: usize) -> (usize, usize) {
+    // A tensor on CUDA has at most 2³⁰ pixels.
+    const POSITION_BITS: u32 = 30;
+    let shift = POSITION_BITS + height.next_power_of_two().ilog2();
+    ((1u128 << shift).div_ceil(height as u128) as usize, shift as usize)
+}
+
 /// How the work is cut into blocks.
 struct Plan {
     batch: usize,
@@ -43,7 +51,7 @@ struct Plan {
     /// Groups of states times groups of channels.
     groups: usize,
     segments: usize,
-    geometry: [usize; 8],
+    geometry: [usize; 10],
 }
 
 impl Plan {
@@ -53,7 +61,8 @@ impl Plan {
         let groups = state_groups * channels.div_ceil(BLOCK);
         let segment_length = segment_length(batch * DIRECTIONS * groups, length, chunk_length(x.dtype()));
         let segments = length.div_ceil(segment_length);
-        let geometry = [batch, height, width, channels, settings.states, settings.rank, segments, segment_length];
+        let (ScanSettings { states, rank, .. }, (multiplier, shift)) = (*settings, divisor(height));
+        let geometry = [batch, height, width, channels, states, rank, segments, segment_length, multiplier, shift];
         let chunks = length.div_ceil(chunk_length(x.dtype()));
         Self { batch, chunks, state_groups, groups, segments, geometry }
     }

@@ -42,29 +42,29 @@ INLINE void walk_tile(const Walk& walk, const Staged& staged, States& h, Emit em
 }
 
 // What each segment but the last makes of a state of zero.
-KERNEL(scan_carries, BLOCK, 5)(SCAN_INPUTS, float* carries) {
+KERNEL(scan_carries, BLOCK, 4)(SCAN_INPUTS, float* carries) {
     await_inputs();
     Staged& staged = shared_memory<Staged, FORWARD_FLOATS, FORWARD_VALUES>();
-    const Walk walk(g, a_log, staged.dt);
+    const Walk walk(g, a_log, staged.table);
     const DtProjection projection(walk, staged, projected, dt_proj, dt_bias);
     States h = {};
     float elapsed = 0.f;
     for (int top = walk.begin; top < walk.end; top += TILE) {
-        stage(Spot(walk, top), projection, x);
+        stage(Spot::in_tile(walk, top), projection, x);
         walk_tile(walk, staged, h, [&](int, const Position& at, Two) { elapsed += at.dt[0]; });
     }
     walk.put(carries + walk.slot(walk.segment, g.segments), h, elapsed);
 }
 
-KERNEL(scan_forward, BLOCK, 5)(SCAN_INPUTS, const float* carries, Parts<T> parts) {
+KERNEL(scan_forward, BLOCK, 4)(SCAN_INPUTS, const float* carries, Parts<T> parts) {
     await_inputs();
     Staged& staged = shared_memory<Staged, FORWARD_FLOATS, FORWARD_VALUES>();
-    const Walk walk(g, a_log, staged.dt);
+    const Walk walk(g, a_log, staged.table);
     const DtProjection projection(walk, staged, projected, dt_proj, dt_bias);
     const float skip = walk.skip(d);
     States h = walk.carried_in(carries, 1);
     for (int top = walk.begin; top < walk.end; top += TILE) {
-        const Spot spot(walk, top);
+        const Spot spot = Spot::in_tile(walk, top);
         stage(spot, projection, x);
         walk_tile(walk, staged, h,
                   [&](int t, const Position& at, Two y) { staged.x[t][threadIdx.x] = T(sum_states(y) + skip * at.x); });
@@ -89,10 +89,10 @@ INLINE void walk_ahead(const DtProjection& projection, StagedAhead& staged, cons
     Two in_chunk = {};
     float in_segment = 0.f;
     for (int top = walk.begin; top < walk.end; top += TILE) {
-        const Spot spot(walk, top);
+        const Spot spot = Spot::in_tile(walk, top);
         spot.load(staged.dy, dys);
         stage(spot, projection, x);
-#pragma unroll 4
+#pragma unroll 2
         for (int t = 0; t < TILE; ++t) {
             const Position at(staged, t);
             const Two dy = with_partner(float(staged.dy[t][threadIdx.x]));
@@ -107,7 +107,7 @@ INLINE void walk_ahead(const DtProjection& projection, StagedAhead& staged, cons
                 da[k][i] += (dy[k] * in_chunk[k]) * seen;
                 if constexpr (FOLLOWS_A_SEGMENT) {
                     decayed[k][i] *= a;
-                    returned[k][i] += decayed[k][i] * (dy[k] * at.c[i]);
+                    returned[k][i] += dy[k] * (decayed[k][i] * at.c[i]);
                 }
             }
             staged.dc.sum_channels(t, for_c);
@@ -123,7 +123,7 @@ INLINE void walk_ahead(const DtProjection& projection, StagedAhead& staged, cons
         staged.dc.store(spot, walk.part_of_projected(dprojected), g.rank + g.states);
     }
     if constexpr (FOLLOWS_A_SEGMENT) walk.put(returns + walk.slot(walk.segment, g.segments), returned, in_segment);
-    walk.add_to_a_log(da, staged.dt, da_log);
+    walk.add_to_a_log(da, staged.table, da_log);
 }
 
 // Writes C's gradient, h and the sum of dt at each chunk's end (`borders`), and at each position the first term of
@@ -132,7 +132,7 @@ INLINE void walk_ahead(const DtProjection& projection, StagedAhead& staged, cons
 KERNEL(scan_backward_ahead, BLOCK, 4)(SCAN_INPUTS, AHEAD_INPUTS) {
     await_inputs();
     StagedAhead& staged = shared_memory<StagedAhead, AHEAD_FLOATS, BACKWARD_VALUES>();
-    const Walk walk(g, a_log, staged.dt);
+    const Walk walk(g, a_log, staged.table);
     const DtProjection projection(walk, staged, projected, dt_proj, dt_bias);
     if (walk.segment == 0)
         walk_ahead<false>(projection, staged, x, dys, carries, returns, borders, parts, dprojected, da_log);
@@ -161,14 +161,14 @@ KERNEL(scan_backward_behind, BLOCK, 4)
  float* ddt_proj, float* ddt_bias, float* da_log, float* dd) {
     await_inputs();
     StagedBehind& staged = shared_memory<StagedBehind, BEHIND_FLOATS, BACKWARD_VALUES>();
-    const Walk walk(g, a_log, staged.dt);
+    const Walk walk(g, a_log, staged.table);
     const DtProjection projection(walk, staged, projected, dt_proj, dt_bias);
     const float skip = walk.skip(d);
     States carried = walk.carried_in(returns, -1), da = {};
     Two in_chunk = {};
     float tau = 0.f, for_bias = 0.f, for_skip = 0.f;
     for (int top = (walk.end - 1) / TILE * TILE; top >= walk.begin; top -= TILE) {
-        const Spot spot(walk, top);
+        const Spot spot = Spot::in_tile(walk, top);
         spot.load(staged.dy, dys);
         spot.load<float>(staged.first_term, walk.part_of(parts));
         if (walk.ends_a_chunk(top)) {
@@ -182,7 +182,7 @@ KERNEL(scan_backward_behind, BLOCK, 4)
             tau = sum_states(at_end);
         }
         stage(spot, projection, x);
-#pragma unroll 4
+#pragma unroll 2
         for (int t = TILE - 1; t >= 0; --t) {
             const Position at(staged, t);
             const Two dy = with_partner(float(staged.dy[t][threadIdx.x]));
@@ -201,16 +201,18 @@ KERNEL(scan_backward_behind, BLOCK, 4)
             tau += staged.first_term[t][threadIdx.x] - at.dt_x[0] * sum_states(term);
             const float ddt_x = sum_states(through_b), ddt = (tau * LN_2 + ddt_x * at.x) * softplus_slope(at.dt[0]);
             for_bias += ddt, for_skip += dy[0] * at.x;
-            // The gradients of dt before softplus and of x take the places of dy and x.
-            staged.dy[t][threadIdx.x] = T(ddt);
+            // The gradients of dt before softplus and of x take the places of that term and of x.
+            staged.first_term[t][threadIdx.x] = ddt;
             staged.x[t][threadIdx.x] = T(ddt_x * at.dt[0] + skip * dy[0]);
         }
-        projection.backward(spot, staged.dy, ddt_proj, walk.part_of_projected(dprojected));
+        projection.add_to_weights(spot, staged.first_term, ddt_proj);
+        __syncthreads();
+        projection.store_low_gradient(spot, staged.first_term, walk.part_of_projected(dprojected));
         T* dx = reinterpret_cast<T*>(walk.part_of(parts));
-        spot.store_from(narrowed_in_place(spot.first_run<T>()).address(dx, spot.pixel), staged.x);
+        spot.store_from(narrowed_in_place(spot.first_run<T>()).address(dx, spot.row), staged.x);
         staged.db.store(spot, walk.part_of_projected(dprojected), g.rank);
     }
-    walk.add_to_a_log(da, staged.dt, da_log);
+    walk.add_to_a_log(da, staged.table, da_log);
     if (!walk.has_channel()) return;
     atomicAdd(ddt_bias + walk.weight_index(), for_bias);
     if (walk.first_state == 0) atomicAdd(dd + walk.weight_index(), for_skip);

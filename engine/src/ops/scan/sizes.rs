@@ -18,15 +18,11 @@ pub const RANKS: usize = 16;
 pub const CHUNK_IN_F32: usize = 16;
 pub const CHUNK_IN_HALF_PRECISION: usize = 64;
 
-// The lengths of rows of channels and of ranks in shared memory. The padding starts each row in another bank.
-pub const CHANNELS_PITCH: usize = BLOCK + 8;
-pub const RANKS_PITCH: usize = RANKS + 8;
-
 // What each kernel keeps in shared memory: numbers in f32, and values in the precision of its operands. A
 // `static_assert` checks them against the kernel's own type.
-pub const TILE_LEN: usize = TILE * CHANNELS_PITCH;
-pub const FORWARD_FLOATS: usize = TILE_LEN + 2 * TILE * STATES + BLOCK;
-pub const FORWARD_VALUES: usize = TILE_LEN + RANKS * CHANNELS_PITCH + TILE * RANKS_PITCH;
-pub const AHEAD_FLOATS: usize = FORWARD_FLOATS + TILE * BLOCK;
+pub const TILE_LEN: usize = TILE * BLOCK;
+pub const FORWARD_FLOATS: usize = TILE_LEN + 2 * TILE * STATES + RANKS * TILE + RANKS * BLOCK + BLOCK;
+pub const FORWARD_VALUES: usize = TILE_LEN;
+pub const AHEAD_FLOATS: usize = FORWARD_FLOATS + TILE_LEN;
 pub const BEHIND_FLOATS: usize = AHEAD_FLOATS + TILE_LEN;
 pub const BACKWARD_VALUES: usize = FORWARD_VALUES + TILE_LEN;

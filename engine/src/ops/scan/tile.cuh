@@ -3,7 +3,7 @@
 
 // A value for each position of a tile and each channel of the block.
 template <class Value>
-using Tile = Value[TILE][CHANNELS_PITCH];
+using Tile = Value[TILE][BLOCK];
 
 // B and C of two neighbouring states, which one load reads.
 struct alignas(16) StatePair {
@@ -12,13 +12,15 @@ struct alignas(16) StatePair {
 
 // What every kernel has in shared memory.
 struct alignas(16) Staged {
-    // Before the first tile and after the last, `dt` serves as a `StateTable`.
-    Tile<float> dt;
+    union {
+        Tile<float> dt;
+        // Before the first tile and after the last.
+        StateTable table;
+    };
     Tile<T> x;
     StatePair pairs[TILE][STATES / 2];
     // dt before softplus is low × weights + bias.
-    T low[TILE][RANKS_PITCH], weights[RANKS][CHANNELS_PITCH];
-    float bias[BLOCK];
+    float low[RANKS][TILE], weights[RANKS][BLOCK], bias[BLOCK];
 };
 
 // The block's shared memory, which holds FLOATS numbers in f32 and VALUES of T.
@@ -47,18 +49,23 @@ struct Position {
     }
 };
 
-// The position of a tile that a thread helps to move. The thread takes runs of 16 bytes, 128 bytes apart.
+// The row of a tile that a thread helps to move. The thread takes runs of 16 bytes, 128 bytes apart.
 struct Spot {
     const Walk& walk;
-    int t, eighth, pixel;
+    // `t` counts in the tile, and `row` in global memory.
+    int t, eighth, row;
     bool exists;
 
-    INLINE Spot(const Walk& walk, int top)
-        : walk(walk),
-          t(threadIdx.x / 8),
-          eighth(threadIdx.x % 8),
-          pixel(walk.pixel(top + t)),
-          exists(top + t < walk.end) {}
+    static INLINE int row_in_tile() { return threadIdx.x / 8; }
+
+    INLINE Spot(const Walk& walk, int row, bool exists)
+        : walk(walk), t(row_in_tile()), eighth(threadIdx.x % 8), row(row), exists(exists) {}
+
+    // In the tile that starts at position `top` of the sequence.
+    static INLINE Spot in_tile(const Walk& walk, int top) {
+        const int position = top + row_in_tile();
+        return Spot(walk, walk.pixel(position), position < walk.end);
+    }
 
     template <class Value>
     using Run = Lane<16 / sizeof(Value), ALIGNED>;
@@ -83,7 +90,7 @@ struct Spot {
     // A thread overwrites only the runs that it stored itself, so no barrier is needed between `store` and this.
     template <class Value>
     INLINE void load(Tile<Value>& to, const Value* from) const {
-        const Value* first = first_run<Value>().address(from, pixel);
+        const Value* first = first_run<Value>().address(from, row);
         for_each_run(to, [&](auto run, Value* place) { copy_to_shared(place, run, exists && run.active(), first, 0); });
     }
 
@@ -100,7 +107,7 @@ struct Spot {
 
     template <class Value>
     INLINE void store(Value* to, Tile<Value>& from) const {
-        store_from(first_run<Value>().address(to, pixel), from);
+        store_from(first_run<Value>().address(to, row), from);
     }
 
     // Of STATES or RANKS values in a row of the projection, a thread moves two, from this one on.
@@ -111,7 +118,7 @@ struct Spot {
 
     INLINE void load_b_and_c(Staged& staged, const T* projected) const {
         const int first = walk.first_state + first_of_two();
-        const T* b = walk.projected_row(projected, pixel) + unsigned(walk.g.rank + first);
+        const T* b = walk.projected_row(projected, row) + unsigned(walk.g.rank + first);
         const T* c = b + unsigned(walk.g.states);
         StatePair pair;
         EACH(i, 2) {
@@ -119,13 +126,6 @@ struct Spot {
             pair.b[i] = float(is_state ? b[i] : T{}), pair.c[i] = float(is_state ? c[i] : T{});
         }
         staged.pairs[t][eighth] = pair;
-    }
-
-    // Writes two of the `count` values that start at `column` of a row of the projection's gradient.
-    INLINE void store_two(T* dprojected, int column, int count, Two values) const {
-        T* to = walk.projected_row(dprojected, pixel) + unsigned(column + first_of_two());
-        EACH(i, 2)
-            if (exists && first_of_two() + i < count) to[i] = T(values[i]);
     }
 };
 
@@ -149,7 +149,9 @@ struct alignas(16) ChannelSums {
             const Vec<4> four = Packed<float, 4>::read(&of[spot.t][32 * warp + 4 * spot.eighth]).widen();
             EACH(i, 4) total[i / 2] += four[i];
         }
-        const int first_state = spot.walk.first_state;
-        spot.store_two(dprojected, column + first_state, spot.walk.g.states - first_state, total);
+        const int first = spot.walk.first_state + spot.first_of_two();
+        T* to = spot.walk.projected_row(dprojected, spot.row) + unsigned(column + first);
+        EACH(i, 2)
+            if (spot.exists && first + i < spot.walk.g.states) to[i] = T(total[i]);
     }
 };

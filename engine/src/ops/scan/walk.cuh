@@ -5,11 +5,12 @@
 // halves both the reads of B and C and the shuffles that sum over channels.
 
 constexpr int HALF = STATES / 2;
-constexpr bool IN_F32 = std::is_same_v<T, float>;
-constexpr int CHUNK = IN_F32 ? CHUNK_IN_F32 : CHUNK_IN_HALF_PRECISION;
+constexpr int CHUNK = std::is_same_v<T, float> ? CHUNK_IN_F32 : CHUNK_IN_HALF_PRECISION;
 
 struct Geometry {
     int batch, height, width, channels, states, rank, segments, segment_length;
+    // To divide by the height, multiply by the first and shift right by the second.
+    int height_multiplier, height_shift;
 
     INLINE int length() const { return height * width; }
     INLINE unsigned long pixels_before(unsigned part) const { return (unsigned long)part * unsigned(batch * length()); }
@@ -18,7 +19,8 @@ struct Geometry {
     // Rows, columns, rows backwards, columns backwards.
     INLINE int pixel(int direction, int position) const {
         const unsigned at = direction < 2 ? position : length() - 1 - position;
-        return direction % 2 ? at % height * width + at / height : at;
+        const unsigned column = (unsigned long)at * unsigned(height_multiplier) >> height_shift;
+        return direction % 2 ? (at - column * height) * width + column : at;
     }
 };
 
@@ -43,15 +45,15 @@ struct States {
 };
 
 #define EACH_STATE(k, i) \
-    EACH(i, HALF)        \
-        EACH(k, 2)
+    EACH(k, 2)           \
+        EACH(i, HALF)
 
 // Which of the block's channels and states `States::at[k][i]` is. The twist of the states is for `ChannelSums`.
 INLINE int channel_in_block(int k) { return threadIdx.x ^ 16 * k; }
 INLINE int state_in_block(int i) { return (threadIdx.x % 32 / 2 & 14) ^ i; }
 
-// Shared memory for a number of each of the block's states and channels.
-using StateTable = float[STATES][CHANNELS_PITCH];
+// Shared memory for a number of each of the block's channels and states.
+using StateTable = float[BLOCK][STATES];
 
 struct Walk {
     const Geometry& g;
@@ -69,7 +71,7 @@ struct Walk {
         in_order_of_a_log(
             table, [&](float& cell, bool exists, int index) { cell = exists ? -__expf(a_log[index]) * LOG2_E : 0.f; });
         __syncthreads();
-        EACH_STATE(k, i) rate[k][i] = table[state_in_block(i)][channel_in_block(k)];
+        EACH_STATE(k, i) rate[k][i] = table[channel_in_block(k)][state_in_block(i)];
     }
 
     // A thread past the last channel works on zeros and writes nothing.
@@ -84,7 +86,7 @@ struct Walk {
         EACH(pass, STATES) {
             const int column = pass * (BLOCK / STATES) + threadIdx.x / STATES, channel = first_channel + column;
             const bool exists = channel < g.channels && state < g.states;
-            visit(table[n][column], exists, (direction * g.channels + channel) * g.states + state);
+            visit(table[column][n], exists, (direction * g.channels + channel) * g.states + state);
         }
     }
 
@@ -145,7 +147,7 @@ struct Walk {
     // `da` is the gradient of A. It goes through `table`, so that a warp's atomic adds share their cache lines.
     INLINE void add_to_a_log(const States& da, StateTable& table, float* da_log) const {
         __syncthreads();
-        EACH_STATE(k, i) table[state_in_block(i)][channel_in_block(k)] = da[k][i] * rate[k][i] * LN_2;
+        EACH_STATE(k, i) table[channel_in_block(k)][state_in_block(i)] = da[k][i] * rate[k][i] * LN_2;
         __syncthreads();
         in_order_of_a_log(table, [&](float cell, bool exists, int index) {
             if (exists) atomicAdd(da_log + index, cell);
