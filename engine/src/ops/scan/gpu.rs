@@ -27,7 +27,7 @@ struct FusedKernel {
 }
 
 const FORWARD: FusedKernel = FusedKernel { name: "scan_forward", floats: FORWARD_FLOATS, values: FORWARD_VALUES };
-const CARRIES: FusedKernel = FusedKernel { name: "scan_carries", ..FORWARD };
+const FORWARD_FROM_ZERO: FusedKernel = FusedKernel { name: "scan_forward_from_zero", ..FORWARD };
 const AHEAD: FusedKernel = FusedKernel { name: "scan_backward_ahead", floats: AHEAD_FLOATS, values: BACKWARD_VALUES };
 const BEHIND: FusedKernel = FusedKernel { name: "scan_backward_behind", floats: BEHIND_FLOATS, ..AHEAD };
 
@@ -72,7 +72,7 @@ impl Plan {
         device.empty([self.groups, DIRECTIONS * self.batch, self.chunks, SLOT_LEN], Precision::F32, Kind::Scratch)
     }
 
-    /// The same at the end of each segment, if there are several.
+    /// The same at each cut between two segments.
     ///
     /// A larger batch has fewer segments, but must never need less memory. So the room that a smaller batch would have
     /// shrinks no faster than `x` grows.
@@ -83,7 +83,7 @@ impl Plan {
         let left_by = |batch: usize| {
             let sequences = batch * DIRECTIONS * self.groups;
             let segments = length.div_ceil(segment_length(sequences, length, chunk));
-            let slots = if segments > 1 { sequences * segments } else { 0 };
+            let slots = sequences * (segments - 1);
             slots.saturating_sub((self.batch - batch) * slots_of_an_image)
         };
         let largest_in_segments = MOST_BLOCKS / (2 * DIRECTIONS * self.groups);
@@ -91,8 +91,8 @@ impl Plan {
         device.empty([slots, SLOT_LEN], Precision::F32, Kind::Activation)
     }
 
-    /// Runs the first `segments` segments. They are the grid's slowest side, so that each multiprocessor gets its share
-    /// of the first, which has less to do.
+    /// Runs `segments` segments. They are the grid's slowest side, so that each multiprocessor gets its share of the
+    /// first, whose work differs.
     fn run(
         &self,
         device: &Device,
@@ -126,18 +126,18 @@ impl Plan {
     }
 }
 
-/// A small batch leaves most of a GPU idle unless the sequence is cut too, which costs one more pass over it.
+/// A small batch leaves most of a GPU idle unless the sequence is cut too, which adds work to each position.
 fn segment_length(blocks: usize, length: usize, chunk: usize) -> usize {
-    // With fewer blocks than this, a multiprocessor only waits more.
-    const LEAST_LOAD: usize = 22;
-    // The cost of one position, in tenths. The extra pass over a sequence in segments makes it 30% dearer.
-    const WHOLE_COST_TENTHS: usize = 10;
-    const SEGMENTED_COST_TENTHS: usize = 13;
-    let cost = |&steps: &usize| {
-        let segments = length.div_ceil(steps);
-        // In tenths of a block for each multiprocessor.
-        let load = (10 * (blocks * segments).div_ceil(MULTIPROCESSORS)).max(LEAST_LOAD);
-        load * steps * if segments > 1 { SEGMENTED_COST_TENTHS } else { WHOLE_COST_TENTHS }
+    // In tenths of a block for each multiprocessor. With fewer blocks than this, a multiprocessor only waits more.
+    const LEAST_LOAD: usize = 24;
+    // What a block spends on one position, as measured on Hopper in tens of cycles.
+    const FORWARD_COST: usize = 19;
+    const BACKWARD_COST: usize = 66;
+    const BACKWARD_COST_IN_SEGMENTS: usize = 71;
+    let load = |segments: usize| (10 * (blocks * segments).div_ceil(MULTIPROCESSORS)).max(LEAST_LOAD);
+    let cost = |&steps: &usize| match length.div_ceil(steps) {
+        1 => steps * load(1) * (FORWARD_COST + BACKWARD_COST),
+        segments => steps * (2 * load(segments - 1) * FORWARD_COST + load(segments) * BACKWARD_COST_IN_SEGMENTS),
     };
     let counts = 1..=(MOST_BLOCKS / blocks).clamp(1, MOST_SEGMENTS);
     counts
@@ -156,11 +156,12 @@ pub(super) fn forward(device: &Device, operands: &Operands) -> Result<([Array; D
         return Ok((parts, Some(states)));
     }
     let carries = plan.carries(device, x)?;
-    if plan.segments > 1 {
-        plan.run(device, CARRIES, plan.segments - 1, operands, &[&carries])?;
-    }
     let parts = for_each_direction(device, plan.state_groups, x, x.dtype())?;
-    plan.run(device, FORWARD, plan.segments, operands, &[&carries, &parts])?;
+    let cuts = plan.segments - 1;
+    if cuts > 0 {
+        plan.run(device, FORWARD_FROM_ZERO, cuts, operands, &[&carries, &parts])?;
+    }
+    plan.run(device, FORWARD, cuts.max(1), operands, &[&carries, &parts])?;
     Ok((parts, Some(carries)))
 }
 
@@ -220,4 +221,23 @@ pub(super) fn merge(device: &Device, parts: [Array; DIRECTIONS], so_far: Option<
     let count = parts[0].len() / total.len();
     Launch::lanes("scan_merge", total, VECTOR, total.rows())
         .run(device, &[&parts, &count, &total.rows(), &total.channels(), &so_far, total])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::divisor;
+
+    #[test]
+    fn a_divisor_is_exact_up_to_the_last_position() {
+        const POSITIONS: usize = 1 << 30;
+        for height in (1..=4100).chain([65_535, 65_536, 65_537, POSITIONS - 1, POSITIONS]) {
+            let (multiplier, shift) = divisor(height);
+            assert!(u32::try_from(multiplier).is_ok(), "the multiplier for {height} must fit a register");
+            // The error grows with the position, and shows first at the end of a column.
+            let end_of_last_whole_column = POSITIONS / height * height - 1;
+            for position in [0, height - 1, height % POSITIONS, end_of_last_whole_column, POSITIONS - 1] {
+                assert_eq!((position * multiplier) >> shift, position / height, "{position} / {height}");
+            }
+        }
+    }
 }

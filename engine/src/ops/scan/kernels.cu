@@ -25,51 +25,54 @@ INLINE void stage(const Spot& spot, const DtProjection& projection, const T* x) 
     projection.expand(spot);
 }
 
-// Takes the state `h` through a tile. `emit(t, position, y)` gets what the thread's states add to each output.
-template <class Emit>
-INLINE void walk_tile(const Walk& walk, const Staged& staged, States& h, Emit emit) {
-#pragma unroll 8
-    for (int t = 0; t < TILE; ++t) {
-        const Position at(staged, t);
-        Two y = {};
-        EACH_STATE(k, i) {
-            h[k][i] = exp2_fast(at.dt[k] * walk.rate[k][i]) * h[k][i] + at.dt_x[k] * at.b[i];
-            y[k] += h[k][i] * at.c[i];
-        }
-        emit(t, at, y);
-    }
-    __syncthreads();
-}
-
-// What each segment but the last makes of a state of zero.
-KERNEL(scan_carries, BLOCK, 4)(SCAN_INPUTS, float* carries) {
-    await_inputs();
-    Staged& staged = shared_memory<Staged, FORWARD_FLOATS, FORWARD_VALUES>();
-    const Walk walk(g, a_log, staged.table);
-    const DtProjection projection(walk, staged, projected, dt_proj, dt_bias);
-    States h = {};
-    float elapsed = 0.f;
-    for (int top = walk.begin; top < walk.end; top += TILE) {
-        stage(Spot::in_tile(walk, top), projection, x);
-        walk_tile(walk, staged, h, [&](int, const Position& at, Two) { elapsed += at.dt[0]; });
-    }
-    walk.put(carries + walk.slot(walk.segment, g.segments), h, elapsed);
-}
-
-KERNEL(scan_forward, BLOCK, 4)(SCAN_INPUTS, const float* carries, Parts<T> parts) {
-    await_inputs();
-    Staged& staged = shared_memory<Staged, FORWARD_FLOATS, FORWARD_VALUES>();
-    const Walk walk(g, a_log, staged.table);
-    const DtProjection projection(walk, staged, projected, dt_proj, dt_bias);
+// Takes the state `h` through the block's segment, and returns the sum of dt. It may also write the outputs.
+template <bool WITH_OUTPUTS>
+INLINE float walk_forward(const DtProjection& projection, const T* x, const float* d, States& h, Parts<T> parts) {
+    const Walk& walk = projection.walk;
+    Staged& staged = projection.staged;
     const float skip = walk.skip(d);
-    States h = walk.carried_in(carries, 1);
+    float elapsed = 0.f;
     for (int top = walk.begin; top < walk.end; top += TILE) {
         const Spot spot = Spot::in_tile(walk, top);
         stage(spot, projection, x);
-        walk_tile(walk, staged, h,
-                  [&](int t, const Position& at, Two y) { staged.x[t][threadIdx.x] = T(sum_states(y) + skip * at.x); });
-        spot.store(walk.part_of(parts), staged.x);
+#pragma unroll 8
+        for (int t = 0; t < TILE; ++t) {
+            const Position at(staged, t);
+            Two y = {};
+            EACH_STATE(k, i) {
+                h[k][i] = exp2_fast(at.dt[k] * walk.rate[k][i]) * h[k][i] + at.dt_x[k] * at.b[i];
+                y[k] += h[k][i] * at.c[i];
+            }
+            elapsed += at.dt[0];
+            if constexpr (WITH_OUTPUTS) staged.x[t][threadIdx.x] = T(sum_states(y) + skip * at.x);
+        }
+        __syncthreads();
+        if constexpr (WITH_OUTPUTS) spot.store(walk.part_of(parts), staged.x);
     }
+    return elapsed;
+}
+
+// Finds what each segment but the last makes of a state of zero. The first does start at zero, so its outputs are
+// written too.
+KERNEL(scan_forward_from_zero, BLOCK, 4)(SCAN_INPUTS, float* carries, Parts<T> parts) {
+    await_inputs();
+    Staged& staged = shared_memory<Staged, FORWARD_FLOATS, FORWARD_VALUES>();
+    const Walk walk(g, blockIdx.z, a_log, staged.table);
+    const DtProjection projection(walk, staged, projected, dt_proj, dt_bias);
+    States h = {};
+    const float elapsed = walk.segment == 0 ? walk_forward<true>(projection, x, d, h, parts)
+                                            : walk_forward<false>(projection, x, d, h, parts);
+    walk.put(carries + walk.cut_after(walk.segment), h, elapsed);
+}
+
+// Writes the outputs of the last segments, as many as the grid has.
+KERNEL(scan_forward, BLOCK, 4)(SCAN_INPUTS, const float* carries, Parts<T> parts) {
+    await_inputs();
+    Staged& staged = shared_memory<Staged, FORWARD_FLOATS, FORWARD_VALUES>();
+    const Walk walk(g, g.segments - gridDim.z + blockIdx.z, a_log, staged.table);
+    const DtProjection projection(walk, staged, projected, dt_proj, dt_bias);
+    States h = walk.carried_in(carries, 1);
+    walk_forward<true>(projection, x, d, h, parts);
 }
 
 struct StagedAhead : Staged {
@@ -122,7 +125,7 @@ INLINE void walk_ahead(const DtProjection& projection, StagedAhead& staged, cons
         spot.store(walk.part_of(parts), staged.dt);
         staged.dc.store(spot, walk.part_of_projected(dprojected), g.rank + g.states);
     }
-    if constexpr (FOLLOWS_A_SEGMENT) walk.put(returns + walk.slot(walk.segment, g.segments), returned, in_segment);
+    if constexpr (FOLLOWS_A_SEGMENT) walk.put(returns + walk.cut_after(walk.segment - 1), returned, in_segment);
     walk.add_to_a_log(da, staged.table, da_log);
 }
 
@@ -132,7 +135,7 @@ INLINE void walk_ahead(const DtProjection& projection, StagedAhead& staged, cons
 KERNEL(scan_backward_ahead, BLOCK, 4)(SCAN_INPUTS, AHEAD_INPUTS) {
     await_inputs();
     StagedAhead& staged = shared_memory<StagedAhead, AHEAD_FLOATS, BACKWARD_VALUES>();
-    const Walk walk(g, a_log, staged.table);
+    const Walk walk(g, blockIdx.z, a_log, staged.table);
     const DtProjection projection(walk, staged, projected, dt_proj, dt_bias);
     if (walk.segment == 0)
         walk_ahead<false>(projection, staged, x, dys, carries, returns, borders, parts, dprojected, da_log);
@@ -161,7 +164,7 @@ KERNEL(scan_backward_behind, BLOCK, 4)
  float* ddt_proj, float* ddt_bias, float* da_log, float* dd) {
     await_inputs();
     StagedBehind& staged = shared_memory<StagedBehind, BEHIND_FLOATS, BACKWARD_VALUES>();
-    const Walk walk(g, a_log, staged.table);
+    const Walk walk(g, blockIdx.z, a_log, staged.table);
     const DtProjection projection(walk, staged, projected, dt_proj, dt_bias);
     const float skip = walk.skip(d);
     States carried = walk.carried_in(returns, -1), da = {};

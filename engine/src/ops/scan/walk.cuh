@@ -57,14 +57,14 @@ using StateTable = float[BLOCK][STATES];
 
 struct Walk {
     const Geometry& g;
-    int image, direction, group, state_group, segment, first_state, first_channel, begin, end;
+    int segment, image, direction, group, state_group, first_state, first_channel, begin, end;
     // A · log₂e.
     States rate;
 
     // `table` is free again after the block's next barrier.
-    INLINE Walk(const Geometry& g, const float* a_log, StateTable& table) : g(g) {
+    INLINE Walk(const Geometry& g, int segment, const float* a_log, StateTable& table) : g(g), segment(segment) {
         const int channel_groups = ceil_div(g.channels, BLOCK);
-        image = blockIdx.x / 4, direction = blockIdx.x % 4, group = blockIdx.y, segment = blockIdx.z;
+        image = blockIdx.x / 4, direction = blockIdx.x % 4, group = blockIdx.y;
         state_group = group / channel_groups;
         first_state = state_group * STATES, first_channel = group % channel_groups * BLOCK;
         begin = segment * g.segment_length, end = min(begin + g.segment_length, g.length());
@@ -119,6 +119,7 @@ struct Walk {
         return (sequence * count + index) * (STATES + 1) * BLOCK + threadIdx.x;
     }
 
+    INLINE long cut_after(int segment) const { return slot(segment, g.segments - 1); }
     INLINE long border(int top) const { return slot(top / CHUNK, ceil_div(g.length(), CHUNK)); }
     INLINE bool ends_a_chunk(int top) const { return (top + TILE) % CHUNK == 0 || top + TILE >= end; }
 
@@ -133,12 +134,12 @@ struct Walk {
     }
 
     // What reaches this segment from those before it (`step` 1) or after it (-1). Each left what it makes from zero,
-    // and the sum of its dt.
+    // and the sum of its dt, at its cut on this side.
     INLINE States carried_in(const float* carries, int step) const {
         States total = {}, own;
 #pragma unroll 3
         for (int other = step > 0 ? 0 : g.segments - 1; other != segment; other += step) {
-            const Two dt = get(carries + slot(other, g.segments), own);
+            const Two dt = get(carries + cut_after(step > 0 ? other : other - 1), own);
             EACH_STATE(k, i) total[k][i] = exp2_fast(dt[k] * rate[k][i]) * total[k][i] + own[k][i];
         }
         return total;
