@@ -30,12 +30,6 @@ struct DtProjection {
         Spot(walk, row_of(rank), rank < walk.g.rank).load(staged.weights, dt_proj);
     }
 
-    INLINE void load_low(const Spot& spot, int first_rank) const {
-        const int first = first_rank + spot.first_of_two();
-        const T* low = walk.projected_row(projected, spot.row) + unsigned(first);
-        EACH(i, 2) staged.low[spot.first_of_two() + i][spot.t] = float(first + i < walk.g.rank ? low[i] : T{});
-    }
-
     // Calls `use(rank, r)` for every RANKS_AT_ONCE ranks from `rank` on, while they lie in shared memory from `r` on.
     // The first RANKS ranks are there before and after.
     template <class Use>
@@ -48,15 +42,16 @@ struct DtProjection {
             if (walk.g.rank > RANKS && rank % RANKS == 0) {
                 __syncthreads();
                 load_weights(rank);
-                load_low(spot, rank);
+                spot.put_low(staged, spot.fetch_low(projected, rank));
                 await_copies();
             }
         } while (rank != 0);
     }
 
-    // Fills `staged.dt`, once the tile's first ranks are in `staged.low`. A thread takes four positions of four of its
-    // warp's channels.
+    // Waits until the whole block has put its share of the tile, and its copies have ended. Then fills `staged.dt`. A
+    // thread takes four positions of four of its warp's channels.
     INLINE void expand(const Spot& spot) const {
+        await_copies();
         const int top = threadIdx.x % 32 / 8 * 4, column = threadIdx.x / 32 * 32 + threadIdx.x % 8 * 4;
         Vec<4> dt[4];
         EACH(t, 4) dt[t] = read_four(staged.bias + column);

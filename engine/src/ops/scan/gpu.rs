@@ -1,5 +1,6 @@
 //! The scan's scratch memory and launches on CUDA. `kernels.cu` says what each kernel does.
 
+use super::segments::{MOST_SEQUENCES_TO_CUT, Segments};
 use super::sizes::{
     AHEAD_FLOATS, BACKWARD_VALUES, BEHIND_FLOATS, BLOCK, CHUNK_IN_F32, CHUNK_IN_HALF_PRECISION, FORWARD_FLOATS,
     FORWARD_VALUES, STATES,
@@ -11,11 +12,6 @@ use crate::device::Device;
 use crate::error::Result;
 use crate::launch::{Argument, Launch, VECTOR};
 use crate::ledger::Kind;
-
-// Sequences are cut for an H100 on every GPU, so that memory does not depend on the GPU.
-const MULTIPROCESSORS: usize = 132;
-const MOST_BLOCKS: usize = 4 * MULTIPROCESSORS;
-const MOST_SEGMENTS: usize = 64;
 
 const SLOT_LEN: usize = (STATES + 1) * BLOCK;
 
@@ -43,126 +39,119 @@ fn divisor(height: usize) -> (usize, usize) {
     ((1u128 << shift).div_ceil(height as u128) as usize, shift as usize)
 }
 
-/// How the work is cut into blocks.
-struct Plan {
+#[derive(Clone, Copy)]
+enum Pass {
+    Forward,
+    Backward,
+}
+
+/// How a pass is cut into blocks.
+struct Plan<'a> {
+    operands: &'a Operands,
+    pass: Pass,
     batch: usize,
-    chunks: usize,
+    positions: usize,
+    chunk: usize,
     state_groups: usize,
     /// Groups of states times groups of channels.
     groups: usize,
-    segments: usize,
-    geometry: [usize; 10],
 }
 
-impl Plan {
-    fn new(Operands { settings, x, .. }: &Operands) -> Self {
-        let [batch, height, width, channels] = x.nhwc();
-        let (length, state_groups) = (height * width, settings.states.div_ceil(STATES));
+impl<'a> Plan<'a> {
+    fn new(operands: &'a Operands, pass: Pass) -> Self {
+        let [batch, height, width, channels] = operands.x.nhwc();
+        let state_groups = operands.settings.states.div_ceil(STATES);
         let groups = state_groups * channels.div_ceil(BLOCK);
-        let segment_length = segment_length(batch * DIRECTIONS * groups, length, chunk_length(x.dtype()));
-        let segments = length.div_ceil(segment_length);
-        let (ScanSettings { states, rank, .. }, (multiplier, shift)) = (*settings, divisor(height));
-        let geometry = [batch, height, width, channels, states, rank, segments, segment_length, multiplier, shift];
-        let chunks = length.div_ceil(chunk_length(x.dtype()));
-        Self { batch, chunks, state_groups, groups, segments, geometry }
+        let chunk = chunk_length(operands.x.dtype());
+        Self { operands, pass, batch, positions: height * width, chunk, state_groups, groups }
+    }
+
+    fn sequences(&self) -> usize {
+        self.batch * DIRECTIONS * self.groups
+    }
+
+    fn segments(&self) -> Segments {
+        match self.pass {
+            Pass::Forward => Segments::of_forward(self.sequences(), self.positions),
+            Pass::Backward => Segments::of_backward(self.sequences(), self.positions, self.chunk),
+        }
+    }
+
+    /// `Geometry` in `walk.cuh`.
+    fn geometry(&self) -> [usize; 10] {
+        let [batch, height, width, channels] = self.operands.x.nhwc();
+        let ScanSettings { states, rank, .. } = self.operands.settings;
+        let Segments { count, length } = self.segments();
+        let (multiplier, shift) = divisor(height);
+        [batch, height, width, channels, states, rank, count, length, multiplier, shift]
     }
 
     /// Room for each thread's states and one more number at the end of each chunk.
     fn borders(&self, device: &Device) -> Result<Array> {
-        device.empty([self.groups, DIRECTIONS * self.batch, self.chunks, SLOT_LEN], Precision::F32, Kind::Scratch)
+        let chunks = self.positions.div_ceil(self.chunk);
+        device.empty([self.sequences(), chunks, SLOT_LEN], Precision::F32, Kind::Scratch)
     }
 
     /// The same at each cut between two segments.
     ///
     /// A larger batch has fewer segments, but must never need less memory. So the room that a smaller batch would have
     /// shrinks no faster than `x` grows.
-    fn carries(&self, device: &Device, x: &Array) -> Result<Array> {
-        let [_, height, width, _] = x.nhwc();
-        let (length, chunk) = (height * width, chunk_length(x.dtype()));
-        let slots_of_an_image = x.bytes() / self.batch / (SLOT_LEN * size_of::<f32>());
+    fn at_cuts(&self, device: &Device, kind: Kind) -> Result<Array> {
+        let slots_of_an_image = self.operands.x.bytes() / self.batch / (SLOT_LEN * size_of::<f32>());
         let left_by = |batch: usize| {
-            let sequences = batch * DIRECTIONS * self.groups;
-            let segments = length.div_ceil(segment_length(sequences, length, chunk));
-            let slots = sequences * (segments - 1);
+            let smaller = Self { batch, ..*self };
+            let slots = smaller.sequences() * smaller.segments().cuts();
             slots.saturating_sub((self.batch - batch) * slots_of_an_image)
         };
-        let largest_in_segments = MOST_BLOCKS / (2 * DIRECTIONS * self.groups);
+        let largest_in_segments = MOST_SEQUENCES_TO_CUT / (DIRECTIONS * self.groups);
         let slots = (1..=self.batch.min(largest_in_segments)).map(left_by).fold(1, usize::max);
-        device.empty([slots, SLOT_LEN], Precision::F32, Kind::Activation)
+        device.empty([slots, SLOT_LEN], Precision::F32, kind)
     }
 
     /// Runs `segments` segments. They are the grid's slowest side, so that each multiprocessor gets its share of the
     /// first, whose work differs.
-    fn run(
-        &self,
-        device: &Device,
-        kernel: FusedKernel,
-        segments: usize,
-        operands: &Operands,
-        more: &[&dyn Argument],
-    ) -> Result<()> {
-        let (grid, dtype) = ([self.batch * DIRECTIONS, self.groups, segments], operands.x.dtype());
-        let launch = Launch::grid(kernel.name, dtype, grid, BLOCK)
-            .dynamic_shared(kernel.floats * size_of::<f32>() + kernel.values * dtype.size())
-            .aligned(operands.x.channels().is_multiple_of(VECTOR));
-        self.launch(device, launch, operands, more)
+    fn run(&self, device: &Device, kernel: FusedKernel, segments: usize, more: &[&dyn Argument]) -> Result<()> {
+        let x = &self.operands.x;
+        let launch = Launch::grid(kernel.name, x.dtype(), [self.batch * DIRECTIONS, self.groups, segments], BLOCK)
+            .dynamic_shared(kernel.floats * size_of::<f32>() + kernel.values * x.dtype().size())
+            .aligned(x.channels().is_multiple_of(VECTOR));
+        self.launch(device, launch, more)
     }
 
-    fn run_plain(
-        &self,
-        device: &Device,
-        name: &'static str,
-        operands: &Operands,
-        more: &[&dyn Argument],
-    ) -> Result<()> {
-        let grid = [self.batch, DIRECTIONS, operands.x.channels().div_ceil(BLOCK)];
-        self.launch(device, Launch::grid(name, operands.x.dtype(), grid, BLOCK), operands, more)
+    fn run_plain(&self, device: &Device, name: &'static str, more: &[&dyn Argument]) -> Result<()> {
+        let x = &self.operands.x;
+        let grid = [self.batch, DIRECTIONS, x.channels().div_ceil(BLOCK)];
+        self.launch(device, Launch::grid(name, x.dtype(), grid, BLOCK), more)
     }
 
-    fn launch(&self, device: &Device, launch: Launch, operands: &Operands, more: &[&dyn Argument]) -> Result<()> {
-        let Operands { x, projected, weights: [dt_proj, dt_bias, a_log, d], .. } = operands;
-        let inputs: [&dyn Argument; 7] = [&self.geometry, x, projected, dt_proj, dt_bias, a_log, d];
+    fn launch(&self, device: &Device, launch: Launch, more: &[&dyn Argument]) -> Result<()> {
+        let Operands { x, projected, weights: [dt_proj, dt_bias, a_log, d], .. } = self.operands;
+        let inputs: [&dyn Argument; 7] = [&self.geometry(), x, projected, dt_proj, dt_bias, a_log, d];
         launch.run(device, &[&inputs[..], more].concat())
     }
 }
 
-/// A small batch leaves most of a GPU idle unless the sequence is cut too, which adds work to each position.
-fn segment_length(blocks: usize, length: usize, chunk: usize) -> usize {
-    // In tenths of a block for each multiprocessor. With fewer blocks than this, a multiprocessor only waits more.
-    const LEAST_LOAD: usize = 24;
-    // What a block spends on one position, as measured on Hopper in tens of cycles.
-    const FORWARD_COST: usize = 19;
-    const BACKWARD_COST: usize = 66;
-    const BACKWARD_COST_IN_SEGMENTS: usize = 71;
-    let load = |segments: usize| (10 * (blocks * segments).div_ceil(MULTIPROCESSORS)).max(LEAST_LOAD);
-    let cost = |&steps: &usize| match length.div_ceil(steps) {
-        1 => steps * load(1) * (FORWARD_COST + BACKWARD_COST),
-        segments => steps * (2 * load(segments - 1) * FORWARD_COST + load(segments) * BACKWARD_COST_IN_SEGMENTS),
-    };
-    let counts = 1..=(MOST_BLOCKS / blocks).clamp(1, MOST_SEGMENTS);
-    counts
-        .map(|count| length.div_ceil(count).next_multiple_of(chunk))
-        .min_by_key(cost)
-        .expect("one segment is a choice")
-}
-
 /// The output in parts, and the states that backward needs.
 pub(super) fn forward(device: &Device, operands: &Operands) -> Result<([Array; DIRECTIONS], Option<Array>)> {
-    let (plan, x) = (Plan::new(operands), &operands.x);
+    let (plan, x) = (Plan::new(operands, Pass::Forward), &operands.x);
     if operands.settings.kind == ScanKind::Plain {
         let parts = for_each_direction(device, 1, x, x.dtype())?;
         let states = device.empty([DIRECTIONS, operands.settings.states, x.len()], Precision::F32, Kind::Activation)?;
-        plan.run_plain(device, "scan_plain_forward", operands, &[&states, &parts])?;
+        plan.run_plain(device, "scan_plain_forward", &[&states, &parts])?;
         return Ok((parts, Some(states)));
     }
-    let carries = plan.carries(device, x)?;
+    let backward = Plan::new(operands, Pass::Backward);
+    let backward_cuts = [backward.segments().cuts(), backward.segments().length];
+    let starts = backward.at_cuts(device, Kind::Activation)?;
+    let carries = plan.at_cuts(device, Kind::Scratch)?;
     let parts = for_each_direction(device, plan.state_groups, x, x.dtype())?;
-    let cuts = plan.segments - 1;
+    let arguments: [&dyn Argument; 4] = [&carries, &backward_cuts, &starts, &parts];
+    let cuts = plan.segments().cuts();
     if cuts > 0 {
-        plan.run(device, FORWARD_FROM_ZERO, cuts, operands, &[&carries, &parts])?;
+        plan.run(device, FORWARD_FROM_ZERO, cuts, &arguments)?;
     }
-    plan.run(device, FORWARD, cuts.max(1), operands, &[&carries, &parts])?;
-    Ok((parts, Some(carries)))
+    plan.run(device, FORWARD, cuts.max(1), &arguments)?;
+    Ok((parts, Some(starts)))
 }
 
 pub(super) fn backward(
@@ -172,7 +161,7 @@ pub(super) fn backward(
     dy: &Array,
     gradients: &[Array; 4],
 ) -> Result<Parts> {
-    let (plan, Operands { x, projected, settings, .. }) = (Plan::new(operands), operands);
+    let (plan, Operands { x, projected, settings, .. }) = (Plan::new(operands, Pass::Backward), operands);
     let [ddt_proj, ddt_bias, da_log, dd] = gradients;
     if settings.kind == ScanKind::Plain {
         let dx = for_each_direction(device, 1, x, Precision::F32)?;
@@ -182,7 +171,6 @@ pub(super) fn backward(
         plan.run_plain(
             device,
             "scan_plain_backward",
-            operands,
             &[dy, &kept, &carried, &dx, &dprojected, ddt_proj, ddt_bias, da_log, dd],
         )?;
         return Ok(Parts { dx, dprojected });
@@ -194,21 +182,10 @@ pub(super) fn backward(
         device.fill_bytes(&dprojected, 0)?;
     }
     let borders = plan.borders(device)?;
-    let returns = kept.map(|carries| device.empty_like(carries, Kind::Scratch)).transpose()?;
-    plan.run(
-        device,
-        AHEAD,
-        plan.segments,
-        operands,
-        &[dy, &kept, &returns.as_ref(), &borders, &dx, &dprojected, da_log],
-    )?;
-    plan.run(
-        device,
-        BEHIND,
-        plan.segments,
-        operands,
-        &[dy, &returns.as_ref(), &borders, &dx, &dprojected, ddt_proj, ddt_bias, da_log, dd],
-    )?;
+    let returns = plan.at_cuts(device, Kind::Scratch)?;
+    let segments = plan.segments().count;
+    plan.run(device, AHEAD, segments, &[dy, &kept, &returns, &borders, &dx, &dprojected, da_log])?;
+    plan.run(device, BEHIND, segments, &[dy, &returns, &borders, &dx, &dprojected, ddt_proj, ddt_bias, da_log, dd])?;
     Ok(Parts { dx, dprojected })
 }
 

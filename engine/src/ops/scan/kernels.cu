@@ -15,64 +15,77 @@
 #include "dt_proj.cuh"
 #include "plain.cuh"
 
-// Brings a tile's x, B, C and dt to shared memory, and finishes any copies that were started before.
-// Only the last segment has positions past its end. Their x and dy are zero, so their dt changes no result.
-INLINE void stage(const Spot& spot, const DtProjection& projection, const T* x) {
-    spot.load(projection.staged.x, x);
-    spot.load_b_and_c(projection.staged, projection.projected);
-    projection.load_low(spot, 0);
-    await_copies();
-    projection.expand(spot);
-}
+// Where forward leaves h for backward: at the `count` cuts between backward's segments, which are `apart` positions
+// long. Forward has segments of its own.
+struct Cuts {
+    int count, apart;
+};
+
+#define FORWARD_INPUTS const Cuts cuts, float *starts, Parts<T> parts
 
 // Takes the state `h` through the block's segment, and returns the sum of dt. It may also write the outputs.
+// A block often has its multiprocessor to itself, so it fetches each tile while it walks the one before.
 template <bool WITH_OUTPUTS>
-INLINE float walk_forward(const DtProjection& projection, const T* x, const float* d, States& h, Parts<T> parts) {
+INLINE float walk_forward(const DtProjection& projection, const T* x, const float* d, States& h, FORWARD_INPUTS) {
     const Walk& walk = projection.walk;
     Staged& staged = projection.staged;
     const float skip = walk.skip(d);
     float elapsed = 0.f;
+    int cut = walk.begin / cuts.apart;
+    Spot next = Spot::in_tile(walk, walk.begin);
+    FetchedX next_x(next, x);
+    FetchedProjection next_projection(next, projection.projected);
     for (int top = walk.begin; top < walk.end; top += TILE) {
-        const Spot spot = Spot::in_tile(walk, top);
-        stage(spot, projection, x);
+        const Spot spot = next;
+        next_x.put(spot, staged);
+        next_projection.put(spot, staged);
+        next.move_to_tile(top + TILE);
+        next_x = FetchedX(next, x);
+        next_projection = FetchedProjection(next, projection.projected);
+        projection.expand(spot);
 #pragma unroll 8
         for (int t = 0; t < TILE; ++t) {
             const Position at(staged, t);
-            Two y = {};
-            EACH_STATE(k, i) {
-                h[k][i] = exp2_fast(at.dt[k] * walk.rate[k][i]) * h[k][i] + at.dt_x[k] * at.b[i];
-                y[k] += h[k][i] * at.c[i];
-            }
             elapsed += at.dt[0];
+            Two y;
+            EACH(k, 2) {
+                h[k] = h[k] * walk.decay(k, at.dt);
+                h[k].add(at.dt_x[k], at.b);
+                y[k] = dot(at.c, h[k]);
+            }
             if constexpr (WITH_OUTPUTS) staged.x[t][threadIdx.x] = T(sum_states(y) + skip * at.x);
         }
         __syncthreads();
-        if constexpr (WITH_OUTPUTS) spot.store(walk.part_of(parts), staged.x);
+        if constexpr (WITH_OUTPUTS) {
+            spot.store(walk.part_of(parts), staged.x);
+            const bool is_at_cut = cut < cuts.count && top + TILE == (cut + 1) * cuts.apart;
+            if (is_at_cut) walk.put(starts + walk.slot(cut++, cuts.count), h, 0.f);
+        }
     }
     return elapsed;
 }
 
-// Finds what each segment but the last makes of a state of zero. The first does start at zero, so its outputs are
-// written too.
-KERNEL(scan_forward_from_zero, BLOCK, 4)(SCAN_INPUTS, float* carries, Parts<T> parts) {
+// Finds what each segment but the last makes of a state of zero (`carries`). The first does start at zero, so its
+// outputs are written too.
+KERNEL(scan_forward_from_zero, BLOCK, 4)(SCAN_INPUTS, float* carries, FORWARD_INPUTS) {
     await_inputs();
     Staged& staged = shared_memory<Staged, FORWARD_FLOATS, FORWARD_VALUES>();
     const Walk walk(g, blockIdx.z, a_log, staged.table);
     const DtProjection projection(walk, staged, projected, dt_proj, dt_bias);
     States h = {};
-    const float elapsed = walk.segment == 0 ? walk_forward<true>(projection, x, d, h, parts)
-                                            : walk_forward<false>(projection, x, d, h, parts);
+    const float elapsed = walk.segment == 0 ? walk_forward<true>(projection, x, d, h, cuts, starts, parts)
+                                            : walk_forward<false>(projection, x, d, h, cuts, starts, parts);
     walk.put(carries + walk.cut_after(walk.segment), h, elapsed);
 }
 
 // Writes the outputs of the last segments, as many as the grid has.
-KERNEL(scan_forward, BLOCK, 4)(SCAN_INPUTS, const float* carries, Parts<T> parts) {
+KERNEL(scan_forward, BLOCK, 4)(SCAN_INPUTS, const float* carries, FORWARD_INPUTS) {
     await_inputs();
     Staged& staged = shared_memory<Staged, FORWARD_FLOATS, FORWARD_VALUES>();
     const Walk walk(g, g.segments - gridDim.z + blockIdx.z, a_log, staged.table);
     const DtProjection projection(walk, staged, projected, dt_proj, dt_bias);
     States h = walk.carried_in(carries, 1);
-    walk_forward<true>(projection, x, d, h, parts);
+    walk_forward<true>(projection, x, d, h, cuts, starts, parts);
 }
 
 struct StagedAhead : Staged {
@@ -81,27 +94,30 @@ struct StagedAhead : Staged {
 };
 
 #define AHEAD_INPUTS \
-    const T *dys, const float *carries, float *returns, float *borders, Parts<float> parts, T *dprojected, float *da_log
+    const T *dys, const float *starts, float *returns, float *borders, Parts<float> parts, T *dprojected, float *da_log
 
 template <bool FOLLOWS_A_SEGMENT>
 INLINE void walk_ahead(const DtProjection& projection, StagedAhead& staged, const T* x, AHEAD_INPUTS) {
     const Walk& walk = projection.walk;
     const Geometry& g = walk.g;
-    States h = FOLLOWS_A_SEGMENT ? walk.carried_in(carries, 1) : States{}, da = {}, returned = {}, decayed;
+    States h = {}, da = {}, returned = {}, decayed;
+    if constexpr (FOLLOWS_A_SEGMENT) walk.get(starts + walk.cut_after(walk.segment - 1), h);
     EACH_STATE(k, i) decayed[k][i] = 1.f;
     Two in_chunk = {};
     float in_segment = 0.f;
     for (int top = walk.begin; top < walk.end; top += TILE) {
         const Spot spot = Spot::in_tile(walk, top);
         spot.load(staged.dy, dys);
-        stage(spot, projection, x);
+        spot.load(staged.x, x);
+        FetchedProjection(spot, projection.projected).put(spot, staged);
+        projection.expand(spot);
 #pragma unroll 2
         for (int t = 0; t < TILE; ++t) {
             const Position at(staged, t);
             const Two dy = with_partner(float(staged.dy[t][threadIdx.x]));
             in_chunk += at.dt;
             Two term = {};
-            Vec<HALF> for_c;
+            Half for_c;
             EACH_STATE(k, i) {
                 const float a = exp2_fast(at.dt[k] * walk.rate[k][i]), kept = a * h[k][i], seen = at.c[i] * kept;
                 h[k][i] = kept + at.dt_x[k] * at.b[i];
@@ -138,8 +154,8 @@ KERNEL(scan_backward_ahead, BLOCK, 4)(SCAN_INPUTS, AHEAD_INPUTS) {
     const Walk walk(g, blockIdx.z, a_log, staged.table);
     const DtProjection projection(walk, staged, projected, dt_proj, dt_bias);
     if (walk.segment == 0)
-        walk_ahead<false>(projection, staged, x, dys, carries, returns, borders, parts, dprojected, da_log);
-    else walk_ahead<true>(projection, staged, x, dys, carries, returns, borders, parts, dprojected, da_log);
+        walk_ahead<false>(projection, staged, x, dys, starts, returns, borders, parts, dprojected, da_log);
+    else walk_ahead<true>(projection, staged, x, dys, starts, returns, borders, parts, dprojected, da_log);
 }
 
 // Where a block leaves a lane of x's gradient, as T: at the front of the floats that its own channels have in a row of
@@ -156,6 +172,8 @@ struct StagedBehind : Staged {
     Tile<T> dy;
     Tile<float> first_term;
     ChannelSums db;
+    // Σ B · C over the block's states.
+    float b_dot_c[TILE];
 };
 
 // Walks back with g. Reads what the kernel before left in `parts`, and puts x's gradient in its place.
@@ -184,25 +202,33 @@ KERNEL(scan_backward_behind, BLOCK, 4)
             }
             tau = sum_states(at_end);
         }
-        stage(spot, projection, x);
+        spot.load(staged.x, x);
+        const FetchedProjection fetched(spot, projected);
+        fetched.put(spot, staged);
+        const float b_dot_c = sum_lanes(fetched.b[0] * fetched.c[0] + fetched.b[1] * fetched.c[1], 8);
+        if (spot.eighth == 0) staged.b_dot_c[spot.t] = b_dot_c;
+        projection.expand(spot);
 #pragma unroll 2
         for (int t = TILE - 1; t >= 0; --t) {
             const Position at(staged, t);
             const Two dy = with_partner(float(staged.dy[t][threadIdx.x]));
-            Two term = {}, through_b = {};
-            Vec<HALF> for_b;
-            EACH_STATE(k, i) {
-                const float fed = at.b[i] * carried[k][i], dh = carried[k][i] + dy[k] * at.c[i];
-                term[k] += walk.rate[k][i] * fed;
-                da[k][i] -= (at.dt_x[k] * in_chunk[k]) * fed;
-                through_b[k] += dh * at.b[i];
-                for_b[i] = k ? for_b[i] + dh * at.dt_x[k] : dh * at.dt_x[k];
-                carried[k][i] = dh * exp2_fast(at.dt[k] * walk.rate[k][i]);
+            Two term, through_b;
+            Half for_b = {};
+            EACH(k, 2) {
+                const Half fed = carried[k] * at.b;
+                Half dh = carried[k];
+                dh.add(dy[k], at.c);
+                da[k].add(-at.dt_x[k] * in_chunk[k], fed);
+                term[k] = dot(fed, walk.rate[k]);
+                for_b.add(at.dt_x[k], dh);
+                carried[k] = walk.decay(k, at.dt) * dh;
+                through_b[k] = sum(fed);
             }
             in_chunk.add(-1.f, at.dt);
             staged.db.sum_channels(t, for_b);
             tau += staged.first_term[t][threadIdx.x] - at.dt_x[0] * sum_states(term);
-            const float ddt_x = sum_states(through_b), ddt = (tau * LN_2 + ddt_x * at.x) * softplus_slope(at.dt[0]);
+            const float ddt_x = sum_states(through_b) + dy[0] * staged.b_dot_c[t];
+            const float ddt = (tau * LN_2 + ddt_x * at.x) * softplus_slope(at.dt[0]);
             for_bias += ddt, for_skip += dy[0] * at.x;
             // The gradients of dt before softplus and of x take the places of that term and of x.
             staged.first_term[t][threadIdx.x] = ddt;

@@ -11,6 +11,7 @@
 
 mod cpu;
 mod gpu;
+mod segments;
 mod sizes;
 #[cfg(test)]
 mod tests;

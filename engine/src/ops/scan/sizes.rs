@@ -24,5 +24,5 @@ pub const TILE_LEN: usize = TILE * BLOCK;
 pub const FORWARD_FLOATS: usize = TILE_LEN + 2 * TILE * STATES + RANKS * TILE + RANKS * BLOCK + BLOCK;
 pub const FORWARD_VALUES: usize = TILE_LEN;
 pub const AHEAD_FLOATS: usize = FORWARD_FLOATS + TILE_LEN;
-pub const BEHIND_FLOATS: usize = AHEAD_FLOATS + TILE_LEN;
+pub const BEHIND_FLOATS: usize = AHEAD_FLOATS + TILE_LEN + TILE;
 pub const BACKWARD_VALUES: usize = FORWARD_VALUES + TILE_LEN;

@@ -36,7 +36,7 @@ struct Position {
     float x;
     Two dt, dt_x;
     // In the order of the thread's registers.
-    Vec<HALF> b, c;
+    Half b, c;
 
     INLINE Position(const Staged& staged, int t) {
         x = float(staged.x[t][threadIdx.x]);
@@ -47,6 +47,20 @@ struct Position {
             EACH(i, 2) b[2 * j + i] = pair.b[i], c[2 * j + i] = pair.c[i];
         }
     }
+};
+
+// Two neighbouring values of a pixel's projection.
+struct Couple {
+    T at[2];
+
+    Couple() = default;
+
+    // `from` points to number `first` of `count` values. Those past the last are zeros.
+    INLINE Couple(const T* from, int first, int count) {
+        EACH(i, 2) at[i] = first + i < count ? from[i] : T{};
+    }
+
+    INLINE float operator[](int i) const { return float(at[i]); }
 };
 
 // The row of a tile that a thread helps to move. The thread takes runs of 16 bytes, 128 bytes apart.
@@ -67,6 +81,11 @@ struct Spot {
         return Spot(walk, walk.pixel(position), position < walk.end);
     }
 
+    INLINE void move_to_tile(int top) {
+        const Spot moved = in_tile(walk, top);
+        row = moved.row, exists = moved.exists;
+    }
+
     template <class Value>
     using Run = Lane<16 / sizeof(Value), ALIGNED>;
 
@@ -75,14 +94,15 @@ struct Spot {
         return Run<Value>(walk.g.channels, walk.first_channel + eighth * (16 / sizeof(Value)));
     }
 
-    // Calls `visit(run, its place in the tile)`. Each run counts from the first, so that all share one address.
+    // Calls `visit(its number, run, its first channel in the block)`. Each run counts from the first, so that all
+    // share one address.
     template <class Value, class Visit>
-    INLINE void for_each_run(Tile<Value>& tile, Visit visit) const {
+    INLINE void for_each_run(Visit visit) const {
         constexpr int LENGTH = 16 / sizeof(Value), APART = 8 * LENGTH;
         EACH(i, BLOCK / APART) {
             Run<Value> run(walk.g.channels, first_run<Value>().first + i * APART);
             run.first = i * APART;
-            visit(run, &tile[t][eighth * LENGTH + i * APART]);
+            visit(i, run, eighth * LENGTH + i * APART);
         }
     }
 
@@ -91,15 +111,16 @@ struct Spot {
     template <class Value>
     INLINE void load(Tile<Value>& to, const Value* from) const {
         const Value* first = first_run<Value>().address(from, row);
-        for_each_run(to, [&](auto run, Value* place) { copy_to_shared(place, run, exists && run.active(), first, 0); });
+        for_each_run<Value>(
+            [&](int, auto run, int column) { copy_to_shared(&to[t][column], run, exists && run.active(), first, 0); });
     }
 
     // `first` is where the thread's first run goes.
     template <class Value>
     INLINE void store_from(Value* first, Tile<Value>& from) const {
-        for_each_run(from, [&](auto run, const Value* place) {
+        for_each_run<Value>([&](int, auto run, int column) {
             if (!exists || !run.active()) return;
-            const auto values = Packed<Value, 16 / sizeof(Value)>::read(place);
+            const auto values = Packed<Value, 16 / sizeof(Value)>::read(&from[t][column]);
             if constexpr (ALIGNED) values.write(run.address(first, 0));
             else run.store(first, 0, values.widen());
         });
@@ -116,16 +137,47 @@ struct Spot {
         return 2 * eighth;
     }
 
-    INLINE void load_b_and_c(Staged& staged, const T* projected) const {
-        const int first = walk.first_state + first_of_two();
-        const T* b = walk.projected_row(projected, row) + unsigned(walk.g.rank + first);
-        const T* c = b + unsigned(walk.g.states);
-        StatePair pair;
-        EACH(i, 2) {
-            const bool is_state = first + i < walk.g.states;
-            pair.b[i] = float(is_state ? b[i] : T{}), pair.c[i] = float(is_state ? c[i] : T{});
-        }
-        staged.pairs[t][eighth] = pair;
+    INLINE Couple fetch_low(const T* projected, int first_rank) const {
+        const int first = first_rank + first_of_two();
+        return Couple(walk.projected_row(projected, row) + unsigned(first), first, walk.g.rank);
+    }
+
+    INLINE void put_low(Staged& staged, Couple low) const {
+        EACH(i, 2) staged.low[first_of_two() + i][t] = low[i];
+    }
+};
+
+// The next two hold a thread's share of a tile in registers. Nothing waits for their loads until `put`.
+struct FetchedX {
+    static constexpr int RUN_LENGTH = 16 / sizeof(T);
+    Packed<T, RUN_LENGTH> runs[BLOCK / 8 / RUN_LENGTH];
+
+    INLINE FetchedX(const Spot& spot, const T* x) {
+        const T* first = spot.first_run<T>().address(x, spot.row);
+        spot.for_each_run<T>([&](int i, auto run, int) { runs[i] = run.fetch_if(spot.exists && run.active(), first); });
+    }
+
+    INLINE void put(const Spot& spot, Staged& staged) const {
+        spot.for_each_run<T>([&](int i, auto, int column) { runs[i].write(&staged.x[spot.t][column]); });
+    }
+};
+
+// A position past the sequence's end has the last one's projection. Its x and dy are zero, so that changes no result.
+struct FetchedProjection {
+    Couple low, b, c;
+
+    INLINE FetchedProjection(const Spot& spot, const T* projected) {
+        const Geometry& g = spot.walk.g;
+        const int first = spot.walk.first_state + spot.first_of_two();
+        const T* b_and_c = spot.walk.projected_row(projected, spot.row) + unsigned(g.rank + first);
+        b = Couple(b_and_c, first, g.states);
+        c = Couple(b_and_c + unsigned(g.states), first, g.states);
+        low = spot.fetch_low(projected, 0);
+    }
+
+    INLINE void put(const Spot& spot, Staged& staged) const {
+        spot.put_low(staged, low);
+        staged.pairs[spot.t][spot.eighth] = {{b[0], b[1]}, {c[0], c[1]}};
     }
 };
 
@@ -135,7 +187,7 @@ struct alignas(16) ChannelSums {
 
     // Each exchange halves the states that a lane is left with, and lanes 2n and 2n + 1 end with state n. For the
     // first two, the twist has put the half that a lane keeps into its first registers.
-    INLINE void sum_channels(int t, Vec<HALF> v) {
+    INLINE void sum_channels(int t, Half v) {
         EACH(i, 4) v[i] += __shfl_xor_sync(WHOLE_WARP, v[i + 4], 8);
         EACH(i, 2) v[i] += __shfl_xor_sync(WHOLE_WARP, v[i + 2], 4);
         const bool odd = threadIdx.x & 2;

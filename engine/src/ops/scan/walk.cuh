@@ -37,11 +37,31 @@ INLINE Two with_partner(float own) { return {{own, __shfl_xor_sync(WHOLE_WARP, o
 // The sum over all states for the thread's own channel.
 INLINE float sum_states(Two halves) { return halves[0] + __shfl_xor_sync(WHOLE_WARP, halves[1], 16); }
 
-// The thread's half of the states, for both channels.
+// A number for each state in the thread's half.
+using Half = Vec<HALF>;
+
+INLINE Half operator*(Half one, const Half& other) {
+    EACH(i, HALF) one[i] *= other[i];
+    return one;
+}
+
+INLINE float dot(const Half& one, const Half& other) {
+    float total = one[0] * other[0];
+    EACH(i, HALF - 1) total += one[i + 1] * other[i + 1];
+    return total;
+}
+
+INLINE float sum(const Half& values) {
+    float total = values[0];
+    EACH(i, HALF - 1) total += values[i + 1];
+    return total;
+}
+
+// The same for both channels.
 struct States {
-    float at[2][HALF];
-    INLINE float* operator[](int k) { return at[k]; }
-    INLINE const float* operator[](int k) const { return at[k]; }
+    Half at[2];
+    INLINE Half& operator[](int k) { return at[k]; }
+    INLINE const Half& operator[](int k) const { return at[k]; }
 };
 
 #define EACH_STATE(k, i) \
@@ -72,6 +92,13 @@ struct Walk {
             table, [&](float& cell, bool exists, int index) { cell = exists ? -__expf(a_log[index]) * LOG2_E : 0.f; });
         __syncthreads();
         EACH_STATE(k, i) rate[k][i] = table[channel_in_block(k)][state_in_block(i)];
+    }
+
+    // a = exp(dt · A) of the thread's own channel (`k` 0) or of its partner's (1).
+    INLINE Half decay(int k, Two dt) const {
+        Half a;
+        EACH(i, HALF) a[i] = exp2_fast(rate[k][i] * dt[k]);
+        return a;
     }
 
     // A thread past the last channel works on zeros and writes nothing.

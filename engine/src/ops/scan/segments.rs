@@ -1,0 +1,65 @@
+//! How the fused scan cuts its sequences on CUDA.
+//!
+//! One block walks one segment of a sequence. A small batch leaves most of a GPU idle unless its sequences are cut, but
+//! a cut adds work: forward walks most positions twice, and backward does more at each. So each pass cuts in the way
+//! that its measured costs favour.
+
+use super::sizes::TILE;
+
+// Sequences are cut for an H100 on every GPU, so that memory does not depend on the GPU.
+const MULTIPROCESSORS: usize = 132;
+const MOST_BLOCKS: usize = 4 * MULTIPROCESSORS;
+const MOST_SEGMENTS: usize = 64;
+
+/// With more sequences than this, none is cut.
+pub(super) const MOST_SEQUENCES_TO_CUT: usize = MOST_BLOCKS / 2;
+
+#[derive(Clone, Copy)]
+pub(super) struct Segments {
+    pub count: usize,
+    /// The positions in each but the last, which may have fewer.
+    pub length: usize,
+}
+
+impl Segments {
+    pub fn of_forward(sequences: usize, positions: usize) -> Self {
+        // On Hopper, in cycles: what a multiprocessor spends on a position for each of its blocks, what it waits
+        // besides, and the start of a kernel.
+        const WORK: usize = 175;
+        const WAIT: usize = 60;
+        const START: usize = 8000;
+        Self::cheapest(sequences, positions, TILE, |segments| {
+            let kernel = |count: usize| START + segments.length * (load(sequences * count) * WORK + WAIT);
+            if segments.count == 1 { kernel(1) } else { 2 * kernel(segments.cuts()) }
+        })
+    }
+
+    /// A segment is whole chunks.
+    pub fn of_backward(sequences: usize, positions: usize, chunk: usize) -> Self {
+        // The same for both kernels together.
+        const WORK: usize = 600;
+        const WORK_IN_SEGMENTS: usize = 660;
+        const WAIT: usize = 400;
+        Self::cheapest(sequences, positions, chunk, |segments| {
+            let work = if segments.count == 1 { WORK } else { WORK_IN_SEGMENTS };
+            segments.length * (load(sequences * segments.count) * work + WAIT)
+        })
+    }
+
+    pub fn cuts(self) -> usize {
+        self.count - 1
+    }
+
+    /// The segments of least `cost` whose length is a multiple of `unit`.
+    fn cheapest(sequences: usize, positions: usize, unit: usize, cost: impl Fn(&Self) -> usize) -> Self {
+        let counts = 1..=(MOST_BLOCKS / sequences).clamp(1, MOST_SEGMENTS);
+        let lengths = counts.map(|count| positions.div_ceil(count).next_multiple_of(unit));
+        let choices = lengths.map(|length| Self { count: positions.div_ceil(length), length });
+        choices.min_by_key(cost).expect("one segment is a choice")
+    }
+}
+
+/// The blocks on the busiest multiprocessor.
+fn load(blocks: usize) -> usize {
+    blocks.div_ceil(MULTIPROCESSORS)
+}
