@@ -8,6 +8,9 @@
 // where one term needs only h and the other only g. So one kernel walks ahead with h, and a second walks back with
 // g. τ is set anew from h at the end of each chunk, so that rounding cannot pile up. A's gradient is Σ dt[t] · τ[t],
 // which by parts weighs both terms with the sum of dt since the chunk began.
+//
+// The loops over a tile's positions are bound by reads of registers. Reordering their statements changes which
+// registers the compiler picks, and with that a kernel's time by up to 5%.
 
 #include "functions.cuh"
 #include "walk.cuh"
@@ -111,27 +114,29 @@ INLINE void walk_ahead(const DtProjection& projection, StagedAhead& staged, cons
         spot.load(staged.x, x);
         FetchedProjection(spot, projection.projected).put(spot, staged);
         projection.expand(spot);
-#pragma unroll 2
+#pragma unroll 4
         for (int t = 0; t < TILE; ++t) {
             const Position at(staged, t);
             const Two dy = with_partner(float(staged.dy[t][threadIdx.x]));
-            in_chunk += at.dt;
             Two term = {};
             Half for_c;
+            in_chunk += at.dt;
             EACH_STATE(k, i) {
-                const float a = exp2_fast(at.dt[k] * walk.rate[k][i]), kept = a * h[k][i], seen = at.c[i] * kept;
-                h[k][i] = kept + at.dt_x[k] * at.b[i];
-                for_c[i] = k ? for_c[i] + dy[k] * h[k][i] : dy[k] * h[k][i];
-                term[k] += walk.rate[k][i] * seen;
-                da[k][i] += (dy[k] * in_chunk[k]) * seen;
+                const float a = exp2_fast(walk.rate[k][i] * at.dt[k]);
                 if constexpr (FOLLOWS_A_SEGMENT) {
                     decayed[k][i] *= a;
-                    returned[k][i] += dy[k] * (decayed[k][i] * at.c[i]);
+                    returned[k][i] += dy[k] * (at.c[i] * decayed[k][i]);
                 }
+                const float kept = a * h[k][i];
+                const float seen = kept * at.c[i];
+                da[k][i] += (dy[k] * in_chunk[k]) * seen;
+                term[k] += seen * walk.rate[k][i];
+                h[k][i] = kept + at.dt_x[k] * at.b[i];
             }
-            staged.dc.sum_channels(t, for_c);
             // The position's dt has been used, and τ's first term takes its place.
             staged.dt[t][threadIdx.x] = dy[0] * sum_states(term);
+            EACH_STATE(k, i) for_c[i] = k ? for_c[i] + dy[k] * h[k][i] : dy[k] * h[k][i];
+            staged.dc.sum_channels(t, for_c);
         }
         if (walk.ends_a_chunk(top)) {
             walk.put(borders + walk.border(top), h, in_chunk[0]);
@@ -214,25 +219,27 @@ KERNEL(scan_backward_behind, BLOCK, 4)
             const Two dy = with_partner(float(staged.dy[t][threadIdx.x]));
             Two term, through_b;
             Half for_b = {};
+            for_skip += dy[0] * at.x;
             EACH(k, 2) {
-                const Half fed = carried[k] * at.b;
+                const Half fed = at.b * carried[k];
                 Half dh = carried[k];
                 dh.add(dy[k], at.c);
-                da[k].add(-at.dt_x[k] * in_chunk[k], fed);
-                term[k] = dot(fed, walk.rate[k]);
-                for_b.add(at.dt_x[k], dh);
-                carried[k] = walk.decay(k, at.dt) * dh;
+                carried[k] = dh * walk.decay(k, at.dt);
                 through_b[k] = sum(fed);
+                term[k] = dot(walk.rate[k], fed);
+                for_b.add(at.dt_x[k], dh);
+                da[k].add(-at.dt_x[k] * in_chunk[k], fed);
             }
-            in_chunk.add(-1.f, at.dt);
-            staged.db.sum_channels(t, for_b);
             tau += staged.first_term[t][threadIdx.x] - at.dt_x[0] * sum_states(term);
+            // The gradient of dt · x is Σ B · dh.
             const float ddt_x = sum_states(through_b) + dy[0] * staged.b_dot_c[t];
-            const float ddt = (tau * LN_2 + ddt_x * at.x) * softplus_slope(at.dt[0]);
-            for_bias += ddt, for_skip += dy[0] * at.x;
-            // The gradients of dt before softplus and of x take the places of that term and of x.
-            staged.first_term[t][threadIdx.x] = ddt;
+            staged.db.sum_channels(t, for_b);
+            // The gradients of x and of dt before softplus take the places of x and of τ's first term.
             staged.x[t][threadIdx.x] = T(ddt_x * at.dt[0] + skip * dy[0]);
+            in_chunk.add(-1.f, at.dt);
+            const float ddt = (tau * LN_2 + ddt_x * at.x) * softplus_slope(at.dt[0]);
+            for_bias += ddt;
+            staged.first_term[t][threadIdx.x] = ddt;
         }
         projection.add_to_weights(spot, staged.first_term, ddt_proj);
         __syncthreads();

@@ -23,26 +23,22 @@ pub(super) struct Segments {
 
 impl Segments {
     pub fn of_forward(sequences: usize, positions: usize) -> Self {
-        // On Hopper, in cycles: what a multiprocessor spends on a position for each of its blocks, what it waits
-        // besides, and the start of a kernel.
-        const WORK: usize = 175;
-        const WAIT: usize = 60;
-        const START: usize = 8000;
         Self::cheapest(sequences, positions, TILE, |segments| {
-            let kernel = |count: usize| START + segments.length * (load(sequences * count) * WORK + WAIT);
+            // Measured on Hopper, in cycles.
+            let start_of_a_kernel = 8000;
+            let position = |blocks: usize| (165 * load(blocks) + 70).max(285);
+            let kernel = |count: usize| start_of_a_kernel + segments.length * position(sequences * count);
             if segments.count == 1 { kernel(1) } else { 2 * kernel(segments.cuts()) }
         })
     }
 
     /// A segment is whole chunks.
     pub fn of_backward(sequences: usize, positions: usize, chunk: usize) -> Self {
-        // The same for both kernels together.
-        const WORK: usize = 600;
-        const WORK_IN_SEGMENTS: usize = 660;
-        const WAIT: usize = 400;
         Self::cheapest(sequences, positions, chunk, |segments| {
-            let work = if segments.count == 1 { WORK } else { WORK_IN_SEGMENTS };
-            segments.length * (load(sequences * segments.count) * work + WAIT)
+            // The same for both kernels together. Cuts add a tenth.
+            let position = 520 * load(sequences * segments.count) + 600;
+            let cycles = segments.length * position;
+            if segments.count == 1 { cycles } else { cycles + cycles / 10 }
         })
     }
 

@@ -65,8 +65,8 @@ struct States {
 };
 
 #define EACH_STATE(k, i) \
-    EACH(k, 2)           \
-        EACH(i, HALF)
+    EACH(i, HALF)        \
+        EACH(k, 2)
 
 // Which of the block's channels and states `States::at[k][i]` is. The twist of the states is for `ChannelSums`.
 INLINE int channel_in_block(int k) { return threadIdx.x ^ 16 * k; }
