@@ -5,6 +5,9 @@ constexpr int PIXELS = PIXELS_PER_THREAD;
 struct Sides {
     int batch, pixels, classes;
     INLINE int sums_per_image() const { return 2 * classes + 1; }
+
+    // The same sides, if there is one class. Code that is given these is compiled without its loops over classes.
+    INLINE Sides with_one_class() const { return {batch, pixels, 1}; }
 };
 
 struct Terms {
@@ -34,21 +37,31 @@ struct Pixel {
     INLINE float entropy() const { return logf(total) + (highest - (classes == 1 ? float(z[0]) * mask : own())); }
 };
 
-// A block takes 2048 pixels of one image. `sums` starts at zero.
-KERNEL(loss_sums, THREADS)(const T* logits, const float* masks, Sides s, Terms terms, float* sums) {
-    await_inputs();
+// Every thread of the block must call it.
+INLINE float sum_block(float value) {
+    __shared__ float of_warp[THREADS / 32];
+    value = sum_lanes(value);
+    __syncthreads();
+    if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = value;
+    __syncthreads();
+    return sum_lanes(of_warp[threadIdx.x % (THREADS / 32)], THREADS / 32);
+}
+
+INLINE void add_to_sums(const T* logits, const float* masks, Sides s, Terms terms, float* sums) {
     const int blocks = ceil_div(s.pixels, THREADS * PIXELS), image = blockIdx.x / blocks;
     const int first = blockIdx.x % blocks * THREADS * PIXELS + threadIdx.x;
     auto exists = [&](int i) { return first + i * THREADS < s.pixels; };
     auto add = [&](int index, float value) {
-        value = sum_lanes(value);
-        if (threadIdx.x % 32 == 0) atomicAdd(sums + (long)image * s.sums_per_image() + index, value);
+        value = sum_block(value);
+        if (threadIdx.x == 0) atomicAdd(sums + (long)image * s.sums_per_image() + index, value);
     };
     Pixel pixels[PIXELS];
+    // The last pixel stands in for those past it, so that no branch lies between the loads.
+    EACH(i, PIXELS)
+        pixels[i] = Pixel(logits, masks, s.classes, (long)image * s.pixels + min(first + i * THREADS, s.pixels - 1));
     float own_terms = 0.f;
     EACH(i, PIXELS)
         if (exists(i)) {
-            pixels[i] = Pixel(logits, masks, s.classes, (long)image * s.pixels + first + i * THREADS);
             const float entropy = pixels[i].entropy(), miss = 1.f - expf(-entropy);
             own_terms += entropy * (terms.entropy + terms.focal * miss * miss);
         }
@@ -64,6 +77,13 @@ KERNEL(loss_sums, THREADS)(const T* logits, const float* masks, Sides s, Terms t
     }
 }
 
+// A block takes 2048 pixels of one image. `sums` starts at zero.
+KERNEL(loss_sums, THREADS)(const T* logits, const float* masks, Sides s, Terms terms, float* sums) {
+    await_inputs();
+    if (s.classes == 1) add_to_sums(logits, masks, s.with_one_class(), terms, sums);
+    else add_to_sums(logits, masks, s, terms, sums);
+}
+
 // One block.
 KERNEL(loss_total, THREADS)(const float* sums, Sides s, Terms terms, float* loss) {
     await_inputs();
@@ -76,17 +96,12 @@ KERNEL(loss_total, THREADS)(const float* sums, Sides s, Terms terms, float* loss
                  s.classes;
         if (k == 0) total += of_image[2 * s.classes] / s.pixels;
     }
-    __shared__ float of_warp[THREADS / 32];
-    total = sum_lanes(total);
-    if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = total;
-    __syncthreads();
-    total = sum_lanes(of_warp[threadIdx.x % (THREADS / 32)], THREADS / 32);
+    total = sum_block(total);
     if (threadIdx.x == 0) *loss = total / s.batch;
 }
 
-KERNEL(loss_backward, THREADS)(const T* logits, const float* masks, Sides s, Terms terms, const float* sums,
-                               const float* dloss, T* dlogits) {
-    await_inputs();
+INLINE void write_gradient(const T* logits, const float* masks, Sides s, Terms terms, const float* sums,
+                           const float* dloss, T* dlogits) {
     const float scale = *dloss / s.batch;
     FOR_FLAT(index, (long)s.batch * s.pixels) {
         const Pixel pixel(logits, masks, s.classes, index);
@@ -105,4 +120,11 @@ KERNEL(loss_backward, THREADS)(const T* logits, const float* masks, Sides s, Ter
                 T(scale * (probability * (dprobability(k) - expected) + dentropy * (probability - pixel.target(k))));
         }
     }
+}
+
+KERNEL(loss_backward, THREADS)(const T* logits, const float* masks, Sides s, Terms terms, const float* sums,
+                               const float* dloss, T* dlogits) {
+    await_inputs();
+    if (s.classes == 1) write_gradient(logits, masks, s.with_one_class(), terms, sums, dloss, dlogits);
+    else write_gradient(logits, masks, s, terms, sums, dloss, dlogits);
 }

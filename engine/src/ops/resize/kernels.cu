@@ -43,18 +43,29 @@ struct Sample {
         }
     }
 
-    INLINE Vec<V> of(const Channels& lane, const T* x) const {
-        Vec<V> sum = {};
+    template <int WIDTH>
+    INLINE Vec<WIDTH> of(const Lane<WIDTH, ALIGNED>& lane, const T* x) const {
+        Vec<WIDTH> sum = {};
         EACH(corner, 4) sum.add(weight[corner], lane.load(x, pixel[corner]));
         return sum;
     }
 };
 
-KERNEL(resize_forward, THREADS)(const T* x, Geometry g, T* y) {
-    await_inputs();
-    const Channels lane(g.channels);
+// Logits often have one or two channels, for which a whole vector's work would be wasted.
+constexpr int NARROW = 2;
+INLINE bool is_narrow(Geometry g) { return !ALIGNED && g.channels <= NARROW; }
+
+template <int WIDTH>
+INLINE void resize(const T* x, Geometry g, T* y) {
+    const Lane<WIDTH, ALIGNED> lane(g.channels);
     if (!lane.active()) return;
     FOR_ITEMS(pixel, g.out_pixels()) lane.store(y, pixel, Sample(g, pixel).of(lane, x));
+}
+
+KERNEL(resize_forward, THREADS)(const T* x, Geometry g, T* y) {
+    await_inputs();
+    if (is_narrow(g)) resize<NARROW>(x, g, y);
+    else resize<V>(x, g, y);
 }
 
 // The outputs that read an input pixel lie within one input step of it.
@@ -64,22 +75,21 @@ INLINE int2 readers(int input, int inputs, int outputs) {
                      min(int((input + 1.5f) * ratio - 0.5f), outputs - 1));
 }
 
-// Rows of `dy` and of `dx` may be longer than the channels that are taken from them.
-KERNEL(resize_backward, THREADS)(const T* dy, int dy_channels, Geometry g, T* dx, int dx_channels) {
-    await_inputs();
-    const Channels lane(g.channels), from = lane.in_rows_of(dy_channels);
+template <int WIDTH>
+INLINE void gather(const T* dy, int dy_channels, Geometry g, T* dx, int dx_channels) {
+    const Lane<WIDTH, ALIGNED> lane(g.channels), from = lane.in_rows_of(dy_channels);
     if (!lane.active()) return;
     FOR_ITEMS(pixel, g.batch * g.height * g.width) {
         const int line = unsigned(pixel) / g.width, image = unsigned(line) / g.height, row = line - image * g.height,
                   column = pixel - line * g.width;
         const int2 down = readers(row, g.height, g.out_height), along = readers(column, g.width, g.out_width);
-        Vec<V> sum = {};
+        Vec<WIDTH> sum = {};
         // Doubling a size gives each input 4×4 readers, so these loops run once and twice.
         for (int left = along.x; left <= along.y; left += 4) {
             float across[4];
             EACH(c, 4) across[c] = Between(left + c, g.step_along(), g.width).weight_of(column);
             for (int top = down.x; top <= down.y; top += 2) {
-                Packed<T, V> fetched[2][4];
+                Packed<T, WIDTH> fetched[2][4];
                 EACH(r, 2)
                     EACH(c, 4) {
                         fetched[r][c] = from.fetch_if(top + r <= down.y && left + c <= along.y, dy,
@@ -93,6 +103,13 @@ KERNEL(resize_backward, THREADS)(const T* dy, int dy_channels, Geometry g, T* dx
         }
         lane.in_rows_of(dx_channels).store(dx, pixel, sum);
     }
+}
+
+// Rows of `dy` and of `dx` may be longer than the channels that are taken from them.
+KERNEL(resize_backward, THREADS)(const T* dy, int dy_channels, Geometry g, T* dx, int dx_channels) {
+    await_inputs();
+    if (is_narrow(g)) gather<NARROW>(dy, dy_channels, g, dx, dx_channels);
+    else gather<V>(dy, dy_channels, g, dx, dx_channels);
 }
 
 KERNEL(resize_join, THREADS)(const T* x, const T* guide, int mode, const T* skip, Geometry g, T* y) {
