@@ -229,16 +229,29 @@ INLINE Pair<A, B> both(A first, B second) {
     for (long item = (long)blockIdx.x * blockDim.x + threadIdx.x; item < (count); item += (long)gridDim.x * blockDim.x)
 
 // Strides over rows, AHEAD at a time: all are fetched before any is used, so `use` may write over its input.
-template <int AHEAD, class Fetch, class Use>
-INLINE void for_rows(int rows, Fetch fetch, Use use) {
+// `prepare` runs once, while the first rows are on their way.
+template <int AHEAD, class Fetch, class Prepare, class Use>
+INLINE void for_rows(int rows, Fetch fetch, Prepare prepare, Use use) {
     const int down = blockDim.y;
-    for (int top = blockIdx.x * down * AHEAD + threadIdx.y; top < rows; top += gridDim.x * down * AHEAD) {
-        decltype(fetch(0)) fetched[AHEAD];
+    int top = blockIdx.x * down * AHEAD + threadIdx.y;
+    decltype(fetch(0)) fetched[AHEAD];
+    auto fetch_all = [&] {
         EACH(i, AHEAD)
             if (top + i * down < rows) fetched[i] = fetch(top + i * down);
+    };
+    fetch_all();
+    prepare();
+    while (top < rows) {
         EACH(i, AHEAD)
             if (top + i * down < rows) use(top + i * down, fetched[i]);
+        top += gridDim.x * down * AHEAD;
+        fetch_all();
     }
+}
+
+template <int AHEAD, class Fetch, class Use>
+INLINE void for_rows(int rows, Fetch fetch, Use use) {
+    for_rows<AHEAD>(rows, fetch, [] {}, use);
 }
 
 // ---- Sums

@@ -30,9 +30,12 @@ KERNEL(batchnorm_sums, THREADS)(const T* x, int rows, int channels, float* total
     add_to_channels(totals + channels, channels, squares);
 }
 
-INLINE void apply(const Channels& lane, const T* x, int rows, const Affine& affine, const T* addend, T* y) {
+template <class FindAffine>
+INLINE void apply(const Channels& lane, const T* x, int rows, FindAffine find_affine, const T* addend, T* y) {
+    Affine affine;
     for_rows<4>(
         rows, [&](int row) { return both(lane.fetch(x, row), lane.fetch_if(addend, addend, row)); },
+        [&] { affine = find_affine(); },
         [&](int row, auto fetched) {
             Vec<V> in = fetched.first.widen(), out = fetched.second.widen();
             EACH(i, V) out[i] += silu(affine.of(in, i));
@@ -43,13 +46,14 @@ INLINE void apply(const Channels& lane, const T* x, int rows, const Affine& affi
 KERNEL(batchnorm_forward, THREADS)(const T* x, int rows, int channels, Norm norm, const T* addend, T* y) {
     await_inputs();
     const Channels lane(channels);
-    if (lane.active()) apply(lane, x, rows, finish_statistics(lane, norm, rows, is_first_of_its_lane()), addend, y);
+    if (!lane.active()) return;
+    apply(lane, x, rows, [&] { return finish_statistics(lane, norm, rows, is_first_of_its_lane()); }, addend, y);
 }
 
 KERNEL(batchnorm_remake, THREADS)(const T* x, int rows, int channels, const float* statistics, T* y) {
     await_inputs();
     const Channels lane(channels);
-    if (lane.active()) apply(lane, x, rows, saved_affine(lane, statistics), nullptr, y);
+    if (lane.active()) apply(lane, x, rows, [&] { return saved_affine(lane, statistics); }, nullptr, y);
 }
 
 // The totals of `NormGradient`.
@@ -80,9 +84,10 @@ KERNEL(batchnorm_backward, THREADS)(const T* x, const T* dy, int rows, int chann
     await_inputs();
     const Channels lane(channels);
     if (!lane.active()) return;
-    const InputGradient gradient = finish_gradient(lane, norm, rows, is_first_of_its_lane());
+    InputGradient gradient;
     for_rows<2>(
         rows, [&](int row) { return both(lane.fetch(x, row), lane.fetch(dy, row)); },
+        [&] { gradient = finish_gradient(lane, norm, rows, is_first_of_its_lane()); },
         [&](int row, auto fetched) {
             lane.store(dx, row, gradient.of(fetched.first.widen(), fetched.second.widen()));
         });

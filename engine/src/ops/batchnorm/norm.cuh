@@ -32,6 +32,9 @@ INLINE Affine finish_statistics(const Channels& lane, const Norm& norm, int rows
     Vec<V> scale = lane.load(norm.weight), shift = lane.load(norm.bias), reciprocal;
     Vec<V> mean = lane.load(norm.totals ? norm.totals : norm.running_mean),
            variance = lane.load(norm.totals ? norm.totals + lane.channels : norm.running_variance);
+    // These are loaded with the others, so that the thread that writes does not wait for memory twice.
+    Vec<V> moved_mean = lane.fetch_if(writes, norm.running_mean).widen(),
+           moved_variance = lane.fetch_if(writes, norm.running_variance).widen();
     if (norm.totals) {
         const Vec<V> pivot = lane.fetch_if(norm.pivot, norm.pivot).widen();
         const float share = 1.f / rows;
@@ -48,7 +51,6 @@ INLINE Affine finish_statistics(const Channels& lane, const Norm& norm, int rows
     if (norm.totals && writes) {
         lane.store(norm.statistics, MEAN, mean), lane.store(norm.statistics, RECIPROCAL, reciprocal);
         lane.store(norm.statistics, SCALE, scale), lane.store(norm.statistics, SHIFT, shift);
-        Vec<V> moved_mean = lane.load(norm.running_mean), moved_variance = lane.load(norm.running_variance);
         EACH(i, V) {
             moved_mean[i] += norm.momentum * (mean[i] - moved_mean[i]);
             moved_variance[i] += norm.momentum * (variance[i] * (rows / (rows - 1.f)) - moved_variance[i]);
@@ -88,9 +90,7 @@ INLINE InputGradient finish_gradient(const Channels& lane, const NormGradient& n
         slope[i] = -share * affine.scale[i] * for_weight[i] * reciprocal[i];
         offset[i] = -share * affine.scale[i] * for_bias[i] - slope[i] * mean[i];
     }
-    if (writes) {
-        for_weight += lane.load(norm.dweight), for_bias += lane.load(norm.dbias);
-        lane.store(norm.dweight, 0, for_weight), lane.store(norm.dbias, 0, for_bias);
-    }
+    // Unlike a load and a store, an atomic add does not wait for memory.
+    if (writes) lane.add_atomically(norm.dweight, 0, for_weight), lane.add_atomically(norm.dbias, 0, for_bias);
     return {affine, slope, offset};
 }
