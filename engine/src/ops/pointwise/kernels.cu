@@ -93,12 +93,6 @@ struct ByLane {
     INLINE Value get() const { return of_lane[threadIdx.x % LANES].value; }
 };
 
-template <int OUTPUTS, int INPUTS>
-INLINE void stage_weight(Matrix<OUTPUTS, INPUTS>& to, const T* weight, Sides s) {
-    const Mover<OUTPUTS, INPUTS> mover(s.outputs, s.inputs);
-    mover.put_all(to, mover.fetch(weight, 0));
-}
-
 // y = x × weightᵀ + bias + addend, where `addend` may be `y`. If `before` has statistics, x first goes through that
 // norm and SiLU. `totals` gets the sums of y and of its squares, for a norm that follows.
 #define FORWARD_INPUTS \
@@ -112,14 +106,16 @@ INLINE void forward(FORWARD_INPUTS) {
     __shared__ Matrix<ROWS, OUTPUTS> staged_y;
     const Mover<ROWS, INPUTS> in(s.rows, s.inputs);
     const Mover<ROWS, OUTPUTS> out(s.rows, s.outputs);
+    const Mover<OUTPUTS, INPUTS> of_weight(s.outputs, s.inputs);
     const int first_top = blockIdx.x * ROWS, step = gridDim.x * ROWS;
     auto next_x = in.fetch(x, first_top);
     auto next_addend = out.fetch(addend, first_top);
     const auto biases = out.lane.fetch_if(bias && out.lane.active(), bias);
-    stage_weight(staged_weight, weight, s);
+    const auto weights = of_weight.fetch(weight, 0);
     Affine affine = {};
     if (before.statistics && in.lane.active())
         affine = finish_statistics(in.lane, before, s.rows, blockIdx.x == 0 && in.is_first_of_its_lane());
+    of_weight.put_all(staged_weight, weights);
 
     Vec<V> sum = {}, squares = {};
     for (int top = first_top; top < s.rows; top += step) {
@@ -169,13 +165,15 @@ INLINE void backward(BACKWARD_INPUTS) {
     __shared__ ByLane<Affine, INPUTS / V> affine_before;
     const Mover<ROWS, INPUTS> in(s.rows, s.inputs);
     const Mover<ROWS, OUTPUTS> out(s.rows, s.outputs);
+    const Mover<OUTPUTS, INPUTS> of_weight(s.outputs, s.inputs);
     const int first_top = blockIdx.x * ROWS, step = gridDim.x * ROWS;
     auto next_dy = out.fetch(dy, first_top), next_y = out.fetch(y, first_top);
     auto next_x = in.fetch(x, first_top);
-    stage_weight(staged_weight, weight, s);
+    const auto weights = of_weight.fetch(weight, 0);
     if (y && out.is_first_of_its_lane()) through_after.put(finish_gradient(out.lane, after, s.rows, blockIdx.x == 0));
     if (statistics_before && in.row(0) == 0)
         affine_before.put(in.lane.active() ? saved_affine(in.lane, statistics_before) : Affine{});
+    of_weight.put_all(staged_weight, weights);
     __syncthreads();
 
     Product<OUTPUTS, INPUTS> for_weight;
