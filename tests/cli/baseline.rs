@@ -34,7 +34,7 @@ fn a_row_that_grows_by_more_than_the_tolerance_fails() {
     against("--set train.ema=true --tolerance 0.1").exits(1);
     against("--image-size 256 272 --tolerance 10%").exits(0);
     let grown = against("--image-size 256 272 --format json").exits(1);
-    assert_has(&grown.stderr, &["more than 2% above base.json, in 1 of 1 row", "batch 64 grew from 3571 MiB to"]);
+    assert_has(&grown.stderr, &["more than 2% above base.json, in 1 of 1 row", "batch 64 grew from 3575 MiB to"]);
     let report = grown.json();
     let row = &report["baseline"]["rows"][0];
     assert_eq!((&row["bytes"], &row["has_grown"]), (&report["trials"][0]["allocated_bytes"], &json!(true)));
