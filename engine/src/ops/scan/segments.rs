@@ -59,3 +59,20 @@ impl Segments {
 fn load(blocks: usize) -> usize {
     blocks.div_ceil(MULTIPROCESSORS)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Segments;
+
+    /// The scan's tests on a GPU reach each way of cutting through these sizes.
+    #[test]
+    fn fewer_sequences_are_cut_more() {
+        let lengths = |sequences, positions| {
+            [Segments::of_forward(sequences, positions).length, Segments::of_backward(sequences, positions, 64).length]
+        };
+        assert_eq!(lengths(8, 437), [16, 64]);
+        assert_eq!(lengths(84, 621), [160, 128]);
+        assert_eq!(lengths(160, 135), [144, 64]);
+        assert_eq!(lengths(332, 135), [144, 192]);
+    }
+}

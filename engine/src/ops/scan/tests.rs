@@ -72,13 +72,14 @@ fn short_scans_match_their_twin(checks: &Checks) {
 }
 
 fn long_scans_match_their_twin(checks: &Checks) {
-    // On CUDA a small batch is cut into segments of one chunk, a larger one into longer segments, and a large one
-    // not at all.
+    // On CUDA these are cut into the shortest segments.
     check(checks, ScanKind::Fused, [2, 23, 19, 12], 16, 1, false);
     check(checks, ScanKind::Fused, [1, 13, 11, 140], 20, 5, false);
     check(checks, ScanKind::Fused, [1, 8, 16, 128], 16, 4, false);
     check(checks, ScanKind::Fused, [1, 5, 13, 20], 4, 2, true);
+    // These are cut in other places for forward than for backward, then for backward alone, then not at all.
     check(checks, ScanKind::Fused, [21, 27, 23, 2], 3, 1, false);
+    check(checks, ScanKind::Fused, [40, 9, 15, 2], 2, 1, false);
     check(checks, ScanKind::Fused, [83, 9, 15, 2], 2, 1, false);
 }
 
