@@ -37,13 +37,23 @@ pub(crate) struct Launch {
     pub static_shared_bytes: usize,
     /// The kernel strides along x, so the grid may be cut to the blocks that the GPU holds at once.
     pub strides: bool,
+    /// Whether no other launch of a recorded step may run beside this one.
+    pub runs_alone: bool,
 }
 
 impl Launch {
     /// Exactly this grid of one-dimensional blocks.
     pub fn grid(name: &'static str, dtype: Precision, grid: [usize; 3], threads: usize) -> Self {
         let kernel = Kernel { name, dtype, aligned: true };
-        Self { kernel, grid, block: [threads, 1], dynamic_shared_bytes: 0, static_shared_bytes: 0, strides: false }
+        Self {
+            kernel,
+            grid,
+            block: [threads, 1],
+            dynamic_shared_bytes: 0,
+            static_shared_bytes: 0,
+            strides: false,
+            runs_alone: false,
+        }
     }
 
     /// Threads stride over `items`.
@@ -74,12 +84,19 @@ impl Launch {
             dynamic_shared_bytes: 0,
             static_shared_bytes: 0,
             strides: true,
+            runs_alone: false,
         }
     }
 
     pub fn aligned(mut self, aligned: bool) -> Self {
         self.kernel.aligned = aligned;
         self
+    }
+
+    /// For a kernel with a few long blocks. Beside another kernel, they would crowd onto the multiprocessors that are
+    /// free when it starts, and stay there.
+    pub fn alone(self) -> Self {
+        Self { runs_alone: true, ..self }
     }
 
     pub fn dynamic_shared(self, dynamic_shared_bytes: usize) -> Self {

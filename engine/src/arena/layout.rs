@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::packing::{Lifetime, bytes_over_time, pack};
+use super::spreading::spread;
 use crate::error::{Error, Result};
 use crate::history::{Block, Event};
 
@@ -63,7 +64,8 @@ impl Layout {
             }
         }
         let aligned = align(&lifetimes)?;
-        let (offsets, bytes) = pack(&aligned);
+        let (mut offsets, bytes) = pack(&aligned);
+        spread(&aligned, &mut offsets, bytes);
         for (lifetime, offset) in lifetimes.iter().zip(offsets) {
             places[lifetime.start].offset = Some(offset);
         }

@@ -5,6 +5,7 @@
 
 mod layout;
 mod packing;
+mod spreading;
 #[cfg(test)]
 mod tests;
 

@@ -98,7 +98,8 @@ fn pack_in_order(lifetimes: &[Lifetime], order: &[usize]) -> (Vec<usize>, usize)
     (offsets, size)
 }
 
-fn lowest_gap(placed: &[(usize, Lifetime)], lifetime: &Lifetime) -> usize {
+/// `placed` has the offsets of other buffers, lowest first.
+pub(super) fn lowest_gap(placed: &[(usize, Lifetime)], lifetime: &Lifetime) -> usize {
     let mut offset = 0;
     for (other_offset, other) in placed.iter().filter(|(_, other)| other.overlaps(lifetime)) {
         if offset + lifetime.bytes <= *other_offset {

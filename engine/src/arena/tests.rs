@@ -50,6 +50,16 @@ fn a_buffer_takes_the_place_of_one_that_has_gone() {
 }
 
 #[test]
+fn a_place_is_not_handed_on_at_once_where_the_peak_leaves_room() {
+    let sizes = [1024, 256, 256, 256, 256];
+    let one_after_another: Vec<_> = (0..).zip(sizes).flat_map(|(id, bytes)| [made(id, bytes), freed(id)]).collect();
+    let layout = Layout::of_step(&one_after_another).unwrap();
+    assert_eq!(layout.bytes, 1024);
+    let small = &offsets(&layout)[1..];
+    assert!(small.windows(2).all(|pair| pair[0] != pair[1]), "{small:?}");
+}
+
+#[test]
 fn a_step_that_keeps_a_buffer_or_frees_an_older_one_does_not_repeat() {
     let keeps = Layout::of_step(&[made(0, 100), made(1, 256), freed(1)]).unwrap();
     assert_eq!(offsets(&keeps), [None, Some(0)]);

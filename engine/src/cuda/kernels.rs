@@ -148,12 +148,17 @@ impl Gpu {
             attrs: &mut early,
             numAttrs: (loaded.awaits_inputs && self.kernels.may_launch_early).into(),
         };
-        self.submit(kernel.name, &operands, None, |stream| {
+        let start = |stream| {
             config.hStream = stream;
             // SAFETY: the op passes the arguments of the kernel's signature, and arrays of the sizes that it expects.
             Ok(unsafe { sys::cuLaunchKernelEx(&config, loaded.function, pointers.as_mut_ptr(), std::ptr::null_mut()) }
                 .result()?)
-        })
-        .map_err(in_kernel)
+        };
+        let submitted = if launch.runs_alone {
+            self.submit_alone(kernel.name, &operands, start)
+        } else {
+            self.submit(kernel.name, &operands, None, start)
+        };
+        submitted.map_err(in_kernel)
     }
 }

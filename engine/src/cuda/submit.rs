@@ -49,4 +49,17 @@ impl Gpu {
         }
         self.timed(name, operands.iter().map(Operand::traffic).sum(), || launch(self.stream.cu_stream()))
     }
+
+    /// The same for a launch beside which no other may run.
+    pub(super) fn submit_alone(
+        &self,
+        name: &'static str,
+        operands: &[Operand<'_>],
+        launch: impl FnOnce(sys::CUstream) -> Result<()>,
+    ) -> Result<()> {
+        if let Some(recording) = &mut *self.recording.borrow_mut() {
+            return recording.add(vec![Access::EVERYTHING], launch);
+        }
+        self.submit(name, operands, None, launch)
+    }
 }

@@ -8,7 +8,7 @@ mod tests;
 
 use std::ops::Range;
 
-/// On an H100 more streams than this make a step longer.
+/// On Hopper a third stream saves 1% at batch 8, and costs as much at batch 32.
 pub(crate) const STREAMS: usize = 2;
 
 /// The addresses that a launch touches through one of its arrays.
@@ -19,6 +19,9 @@ pub(crate) struct Access {
 }
 
 impl Access {
+    /// That of a launch which must have the GPU to itself.
+    pub const EVERYTHING: Self = Self { addresses: 0..usize::MAX, writes: true };
+
     fn conflicts_with(&self, other: &Self) -> bool {
         let overlap = self.addresses.start < other.addresses.end && other.addresses.start < self.addresses.end;
         overlap && (self.writes || other.writes)

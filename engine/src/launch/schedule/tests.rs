@@ -48,3 +48,11 @@ fn launches_that_only_read_the_same_bytes_may_overlap() {
     let expected = [&[][..], &[0], &[0], &[0, 1, 2]].map(|numbers| BTreeSet::from_iter(numbers.iter().copied()));
     assert_eq!(predecessors(&launches), expected);
 }
+
+#[test]
+fn nothing_overlaps_a_launch_that_touches_everything() {
+    let read = |start| vec![Access { addresses: start..start + 10, writes: false }];
+    let launches = [read(0), read(10), vec![Access::EVERYTHING], read(20), read(30)];
+    let expected = [&[][..], &[], &[0, 1], &[0, 1, 2], &[0, 1, 2]];
+    assert_eq!(predecessors(&launches), expected.map(|numbers| BTreeSet::from_iter(numbers.iter().copied())));
+}

@@ -114,7 +114,8 @@ impl<'a> Plan<'a> {
         let x = &self.operands.x;
         let launch = Launch::grid(kernel.name, x.dtype(), [self.batch * DIRECTIONS, self.groups, segments], BLOCK)
             .dynamic_shared(kernel.floats * size_of::<f32>() + kernel.values * x.dtype().size())
-            .aligned(x.channels().is_multiple_of(VECTOR));
+            .aligned(x.channels().is_multiple_of(VECTOR))
+            .alone();
         self.launch(device, launch, more)
     }
 
