@@ -90,12 +90,17 @@ fn pack_in_order(lifetimes: &[Lifetime], order: &[usize]) -> (Vec<usize>, usize)
     for &index in order {
         let lifetime = lifetimes[index];
         let offset = lowest_gap(&placed, &lifetime);
-        let position = placed.partition_point(|&(other_offset, _)| other_offset < offset);
-        placed.insert(position, (offset, lifetime));
+        insert_by_offset(&mut placed, offset, lifetime);
         offsets[index] = offset;
         size = size.max(offset + lifetime.bytes);
     }
     (offsets, size)
+}
+
+/// Adds a buffer to `placed`, which stays sorted by offset.
+pub(super) fn insert_by_offset(placed: &mut Vec<(usize, Lifetime)>, offset: usize, lifetime: Lifetime) {
+    let position = placed.partition_point(|&(other_offset, _)| other_offset < offset);
+    placed.insert(position, (offset, lifetime));
 }
 
 /// `placed` has the offsets of other buffers, lowest first.

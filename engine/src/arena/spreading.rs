@@ -3,7 +3,7 @@
 //! Packing hands a place on as soon as it is free. On a GPU, the launch that writes the new buffer must then wait for
 //! all that read the old one, although it needs nothing from them. Away from the peak, the arena has room to spare.
 
-use super::packing::{Lifetime, lowest_gap};
+use super::packing::{Lifetime, insert_by_offset, lowest_gap};
 
 /// For how many moments before and after its life a buffer has its place to itself. The first that fits is taken.
 const MARGINS: [usize; 4] = [8, 4, 2, 1];
@@ -18,8 +18,7 @@ pub(super) fn spread(lifetimes: &[Lifetime], offsets: &mut [usize], size: usize)
         if let Some(gap) = gaps.find(|gap| gap + lifetime.bytes <= size) {
             *offset = gap;
         }
-        let position = placed.partition_point(|&(other_offset, _)| other_offset < *offset);
-        placed.insert(position, (*offset, *lifetime));
+        insert_by_offset(&mut placed, *offset, *lifetime);
     }
 }
 
