@@ -50,7 +50,7 @@ impl Gpu {
         self.timed(name, operands.iter().map(Operand::traffic).sum(), || launch(self.stream.cu_stream()))
     }
 
-    /// The same for a launch beside which no other may run.
+    /// Like `submit`, but no other launch of a recorded step runs beside this one.
     pub(super) fn submit_alone(
         &self,
         name: &'static str,

@@ -8,7 +8,7 @@ mod tests;
 
 use std::ops::Range;
 
-/// On Hopper a third stream saves 1% at batch 8, and costs as much at batch 32.
+/// On Hopper a third stream saves up to 1% at batch 8, and costs about as much at batch 32.
 pub(crate) const STREAMS: usize = 2;
 
 /// The addresses that a launch touches through one of its arrays.
@@ -19,7 +19,7 @@ pub(crate) struct Access {
 }
 
 impl Access {
-    /// That of a launch which must have the GPU to itself.
+    /// Conflicts with every other access, so that a launch with it has the GPU to itself.
     pub const EVERYTHING: Self = Self { addresses: 0..usize::MAX, writes: true };
 
     fn conflicts_with(&self, other: &Self) -> bool {

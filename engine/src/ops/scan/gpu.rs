@@ -142,7 +142,9 @@ pub(super) fn forward(device: &Device, operands: &Operands) -> Result<([Array; D
         return Ok((parts, Some(states)));
     }
     let backward = Plan::new(operands, Pass::Backward);
-    let backward_cuts = [backward.segments().cuts(), backward.segments().length];
+    let backward_segments = backward.segments();
+    // `Cuts` in `kernels.cu`.
+    let backward_cuts = [backward_segments.cuts(), backward_segments.length];
     let starts = backward.at_cuts(device, Kind::Activation)?;
     let carries = plan.at_cuts(device, Kind::Scratch)?;
     let parts = for_each_direction(device, plan.state_groups, x, x.dtype())?;

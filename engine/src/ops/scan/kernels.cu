@@ -18,8 +18,8 @@
 #include "dt_proj.cuh"
 #include "plain.cuh"
 
-// Where forward leaves h for backward: at the `count` cuts between backward's segments, which are `apart` positions
-// long. Forward has segments of its own.
+// The cuts between backward's segments, which differ from forward's: `count` of them, `apart` positions from each
+// other. Forward saves h at each one in `starts`, and backward starts the following segment from it.
 struct Cuts {
     int count, apart;
 };

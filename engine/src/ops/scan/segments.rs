@@ -22,22 +22,27 @@ pub(super) struct Segments {
 }
 
 impl Segments {
+    /// The costs are cycles, measured on Hopper.
     pub fn of_forward(sequences: usize, positions: usize) -> Self {
+        const CYCLES_TO_START_A_KERNEL: usize = 8000;
         Self::cheapest(sequences, positions, TILE, |segments| {
-            // Measured on Hopper, in cycles.
-            let start_of_a_kernel = 8000;
-            let position = |blocks: usize| (165 * load(blocks) + 70).max(285);
-            let kernel = |count: usize| start_of_a_kernel + segments.length * position(sequences * count);
-            if segments.count == 1 { kernel(1) } else { 2 * kernel(segments.cuts()) }
+            let cycles_of_a_kernel = |segments_walked: usize| {
+                let blocks = blocks_per_multiprocessor(sequences * segments_walked);
+                let cycles_per_position = (165 * blocks + 70).max(285);
+                CYCLES_TO_START_A_KERNEL + segments.length * cycles_per_position
+            };
+            // With cuts, two kernels each walk all segments but one.
+            if segments.count == 1 { cycles_of_a_kernel(1) } else { 2 * cycles_of_a_kernel(segments.count - 1) }
         })
     }
 
-    /// A segment is whole chunks.
+    /// Each segment holds whole chunks. The costs are the cycles of both backward kernels, measured on Hopper.
     pub fn of_backward(sequences: usize, positions: usize, chunk: usize) -> Self {
         Self::cheapest(sequences, positions, chunk, |segments| {
-            // The same for both kernels together. Cuts add a tenth.
-            let position = 520 * load(sequences * segments.count) + 600;
-            let cycles = segments.length * position;
+            let blocks = blocks_per_multiprocessor(sequences * segments.count);
+            let cycles_per_position = 520 * blocks + 600;
+            let cycles = segments.length * cycles_per_position;
+            // Passing gradients across the cuts adds a tenth.
             if segments.count == 1 { cycles } else { cycles + cycles / 10 }
         })
     }
@@ -56,7 +61,7 @@ impl Segments {
 }
 
 /// The blocks on the busiest multiprocessor.
-fn load(blocks: usize) -> usize {
+fn blocks_per_multiprocessor(blocks: usize) -> usize {
     blocks.div_ceil(MULTIPROCESSORS)
 }
 

@@ -147,7 +147,7 @@ struct Spot {
     }
 };
 
-// The next two hold a thread's share of a tile in registers. Nothing waits for their loads until `put`.
+// A thread's share of a tile of x, in registers. Nothing waits for the loads until `put`.
 struct FetchedX {
     static constexpr int RUN_LENGTH = 16 / sizeof(T);
     Packed<T, RUN_LENGTH> runs[BLOCK / 8 / RUN_LENGTH];
@@ -162,6 +162,7 @@ struct FetchedX {
     }
 };
 
+// A thread's share of a tile's low, B and C, held in the same way.
 // A position past the sequence's end has the last one's projection. Its x and dy are zero, so that changes no result.
 struct FetchedProjection {
     Couple low, b, c;
