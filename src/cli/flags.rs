@@ -14,7 +14,7 @@ use crate::config::edit::Edit;
 use crate::config::maximize::KeyRange;
 use crate::config::vary::Axis;
 use crate::host::size;
-use crate::worker::script::{ProtectionChoice, ProtectionRequest};
+use crate::worker::script::{AllowedHost, ProtectionChoice, ProtectionRequest};
 use crate::worker::{Device, Launcher};
 
 #[derive(Debug, Args)]
@@ -87,6 +87,9 @@ pub(crate) struct ProtectionFlags {
     /// Repeatable
     #[arg(long, value_name = "FILE:KEY[=VALUE]", requires = "runs_python")]
     edit: Vec<Edit>,
+    /// Let a trial send to this host, HOST:PORT or socket file, or to all. By default it may only download. Repeatable
+    #[arg(long, value_name = "HOST|all", requires = "runs_python")]
+    network: Vec<AllowedHost>,
 }
 
 impl ProtectionFlags {
@@ -95,6 +98,7 @@ impl ProtectionFlags {
             choice: self.protection.unwrap_or_default(),
             keep: self.keep.clone(),
             edits: self.edit.clone(),
+            network: self.network.clone(),
         }
     }
 }

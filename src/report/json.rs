@@ -1,5 +1,7 @@
 //! One JSON object, for scripts. Sizes are bytes, and what was not obtained is `null`.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use super::{Report, RunInfo, Sweep, maximum, own_batch};
@@ -23,6 +25,7 @@ pub(crate) fn head(placement: &Placement, run_info: &RunInfo) -> Value {
     });
     if run_info.command.is_some() {
         head["protection"] = json!(run_info.protection);
+        head["withheld"] = json!(run_info.withheld);
         head["architecture"] = json!(device.architecture.map(architecture_name));
         head["architecture_assumed"] = json!(device.is_architecture_assumed);
         head["guesses"] = json!(run_info.guesses);
@@ -53,6 +56,8 @@ pub(super) fn of_sweep(report: &Report) -> Value {
     if let Some(command) = &run_info.command {
         object = merged(object, json!({"command": command, "framework_version": run_info.framework_version}));
         object["guesses"] = json!(report.guesses());
+        let withheld: BTreeSet<_> = report.sweeps.iter().flat_map(|sweep| &sweep.run_info.withheld).collect();
+        object["withheld"] = json!(withheld);
     }
     object["warnings"] = report.warnings.iter().map(ToString::to_string).collect();
     object["interrupted"] = report.interrupted.is_some().into();

@@ -1,12 +1,14 @@
 //! What was trained, as a report says it.
 
+use std::collections::BTreeSet;
+
 use sweep_engine::Precision;
 
 use super::plain;
 use crate::config::job::Job;
 use crate::config::vary::Variant;
 use crate::runner::ScriptRunner;
-use crate::worker::script::{Guess, Protection};
+use crate::worker::script::{Guess, Protection, Withheld};
 
 /// What is not known of a script is `None`.
 #[derive(Clone, Default)]
@@ -19,6 +21,7 @@ pub(crate) struct RunInfo {
     /// The user's own, with its placeholder.
     pub command: Option<Vec<String>>,
     pub protection: Option<Protection>,
+    pub withheld: BTreeSet<Withheld>,
     pub precision: Option<Precision>,
     pub image_size: Option<[usize; 2]>,
     pub parameters: Option<u64>,
@@ -111,6 +114,10 @@ impl RunInfo {
         if !edits.is_empty() {
             description.insert(1, ("Edited", edits.join(", ")));
         }
+        let withheld: Vec<_> = runner.facts.withheld.iter().map(ToString::to_string).collect();
+        if !withheld.is_empty() {
+            description.push(("Withheld", format!("{} (--network HOST allows one)", withheld.join(", "))));
+        }
         let scope = if runner.is_emulated() {
             "These figures are estimates for this command, over the part of its run that a trial covers."
         } else {
@@ -125,6 +132,7 @@ impl RunInfo {
             guesses: runner.facts.guesses.clone(),
             command: Some(words.clone()),
             protection: runner.facts.protection,
+            withheld: runner.facts.withheld.clone(),
             precision,
             description,
             ..Self::default()

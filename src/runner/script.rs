@@ -1,5 +1,6 @@
 //! Runs a trial of the user's own command in the worker, keeps its log, and judges what came back.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
@@ -23,7 +24,7 @@ use crate::trial::{Runner, ScriptTrial, Source, Status, Trial, Undelivered};
 use crate::worker::script::failure::{Cause, allocated_at_failure};
 use crate::worker::script::{
     self, End, Framework, Guess, HookReport, ModuleSummary, Plan, Protection, ProtectionRequest, Rank, RecordingMode,
-    Records, Run,
+    Records, Run, Withheld,
 };
 use crate::worker::{LOG_LINE_CHARS, LOG_LINES, Supervisor, death};
 
@@ -83,6 +84,7 @@ pub(crate) struct ScriptFacts {
     pub protection: Option<Protection>,
     /// Those of all emulated trials, each once.
     pub guesses: Vec<Guess>,
+    pub withheld: BTreeSet<Withheld>,
     pub module: Option<ModuleSummary>,
 }
 
@@ -245,6 +247,7 @@ impl<'a> ScriptRunner<'a> {
     fn note_protection(&mut self, run: &Run) {
         let in_force = run.protection.in_force;
         self.facts.protection = Some(self.facts.protection.map_or(in_force, |earlier| earlier.min(in_force)));
+        self.facts.withheld.extend(run.hook_report.withheld.iter().cloned());
         for warning in &run.protection.warnings {
             self.console.warn(Warning::Protection(warning.clone()));
         }

@@ -1,6 +1,6 @@
 //! What the hook reports from each of a command's Python processes, as lines of JSON in one file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
@@ -12,6 +12,7 @@ use sweep_engine::history;
 use super::emulation::Guess;
 use super::failure::{self, Cause};
 use super::module::ModuleSummary;
+use super::protection::Withheld;
 use super::rank::{Peaks, Rank, Step};
 use super::records::{Allocator, HistoryEvent, LeakStep, Omitted, Records};
 use crate::trial::Loader;
@@ -87,6 +88,7 @@ enum Event {
         ranks: usize,
     },
     Guess(Guess),
+    Withheld(Withheld),
     Module(Box<ModuleSummary>),
     /// A user's module cannot be trained at any size.
     Refused {
@@ -131,6 +133,7 @@ pub(crate) struct HookReport {
     /// In an inspection, the records of the process that the report shows.
     pub records: Option<Records>,
     pub guesses: Vec<Guess>,
+    pub withheld: BTreeSet<Withheld>,
     /// Why an emulated trial has no figures. It is the `failure` too.
     pub not_emulated: Option<String>,
     pub module: Option<ModuleSummary>,
@@ -244,6 +247,7 @@ impl Events {
             Event::Forked(fork) => self.fork = Some(fork),
             Event::ImportedTooEarly { package } => hook_report.imported_too_early = Some(package),
             Event::Importing { busy } => self.imports_under_way += if busy { 1 } else { -1 },
+            Event::Withheld(request) => _ = hook_report.withheld.insert(request),
             _ if !is_within_trial => {}
             Event::Imported { framework: name, version } => {
                 let framework = Framework { name, version };

@@ -30,7 +30,7 @@ pub(crate) use gpu_room::GpuRoom;
 pub(crate) use log::log_folder;
 pub(crate) use module::ModuleSummary;
 pub(crate) use program::{find, folder};
-pub(crate) use protection::{Protection, ProtectionChoice, ProtectionRequest};
+pub(crate) use protection::{AllowedHost, Protection, ProtectionChoice, ProtectionRequest, Withheld};
 pub(crate) use rank::Rank;
 pub(crate) use records::{Allocations, HostRequests, LeakClues, LeakStep, Omitted, Records};
 pub(crate) use run::{End, Run};

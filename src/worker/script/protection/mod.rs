@@ -5,6 +5,7 @@
 
 mod edits;
 mod folders;
+mod hosts;
 mod kept;
 mod overlay;
 mod undo;
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use self::edits::EditedCopy;
+pub(crate) use self::hosts::{AllowedHost, Withheld};
 use self::overlay::{Occupant, Overlay, OverlaySupport};
 use self::undo::Undo;
 use super::{Plan, Run};
@@ -32,13 +34,14 @@ pub(crate) enum ProtectionChoice {
     Undo,
 }
 
-/// What the user asked for with `--protection`, `--keep` and `--edit`.
+/// What the user asked for with `--protection`, `--keep`, `--edit` and `--network`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct ProtectionRequest {
     pub choice: ProtectionChoice,
     pub keep: Vec<String>,
     /// They still hold the placeholder for the batch.
     pub edits: Vec<Edit>,
+    pub network: Vec<AllowedHost>,
 }
 
 /// The protection that a trial ran under, from the weakest to the strongest.
@@ -77,6 +80,7 @@ pub(super) struct Protector {
     /// The paths whose changes stay: sweep's own folder, the caches, and those of `--keep`.
     kept: Vec<PathBuf>,
     working_folder: PathBuf,
+    network: Vec<AllowedHost>,
     /// Those of the present trial.
     edited: Vec<EditedCopy>,
     /// Warnings that have not been sent with a trial yet.
@@ -97,7 +101,8 @@ impl Protector {
                 io::Error::other(format!("--protection overlay is not possible here: {cause}; use --protection undo"))
             })?),
         };
-        Ok(Self { choice, overlay, kept, working_folder, edited: Vec::new(), warnings: Vec::new() })
+        let network = plan.protection.network.clone();
+        Ok(Self { choice, overlay, kept, working_folder, network, edited: Vec::new(), warnings: Vec::new() })
     }
 
     /// Makes the copies that the plan's trial sees in place of the files of `--edit`.
@@ -135,7 +140,7 @@ impl Protector {
             _ => None,
         };
         let edited = edits::hook_settings(&self.edited);
-        json!({ "kept": kept, "journal": journal, "edited": edited, "overlay": self.overlay.is_some() })
+        json!({ "kept": kept, "journal": journal, "edited": edited, "overlay": self.overlay.is_some(), "network": self.network })
     }
 
     /// Removes what the trial wrote. Its processes must all have ended.
