@@ -1,10 +1,12 @@
 //! Where results go: stdout, or a file that is replaced whole or not at all.
 
-use std::fs::{self, OpenOptions};
+use std::fs::{self, OpenOptions, Permissions};
 use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use sweep_engine::{temporary_file_beside, write_atomically};
+use tempfile::TempDir;
 
 /// Writes to stdout. A reader that has gone, such as `head`, is not an error.
 pub(crate) fn print(text: &str) -> Result<(), String> {
@@ -56,4 +58,9 @@ pub(crate) fn replace(path: &Path, text: &str) -> io::Result<()> {
         return OpenOptions::new().append(true).open(path)?.write_all(text.as_bytes());
     }
     write_atomically(&destination(path), |temporary| fs::write(temporary, text))
+}
+
+/// A temporary folder in `parent` that no other user can look into.
+pub(crate) fn private_folder(prefix: &str, parent: &Path) -> io::Result<TempDir> {
+    tempfile::Builder::new().prefix(prefix).permissions(Permissions::from_mode(0o700)).tempdir_in(parent)
 }

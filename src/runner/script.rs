@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -80,8 +81,9 @@ pub(crate) struct ScriptRunner<'a> {
 pub(crate) struct ScriptFacts {
     pub framework: Option<Framework>,
     pub precision: Option<Precision>,
-    /// The weakest that any trial ran under.
+    /// The weakest that any trial ran under. A worker that is started anew chooses again.
     pub protection: Option<Protection>,
+    missed_edits: bool,
     /// Those of all emulated trials, each once.
     pub guesses: Vec<Guess>,
     pub withheld: BTreeSet<Withheld>,
@@ -189,7 +191,7 @@ impl<'a> ScriptRunner<'a> {
 
     /// Fails if a trial had neither the overlay nor the hook, so that it saw the files of `--edit` as they are.
     pub fn check_edits_arrived(&self) -> Result<(), String> {
-        if self.facts.protection == Some(Protection::None) && !self.plan.protection.edits.is_empty() {
+        if self.facts.missed_edits {
             return Err("--edit needs the overlay or sweep's hook, and the command ran with neither; give the value \
                         in the command instead, as with {batch}"
                 .into());
@@ -247,6 +249,7 @@ impl<'a> ScriptRunner<'a> {
     fn note_protection(&mut self, run: &Run) {
         let in_force = run.protection.in_force;
         self.facts.protection = Some(self.facts.protection.map_or(in_force, |earlier| earlier.min(in_force)));
+        self.facts.missed_edits |= run.protection.missed_edits;
         self.facts.withheld.extend(run.hook_report.withheld.iter().cloned());
         for warning in &run.protection.warnings {
             self.console.warn(Warning::Protection(warning.clone()));
@@ -379,7 +382,9 @@ impl<'a> ScriptRunner<'a> {
         let write = || {
             let number = fs::read_dir(&self.log_folder)?.count() + 1;
             let path = self.log_folder.join(format!("{number:02}-{name}{suffix}.log"));
-            File::create_new(&path)?.write_all(log.as_bytes()).map(|()| path.display().to_string())
+            // A script may print its tokens and its data.
+            let mut file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
+            file.write_all(log.as_bytes()).map(|()| path.display().to_string())
         };
         match write() {
             Ok(path) => Some(path),

@@ -154,7 +154,7 @@ impl Supervisor {
                     console.note("waiting for another sweep's trial in this folder to end");
                     has_waited = true;
                 }
-                script::Attempt::FolderInUse | script::Attempt::ProtectionChanged | script::Attempt::ForkInDoubt => {}
+                script::Attempt::FolderInUse | script::Attempt::OverlayExtended | script::Attempt::ForkInDoubt => {}
             }
         }
     }

@@ -23,6 +23,6 @@ os.environ["SWEEP_HOOK"] = json.dumps(
         "user_folder": USER_FOLDER,
         "trial_folder": f"{SWEEP_FOLDER}/trial",
         "sweep_folder": SWEEP_FOLDER,
-        "guard": {"kept": [SWEEP_FOLDER], "journal": None},
+        "guard": {"kept": [SWEEP_FOLDER], "overlay": False},
     }
 )

@@ -1,9 +1,6 @@
 //! Which protection is chosen, and what the user is told.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::{PermissionsExt, chown};
-
-use crate::project::{Project, is_root, users};
+use crate::project::{PROTECTIONS, Project, users};
 use crate::support::{Run, assert_has};
 
 /// Runs sweep in a namespace of the test's own, after the shell commands of `set_up`. `check` runs there afterwards.
@@ -71,38 +68,8 @@ fn without_namespaces_auto_is_undo() {
 
 #[test]
 #[ignore = "needs Python"]
-fn files_of_another_group_are_left_to_undo() {
-    if !is_root() {
-        return println!("only root can give a file to another group");
-    }
-    let append = |name: &str| format!("open('{name}', 'a').write('+')");
-    let mut project = Project::new(*users().last().unwrap(), "auto");
-
-    // The probe cannot know that the script will write here, so the trial is run again.
-    project.write("../elsewhere/shared", "ours");
-    chown(project.path("../elsewhere/shared"), None, Some(0)).unwrap();
-    let run = project.exec("", &append("../elsewhere/shared")).exits(0);
-    assert_eq!(run.json()["protection"], "undo");
-    assert_has(&run.stderr, &["run again with --protection undo"]);
-    assert_eq!(project.read("../elsewhere/shared"), "ours");
-
-    // A folder of root's on the way to the project is no obstacle.
-    chown(project.root(), Some(0), Some(0)).unwrap();
-    fs::set_permissions(project.root(), Permissions::from_mode(0o755)).unwrap();
-    assert_eq!(project.exec("", &append("results.csv")).exits(0).json()["protection"], "overlay");
-
-    chown(project.path("results.csv"), None, Some(0)).unwrap();
-    assert_eq!(project.exec("", "").exits(0).json()["protection"], "undo");
-    project.protection = "overlay";
-    assert_has(&project.exec("", "").exits(2).stderr, &["results.csv has another owner or group"]);
-}
-
-#[test]
-#[ignore = "needs Python"]
 fn a_hook_that_did_not_load_is_warned_of_even_with_quiet() {
-    for (protection, in_force, consequence) in
-        [("overlay", "overlay", "steps are not counted"), ("undo", "none", "your files are not protected")]
-    {
+    for protection in PROTECTIONS {
         let project = Project::new(users()[0], protection);
         project.write("../with:colon/other", "");
         let flags = "--batch-sizes 1 --quiet --output report.json";
@@ -116,8 +83,8 @@ fn a_hook_that_did_not_load_is_warned_of_even_with_quiet() {
 
         for (mut command, cause) in [(with_colon, "TMPDIR has a colon"), (isolated, "without -I")] {
             let run = Run::of(&mut command).exits(0);
-            assert_has(&project.read("report.json"), &[&format!(r#""protection": "{in_force}""#)]);
-            assert_has(&run.stderr, &["hook did not load", cause, consequence]);
+            assert_has(&project.read("report.json"), &[&format!(r#""protection": "{protection}""#)]);
+            assert_has(&run.stderr, &["hook did not load", cause, "steps are not counted"]);
         }
     }
 }

@@ -133,6 +133,7 @@ const CHECK_AT_EXIT: &str = "atexit.register(lambda: open('results.csv').read() 
 #[ignore = "needs Python"]
 fn a_sweep_in_another_folder_cannot_make_undo_replace_an_original() {
     let project = Project::new(users()[0], "undo");
+    let before = project.snapshot();
     let (first, _) = project.start_and_pause("", "open('results.csv', 'w').write('first')");
     let script = "open('../project/results.csv', 'w').write('second'); open('../marks/second', 'w')\n\
                   while not os.path.exists('../marks/first-ended'): time.sleep(0.01)";
@@ -143,7 +144,7 @@ fn a_sweep_in_another_folder_cannot_make_undo_replace_an_original() {
     finish(first).exits(0);
     fs::write(project.path("../marks/first-ended"), "").unwrap();
     finish(second).exits(0);
-    assert_eq!(project.read("results.csv"), "mine");
+    project.assert_unchanged(&before, "two sweeps");
 }
 
 #[test]

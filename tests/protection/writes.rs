@@ -18,9 +18,6 @@ json.dump({'epoch': 7}, open('state.json', 'w'))
 database = sqlite3.connect('m.db'); database.execute('create table m(x)'); database.commit()
 os.symlink('out/ck3.pt', 'latest')";
 
-/// The cases that write from a child program, which undo does not see.
-const NOT_FROM_PYTHON: [&str; 2] = ["cp_own_new", "shell_redirect"];
-
 /// Each of these also checks that the script sees what it did.
 const HARDER_CASES: [(&str, &str); 12] = [
     (
@@ -70,7 +67,6 @@ const HARDER_CASES: [(&str, &str); 12] = [
 fn runs_every_case(protection: &'static str) {
     let mut cases: BTreeMap<String, String> = serde_json::from_str(include_str!("../cases/files.json")).unwrap();
     cases.extend(HARDER_CASES.map(|(name, code)| (name.into(), code.into())));
-    cases.retain(|name, _| protection == "overlay" || !NOT_FROM_PYTHON.contains(&name.as_str()));
     for user in users() {
         let project = Project::new(user, protection);
         project.write("../elsewhere/ck1.pt", "another run");
@@ -94,7 +90,7 @@ fn under_the_overlay_every_case_runs_twice_and_leaves_nothing() {
 
 #[test]
 #[ignore = "needs Python"]
-fn under_undo_every_case_that_writes_from_python_runs_twice_and_leaves_nothing() {
+fn under_undo_every_case_runs_twice_and_leaves_nothing() {
     runs_every_case("undo");
 }
 
@@ -141,7 +137,7 @@ fn a_project_inside_a_cache_is_protected_also_behind_a_launcher() {
 
 #[test]
 #[ignore = "needs Python"]
-fn the_script_keeps_its_user_and_reaches_devices_shared_memory_and_sockets() {
+fn the_script_keeps_its_user_and_reaches_devices_shared_memory_and_an_allowed_socket() {
     for project in each_project() {
         let _listener = UnixListener::bind(project.path("../elsewhere/socket")).unwrap();
         std::fs::set_permissions(project.path("../elsewhere/socket"), PermissionsExt::from_mode(0o777)).unwrap();
@@ -153,7 +149,8 @@ fn the_script_keeps_its_user_and_reaches_devices_shared_memory_and_sockets() {
              socket.socket(socket.AF_UNIX).connect('../elsewhere/socket')",
             project.user
         );
-        project.assert_passed(project.exec("", &script));
+        let flags = format!("--network '{}'", project.path("../elsewhere/socket").display());
+        project.assert_passed(project.exec(&flags, &script));
     }
 }
 
@@ -181,15 +178,4 @@ fn undo_writes_in_place_in_a_read_only_folder_and_still_restores() {
     project.assert_passed(project.exec("", script));
     assert_eq!(project.read("locked/log"), "mine");
     project.prepare("os.chmod('locked', 0o755)");
-}
-
-#[test]
-#[ignore = "needs Python"]
-fn undo_never_removes_what_it_did_not_see_being_written() {
-    let project = Project::new(users()[0], "undo");
-    let script = "os.mkdir('new'); open('new/own', 'x'); subprocess.run(['mv', 'results.csv', 'new'])";
-    let run = Run::of(&mut project.command("exec", "--batch-sizes 1", script)).exits(0);
-    assert_has(&run.stderr, &["not removed after a trial", "project/new"]);
-    assert_eq!(project.read("new/results.csv"), "mine");
-    assert!(!project.path("new/own").exists());
 }

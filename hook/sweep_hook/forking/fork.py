@@ -8,7 +8,6 @@ import socket
 import sys
 
 from .. import link
-from ..guard import template_writes
 from . import linux, surroundings
 from .batch_reads import PLACEHOLDER
 from .request import Request
@@ -52,7 +51,6 @@ def take_place_of(request: Request, worker_pid: int) -> None:
     if hasattr(sys, "orig_argv"):  # From Python 3.10 on.
         sys.orig_argv[:] = request.command_line
     link.read_trial_settings()
-    template_writes.hand_to_trial()
 
 
 def report_ready(request: Request, template_pid: int, untouched_bytes: int) -> None:

@@ -10,8 +10,10 @@ import tempfile
 from typing import Any, Callable
 
 from .. import link
-from ..guard import settings, template_writes
 from ..patching import wrap
+
+# The listener leaves this file in the template's folder when it refuses a write, which a fork would not see.
+_REFUSED_WRITE_MARK = "refused-write"
 
 
 class Leftovers:
@@ -21,7 +23,6 @@ class Leftovers:
         self.saved = os.path.join(self.folder, "saved")
         self.output = b""
         self.events: list[dict[str, Any]] = []
-        self.kept_folders: list[str] = []
         self.is_template = True
         for folder in (self.temporary, self.saved):
             os.mkdir(folder)
@@ -29,20 +30,26 @@ class Leftovers:
             os.dup2(output.fileno(), 1)
             os.dup2(output.fileno(), 2)
         wrap(tempfile, "_sanitize_params", self._choose_temporary_folder)
-        wrap(tempfile, "_get_default_tempdir", _find_temporary_folder)
+        wrap(tempfile, "_get_default_tempdir", self._find_temporary_folder)
 
     def _choose_temporary_folder(self, choose: Callable[..., Any], prefix: Any, suffix: Any, dir: Any) -> Any:
         """A trial's /tmp is not the template's, but sweep's own folder is the same for both."""
         return choose(prefix, suffix, self.temporary if self.is_template and dir is None else dir)
 
+    def _find_temporary_folder(self, find: Callable[[], str]) -> str:
+        """`tempfile` tries each candidate with a file, which a template may not write."""
+        if not self.is_template:
+            return find()
+        candidates: list[str] = tempfile._candidate_tempdir_list()  # type: ignore[attr-defined]
+        writable = (folder for folder in candidates if os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK))
+        return os.path.abspath(next(writable))
+
     def collect(self) -> None:
         """Adds what the latest import has left."""
-        events = [json.loads(line) for line in self._take("events").splitlines()]
-        if any(event["event"] == template_writes.EVENT for event in events):
-            raise PermissionError("a program that the import started tried to write")
-        self.events += events
+        if os.path.exists(os.path.join(self.folder, _REFUSED_WRITE_MARK)):
+            raise PermissionError("the import tried to write")
+        self.events += [json.loads(line) for line in self._take("events").splitlines()]
         self.output += self._take("output")
-        self.kept_folders = [path for path in settings.KEPT if os.path.isdir(path)]
         for name in set(os.listdir(self.temporary)) - set(os.listdir(self.saved)):
             path = os.path.join(self.temporary, name)
             copy: Callable[[str, str], object] = shutil.copytree if os.path.isdir(path) else shutil.copy2
@@ -52,6 +59,8 @@ class Leftovers:
         """Drops what an import that failed has left."""
         self._take("events")
         self._take("output")
+        with contextlib.suppress(FileNotFoundError):
+            os.remove(os.path.join(self.folder, _REFUSED_WRITE_MARK))
 
     def _take(self, name: str) -> bytes:
         with open(os.path.join(self.folder, name), "r+b") as file:
@@ -69,17 +78,7 @@ class Leftovers:
     def hand_to_trial(self) -> None:
         """Runs in the fork, once it has the trial's streams and protection."""
         self.is_template = False
-        # A cache folder that an import made lies in the template's overlay.
-        for folder in self.kept_folders:
-            with contextlib.suppress(OSError):
-                os.makedirs(folder, exist_ok=True)
         for event in self.events:
             link.send(**{**event, "pid": os.getpid()})
         with open(2, "wb", closefd=False) as stderr:
             stderr.write(self.output)
-
-
-def _find_temporary_folder(find: Callable[[], str]) -> str:
-    """It tries each candidate with a file that it removes at once."""
-    with template_writes.allowed():
-        return find()

@@ -1,25 +1,17 @@
-"""Keeps a trial from changing the user's files or reaching an experiment tracker.
+"""Keeps a trial from reaching an experiment tracker, and from running where its files are not protected.
 
-src/worker/script/protection/ is the other half. Under its overlay the kernel does nearly all of the work.
+src/worker/script/protection/ is the other half, and does all that needs no knowledge of Python.
 """
 
 from .. import link
-from . import bytecode, renames, settings, trackers
+from . import bytecode, renames, settings, trackers, whereabouts
 
 
 def install() -> None:
+    whereabouts.exit_unless_protected()
     bytecode.redirect()
-    journal_path = settings.journal_path()
     if link.GUARD["overlay"]:
         renames.copy_across_overlays()
-    if link.IN_TEMPLATE:
-        from . import template_writes
-
-        template_writes.refuse()
-    elif journal_path is not None:
-        from . import journal, writes
-
-        writes.watch(journal.Journal(journal_path))
     if link.GUARD.get("edited") and (link.IN_TEMPLATE or not link.GUARD["overlay"]):
         from . import edits
 

@@ -1,4 +1,4 @@
-"""Under undo, opens the edited copy of a file that `--edit` names whenever the script opens that file.
+"""Without the overlay, opens the edited copy of a file that `--edit` names whenever the script opens that file.
 
 Under the overlay the kernel does this. src/worker/script/protection/edits.rs makes the copies.
 """
@@ -13,7 +13,6 @@ from typing import Any, Callable
 from .. import link
 from . import settings
 from .replacing import Replacement, wrap_os_function
-from .writes import locate
 
 
 def redirect() -> None:
@@ -36,7 +35,7 @@ def _os_open(original: Callable[..., int], path: Any, *args: Any, **kwargs: Any)
 
 
 def _copy_of(path: Any, folder_descriptor: int | None = None) -> str | None:
-    real_path = None if isinstance(path, int) else locate(path, folder_descriptor)
+    real_path = _real_path(path, folder_descriptor)
     encoded_copy = link.GUARD["edited"].get(settings.encode_path(real_path or ""))
     if encoded_copy is None:
         return None
@@ -47,3 +46,12 @@ def _copy_of(path: Any, folder_descriptor: int | None = None) -> str | None:
     copy = settings.decode_path(encoded_copy)
     os.close(os.open(f"{copy}.opened", os.O_WRONLY | os.O_CREAT, 0o600))
     return copy
+
+
+def _real_path(path: Any, folder_descriptor: int | None) -> str | None:
+    """None for what is no path, such as a descriptor."""
+    try:
+        folder = "" if folder_descriptor is None else f"/proc/self/fd/{folder_descriptor}"
+        return os.path.realpath(os.path.join(folder, os.fsdecode(path)))
+    except (TypeError, ValueError, OSError):  # The operation itself will raise the right error.
+        return None

@@ -21,11 +21,6 @@ def decode_path(text: str) -> str:
 KEPT = [decode_path(path) for path in link.GUARD["kept"]]
 
 
-def journal_path() -> str | None:
-    """The journal's file in a trial under undo, and otherwise None."""
-    return decode_path(link.GUARD["journal"]) if link.GUARD["journal"] else None
-
-
 def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(os.path.join(folder, ""))
 

@@ -10,6 +10,8 @@ use rustix::fs::{StatVfsMountFlags, statvfs};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
+use crate::host::output;
+
 static LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/emulator.so"));
 
 const DRIVER_NAME: &str = "libcuda.so.1";
@@ -55,7 +57,7 @@ impl Emulator {
         let users_folders = ["XDG_RUNTIME_DIR", "HOME"].into_iter().filter_map(env::var_os).map(PathBuf::from);
         let parents = [sweep_folder, Path::new("/dev/shm"), Path::new("/var/tmp")].map(PathBuf::from);
         let mut usable = parents.into_iter().chain(users_folders).filter(|parent| can_preload_from(parent));
-        let folder = usable.find_map(|parent| TempDir::with_prefix_in("sweep-emulator-", parent).ok());
+        let folder = usable.find_map(|parent| output::private_folder("sweep-emulator-", &parent).ok());
         let folder = folder.ok_or_else(|| {
             io::Error::other("the emulator needs a folder that is not mounted noexec; set TMPDIR to one")
         })?;
@@ -68,6 +70,10 @@ impl Emulator {
             fs::create_dir(folder.path().join(variable))?;
         }
         Ok(Self { folder })
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
     }
 
     /// Makes the command see the emulated GPU, and no real one. `gpu.rs` in the emulator reads the description.

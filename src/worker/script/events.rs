@@ -12,7 +12,7 @@ use sweep_engine::history;
 use super::emulation::Guess;
 use super::failure::{self, Cause};
 use super::module::ModuleSummary;
-use super::protection::Withheld;
+use super::protection_request::Withheld;
 use super::rank::{Peaks, Rank, Step};
 use super::records::{Allocator, HistoryEvent, LeakStep, Omitted, Records};
 use crate::trial::Loader;

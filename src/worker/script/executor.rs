@@ -17,10 +17,10 @@ use super::log::Log;
 use super::meter::Meter;
 use super::nvml::VisibleGpus;
 use super::process_tree::ProcessTree;
-use super::protection::{Guard, Protector};
+use super::protection::Protector;
 use super::templates::{self, Templates};
 use super::{End, PLACEHOLDER, Plan, RecordingMode, Run, hook, module, program};
-use crate::host::{interrupt, machine};
+use crate::host::{interrupt, machine, output};
 use crate::worker::DeviceInfo;
 
 /// How often a running trial is looked at.
@@ -49,8 +49,8 @@ pub(crate) enum Attempt {
     Ran(Box<Run>),
     /// Another sweep's trial is changing the working folder under undo.
     FolderInUse,
-    /// The overlay failed the script, and the next attempt runs under undo.
-    ProtectionChanged,
+    /// The script wrote in a folder of another owner or group, which the next attempt's overlay will have a copy of.
+    OverlayExtended,
     /// The trial may have failed only because it was forked, and the next attempt avoids that.
     ForkInDoubt,
 }
@@ -78,14 +78,15 @@ impl ScriptExecutor {
 
     /// Runs one trial. When it returns, none of the command's processes or writes is left.
     pub fn run(&mut self, plan: &Plan) -> io::Result<Attempt> {
-        if plan.emulation.is_some() && self.emulator.is_none() {
-            self.emulator = Some(Emulator::install(self.folder.path())?);
-        }
         let mut protector = self.take_protector(plan)?;
+        if plan.emulation.is_some() && self.emulator.is_none() {
+            let emulator = self.emulator.insert(Emulator::install(self.folder.path())?);
+            protector.let_through(emulator.folder());
+        }
         protector.prepare_edits(plan, self.folder.path())?;
-        let mut templates = self.take_templates(plan, &mut protector);
+        let mut templates = self.take_templates(plan, &protector);
         let attempt = self.run_protected(plan, &mut protector, templates.as_mut());
-        self.templates = templates.filter(|_| !matches!(attempt, Ok(Attempt::ProtectionChanged)));
+        self.templates = templates;
         self.protector = Some(protector);
         attempt
     }
@@ -99,14 +100,13 @@ impl ScriptExecutor {
     }
 
     /// The templates for the plan's command, or `None` if its trial must be a fresh process.
-    fn take_templates(&mut self, plan: &Plan, protector: &mut Protector) -> Option<Templates> {
+    fn take_templates(&mut self, plan: &Plan, protector: &Protector) -> Option<Templates> {
         let earlier = self.templates.take().filter(|templates| templates.are_for(plan));
         // On the CPU resident memory is the figure under test, and a fork's is not exactly that of a fresh process.
         let is_on_gpu = plan.emulation.is_some() || self.gpus.is_some();
-        if plan.fresh || !is_on_gpu || !templates::starts_python(&plan.command) {
+        if plan.fresh || !is_on_gpu || !templates::starts_python(&plan.command) || !protector.allows_templates() {
             return None;
         }
-        protector.allow_forks().ok()?;
         let mut templates = earlier.or_else(|| Templates::new(plan, self.folder.path()).ok())?;
         // Real trials follow the emulated ones, so their template does its imports meanwhile.
         let real_plan = plan.is_proposal.then(|| Plan { emulation: None, ..plan.clone() });
@@ -124,26 +124,27 @@ impl ScriptExecutor {
     ) -> io::Result<Attempt> {
         let trial_folder = TempDir::with_prefix_in("trial-", &self.folder)?;
         module::write_job(plan, trial_folder.path())?;
-        let Some(mut guard) = protector.begin()? else { return Ok(Attempt::FolderInUse) };
-        let mut command = self.command(plan, trial_folder.path(), protector.hook_settings(Some(&guard)));
+        if !protector.begin(plan)? {
+            return Ok(Attempt::FolderInUse);
+        }
+        let mut command = self.command(plan, trial_folder.path(), protector.hook_settings());
         if let Some(templates) = &templates {
             templates.offer_to(&mut command, plan);
         }
-        let run = self.run_command(plan, command, trial_folder.path(), &mut guard, templates.as_deref_mut());
-        protector.end(guard);
+        let run = self.run_command(plan, command, trial_folder.path(), protector, templates.as_deref_mut());
+        let is_overlay_extended = protector.end();
         let mut run = run?;
 
-        let hook_loaded = hook::has_loaded(trial_folder.path());
-        if protector.fall_back_after(&run, hook_loaded) {
-            return Ok(Attempt::ProtectionChanged);
+        if is_overlay_extended {
+            return Ok(Attempt::OverlayExtended);
         }
         if templates.is_some_and(|templates| templates.must_repeat(plan, &run)) {
             return Ok(Attempt::ForkInDoubt);
         }
-        run.protection = protector.outcome(&run, hook_loaded);
+        let hook_loaded = hook::has_loaded(trial_folder.path());
+        protector.report_on(&mut run, hook_loaded);
         if !hook_loaded {
-            let warning = hook::warning_when_not_loaded(plan, self.folder.path(), run.protection.in_force);
-            run.protection.warnings.extend(warning);
+            run.protection.warnings.extend(hook::warning_when_not_loaded(plan, self.folder.path()));
         }
         Ok(Attempt::Ran(Box::new(run)))
     }
@@ -153,7 +154,7 @@ impl ScriptExecutor {
         plan: &Plan,
         mut command: Command,
         trial_folder: &Path,
-        guard: &mut Guard,
+        protector: &Protector,
         templates: Option<&mut Templates>,
     ) -> io::Result<Run> {
         let mut events = Events::create(trial_folder, plan.steps)?;
@@ -167,12 +168,12 @@ impl ScriptExecutor {
 
         let (reader, writer) = io::pipe()?;
         command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
-        guard.apply_to(&mut command);
+        protector.apply_to(&mut command);
         let template_sessions = templates.as_deref().map(Templates::sessions).unwrap_or_default();
-        let mut tree = ProcessTree::spawn(command, template_sessions).map_err(|error| guard.explain(error))?;
+        let mut tree = ProcessTree::spawn(command, template_sessions).map_err(|error| protector.explain(error))?;
         let log = Log::capture(reader);
 
-        let end = self.watch(plan, &mut tree, &mut events, &mut meter, guard, templates);
+        let end = self.watch(plan, &mut tree, &mut events, &mut meter, protector, templates);
         // A command that is over its memory is killed at once, so that it has no time to take more.
         if !matches!(end, Ok(End::OverCap | End::HostFull)) {
             tree.terminate();
@@ -218,7 +219,7 @@ impl ScriptExecutor {
         tree: &mut ProcessTree,
         events: &mut Events,
         meter: &mut Meter,
-        guard: &mut Guard,
+        protector: &Protector,
         mut templates: Option<&mut Templates>,
     ) -> io::Result<End> {
         let mut start = Instant::now();
@@ -243,7 +244,7 @@ impl ScriptExecutor {
                     start = Instant::now();
                 }
             }
-            if let Err(reason) = guard.check()
+            if let Err(reason) = protector.check()
                 && !events.all_stepped()
                 && wait_status != Some(0)
             {
@@ -280,7 +281,7 @@ impl ScriptExecutor {
 }
 
 fn make_folder() -> io::Result<TempDir> {
-    let folder = TempDir::with_prefix("sweep-")?;
+    let folder = output::private_folder("sweep-", &env::temp_dir())?;
     hook::install(folder.path())?;
     fs::create_dir(folder.path().join(KERNEL_CACHE_FOLDER))?;
     Ok(folder)

@@ -8,7 +8,7 @@ use include_dir::{Dir, include_dir};
 use serde_json::{Value, json};
 
 use super::emulation::in_front_of_users;
-use super::{Plan, Protection, RecordingMode};
+use super::{Plan, RecordingMode};
 use crate::host::overhead::COMMUNICATION_BYTES;
 
 static HOOK_FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/hook");
@@ -36,23 +36,19 @@ pub(super) fn has_loaded(trial_folder: &Path) -> bool {
 
 /// What to tell the user about a trial in which the hook did not load, if anything.
 ///
-/// A command that runs no Python has no use for the hook, so it is warned of only if that leaves it unprotected.
-pub(super) fn warning_when_not_loaded(plan: &Plan, sweep_folder: &Path, protection: Protection) -> Option<String> {
+/// A command that runs no Python has no use for the hook.
+pub(super) fn warning_when_not_loaded(plan: &Plan, sweep_folder: &Path) -> Option<String> {
     let runs_python = plan.command.iter().flat_map(|word| word.split_whitespace()).any(names_python);
     let cause = if sweep_folder.as_os_str().as_encoded_bytes().contains(&b':') {
         "TMPDIR has a colon, which PYTHONPATH cannot hold"
     } else if runs_python {
         "it needs Python 3.8 or later, without -I, -E or -S, and with the PYTHONPATH that sweep sets"
-    } else if protection == Protection::None {
-        "it runs only in Python"
     } else {
         return None;
     };
-    let consequence = match protection {
-        Protection::None => "your files are not protected, and whatever the command writes stays",
-        _ => "training steps are not counted and experiment trackers may be reached",
-    };
-    Some(format!("sweep's hook did not load ({cause}), so {consequence}"))
+    Some(format!(
+        "sweep's hook did not load ({cause}), so training steps are not counted, and a download counts as sending"
+    ))
 }
 
 fn names_python(word: &str) -> bool {

@@ -85,7 +85,7 @@ pub(crate) fn log_folder(named: Option<&Path>) -> Result<PathBuf, String> {
     let Some(folder) = named else {
         let problem =
             |error| format!("cannot keep logs in {}: {error}; name a folder with --logs", env::temp_dir().display());
-        let make = || TempDir::with_prefix("sweep-logs-").map(TempDir::keep).map_err(problem);
+        let make = || output::private_folder("sweep-logs-", &env::temp_dir()).map(TempDir::keep).map_err(problem);
         return TEMPORARY_FOLDER.get_or_init(make).clone();
     };
     fs::create_dir_all(folder).map_err(|error| format!("--logs: cannot make {}: {error}", folder.display()))?;

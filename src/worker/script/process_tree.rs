@@ -143,6 +143,21 @@ pub(super) fn kill_session(session: u32) {
     }
 }
 
+/// Whether the process with this id, or each process of the group with the negative of it, descends from the worker.
+pub(super) fn all_descend_from_worker(target: libc::c_int) -> bool {
+    let descends = |pid: u32| {
+        let mut line = std::iter::successors(read_process(pid), |process| read_process(process.parent)).peekable();
+        line.peek().is_none() || line.any(|process| process.parent == process::id())
+    };
+    match u32::try_from(target) {
+        Ok(pid) => descends(pid),
+        Err(_) => {
+            let mut members = all_processes().into_iter().filter(|process| process.group == target.unsigned_abs());
+            members.all(|process| descends(process.pid))
+        }
+    }
+}
+
 /// Sets whether a descendant whose parent exits becomes the worker's child.
 #[cfg_attr(not(target_os = "linux"), allow(unused_variables, reason = "only Linux can do it"))]
 pub(super) fn adopt_orphans(adopts: bool) {
@@ -156,6 +171,7 @@ pub(super) fn adopt_orphans(adopts: bool) {
 struct Process {
     pid: u32,
     parent: u32,
+    group: u32,
     session: u32,
 }
 
@@ -170,5 +186,5 @@ fn read_process(pid: u32) -> Option<Process> {
     let stat = String::from_utf8_lossy(&stat);
     let (_, after_name) = stat.rsplit_once(") ")?;
     let field = |index| after_name.split(' ').nth(index)?.parse().ok();
-    Some(Process { pid, parent: field(1)?, session: field(3)? })
+    Some(Process { pid, parent: field(1)?, group: field(2)?, session: field(3)? })
 }

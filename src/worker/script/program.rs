@@ -16,6 +16,15 @@ pub(super) fn enter(folder: Option<&str>) {
     let _ = folder.map(env::set_current_dir);
 }
 
+/// The file name of the command's program. In `env NAME=VALUE python ...` that is `python`.
+pub(super) fn name_in(command: &[String]) -> Option<&str> {
+    command
+        .iter()
+        .filter(|word| !word.contains('='))
+        .filter_map(|word| word.rsplit('/').next())
+        .find(|name| *name != "env")
+}
+
 /// Makes sure that `program` can be started from `folder`.
 pub(crate) fn find(program: &str, folder: Option<&str>) -> Result<(), String> {
     enter(folder);

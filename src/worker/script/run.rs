@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::events::HookReport;
 use super::failure::{Cause, last_error};
-use super::protection::ProtectionOutcome;
+use super::protection_request::ProtectionOutcome;
 use crate::trial::Status;
 use crate::worker::death;
 

@@ -17,14 +17,12 @@ use tempfile::TempDir;
 
 use super::emulation::Emulation;
 use super::failure::Cause;
-use super::protection::{Guard, Protector};
-use super::{PLACEHOLDER, Plan, Run, process_tree};
+use super::protection::Protector;
+use super::{PLACEHOLDER, Plan, Run, process_tree, program};
 
 /// Whether the command is `python ...` or `env NAME=VALUE python ...`.
 pub(super) fn starts_python(command: &[String]) -> bool {
-    let file_name = |word: &str| word.rsplit('/').next().unwrap_or_default().to_owned();
-    let program = command.iter().find(|word| file_name(word) != "env" && !word.contains('='));
-    program.is_some_and(|program| file_name(program).starts_with("python") && !program.contains(PLACEHOLDER))
+    program::name_in(command).is_some_and(|name| name.starts_with("python") && !name.contains(PLACEHOLDER))
 }
 
 /// The templates of one command: at most one for an emulated GPU, and one for the real GPU.
@@ -48,8 +46,6 @@ struct Template {
     /// All of its processes are in one session. This is the id of that session, and of the first process.
     session: Option<u32>,
     trust: Trust,
-    /// It covers whatever the imports write, for as long as the template runs.
-    _overlay: Option<Guard>,
     _folder: TempDir,
 }
 
@@ -101,24 +97,20 @@ impl Templates {
         // Each template holds hundreds of MiB, and a sweep does not return to an emulated GPU that it has left.
         self.templates.retain(|template| template.emulation.is_none());
         let folder = TempDir::with_prefix_in("template-", &self.folder)?;
-        let overlay = protector.begin_template()?;
         let (requests, templates_end) = UnixDatagram::pair()?;
 
         // The placeholder stays in the command, so that the hook can tell which variables hold the batch.
         let plan = Plan { batch: None, ..plan.clone() };
-        let mut command = command_for(&plan, folder.path(), protector.hook_settings(overlay.as_ref()));
+        let mut command = command_for(&plan, folder.path(), protector.hook_settings());
         command.env("SWEEP_BATCH", PLACEHOLDER).env("SWEEP_IN_TEMPLATE", "1");
         self.hand_socket(&mut command, templates_end.into());
-        if let Some(overlay) = &overlay {
-            overlay.apply_to(&mut command);
-        }
+        protector.apply_to_template(&mut command, folder.path());
         self.templates.push(Template {
             emulation: plan.emulation,
             requests,
             unstarted: Some(command),
             session: None,
             trust: Trust::Untested,
-            _overlay: overlay,
             _folder: folder,
         });
         Ok(())

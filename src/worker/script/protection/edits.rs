@@ -1,6 +1,6 @@
 //! The edited copies that a trial sees in place of the files that `--edit` names.
 //!
-//! Under the overlay each copy is mounted on its original. Under undo, hook/sweep_hook/guard/edits.py opens the copy
+//! Under the overlay each copy is mounted on its original. Without it, hook/sweep_hook/guard/edits.py opens the copy
 //! whenever Python opens the original.
 
 use std::path::{Path, PathBuf};
@@ -46,7 +46,7 @@ impl EditedCopy {
     /// The hook leaves a file beside each copy that it has opened.
     pub fn warning_if_unopened(&self) -> Option<String> {
         let warning = format!(
-            "--edit had no effect on {}: no Python code opened it, and under undo other programs see the original",
+            "--edit had no effect on {}: no Python code opened it, and without the overlay other programs see the original",
             self.original.display()
         );
         (!self.copy.with_extension("opened").exists()).then_some(warning)

@@ -1,11 +1,13 @@
 //! Small operations on paths and folders that both protections use.
 
-use std::fs::{self, File, Permissions};
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::fs::{self, File, FileTimes, Metadata, Permissions};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown, symlink};
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
 use rustix::fs::Access;
+
+pub(super) const NANOSECONDS: i64 = 1_000_000_000;
 
 pub(super) fn can(access: Access, path: &Path) -> bool {
     rustix::fs::access(path, access).is_ok()
@@ -16,13 +18,11 @@ pub(super) fn is_writable(path: &Path) -> bool {
 }
 
 pub(super) fn user_id() -> u32 {
-    // SAFETY: `geteuid` takes no argument and cannot fail.
-    unsafe { libc::geteuid() }
+    rustix::process::geteuid().as_raw()
 }
 
 pub(super) fn group_id() -> u32 {
-    // SAFETY: `getegid` takes no argument and cannot fail.
-    unsafe { libc::getegid() }
+    rustix::process::getegid().as_raw()
 }
 
 pub(super) fn home() -> Option<PathBuf> {
@@ -55,6 +55,15 @@ pub(super) fn is_folder(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir())
 }
 
+pub(super) fn is_same_file(one: &Metadata, other: &Metadata) -> bool {
+    (one.dev(), one.ino()) == (other.dev(), other.ino())
+}
+
+/// In nanoseconds since 1970.
+pub(super) fn modified_ns(metadata: &Metadata) -> i64 {
+    metadata.mtime().saturating_mul(NANOSECONDS).saturating_add(metadata.mtime_nsec())
+}
+
 pub(super) fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
     fs::set_permissions(path, Permissions::from_mode(mode))
 }
@@ -70,23 +79,44 @@ pub(super) fn remove_all(folder: &Path) -> io::Result<()> {
     fs::remove_dir_all(folder)
 }
 
-/// Copies a file, a link or a whole folder. Files keep their modification times, by which caches judge them.
-pub(super) fn copy_all(source: &Path, target: &Path) -> io::Result<()> {
+/// Whether a copy needs its file's content, which it does not if it is about to be emptied or removed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Content {
+    Copied,
+    Dropped,
+}
+
+/// Copies a symbolic link, or a file with its mode, its dates and as far as possible its owner. `target` must be free.
+pub(super) fn copy_entry(source: &Path, target: &Path, content: Content) -> io::Result<()> {
     let metadata = source.symlink_metadata()?;
     if metadata.is_symlink() {
-        symlink(fs::read_link(source)?, target)?;
-    } else if metadata.is_file() {
-        fs::copy(source, target)?;
-        let copy = File::open(target)?;
-        // Only a file's owner may set its time, and `target` may be another user's file that was written in place.
-        let _ = copy.set_modified(metadata.modified()?);
-    } else if metadata.is_dir() {
+        return symlink(fs::read_link(source)?, target);
+    }
+    let mut copy = File::options().write(true).create_new(true).mode(0o600).open(target)?;
+    if content == Content::Copied && metadata.is_file() {
+        let copied = File::open(source).and_then(|mut source| io::copy(&mut source, &mut copy));
+        // On a full disk, the room is needed.
+        copied.inspect_err(|_| _ = fs::remove_file(target))?;
+    }
+    // Only root can give a file away, and not every file system has owners and modes.
+    let _ = fchown(&copy, Some(metadata.uid()), Some(metadata.gid()))
+        .or_else(|_| fchown(&copy, None, Some(metadata.gid())));
+    let _ = copy.set_permissions(metadata.permissions());
+    copy.set_times(FileTimes::new().set_accessed(metadata.accessed()?).set_modified(metadata.modified()?))
+}
+
+/// Copies a file, a link or a whole folder.
+pub(super) fn copy_all(source: &Path, target: &Path) -> io::Result<()> {
+    let metadata = source.symlink_metadata()?;
+    if metadata.is_dir() {
         fs::create_dir(target)?;
         for entry in fs::read_dir(source)? {
             let name = entry?.file_name();
             copy_all(&source.join(&name), &target.join(&name))?;
         }
         fs::set_permissions(target, metadata.permissions())?;
+    } else if metadata.is_file() || metadata.is_symlink() {
+        copy_entry(source, target, Content::Copied)?;
     }
     Ok(())
 }

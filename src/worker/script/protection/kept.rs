@@ -8,28 +8,67 @@ use std::path::{Path, PathBuf};
 
 use super::folders::{self, resolve};
 
-/// sweep's own folder, the paths of `--keep`, and the caches. They are absolute and free of symbolic links.
-pub(super) fn paths(keep: &[String], sweep_folder: &Path, working_folder: &Path) -> Vec<PathBuf> {
-    let home = folders::home();
-    let temporary = resolve(&env::temp_dir());
-    let variable = |name: &str| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let caches = caches(&variable, home.as_deref().unwrap_or(Path::new("/")), &temporary);
+/// The paths are absolute and free of symbolic links. None lies inside another of its list.
+#[derive(Clone, Default)]
+pub(super) struct Kept {
+    /// sweep's own folders, and the caches that hold nothing but compiled code.
+    pub always: Vec<PathBuf>,
+    /// The other caches and the paths of `--keep`. An emulated trial's writes stay only until its seal.
+    pub until_seal: Vec<PathBuf>,
+}
 
-    // A folder that holds the project, the home folder or the temporary folder is more than a cache.
-    let protected = [Some(working_folder), home.as_deref(), Some(&temporary)];
-    let is_only_a_cache = |cache: &PathBuf| !protected.iter().flatten().any(|folder| folder.starts_with(cache));
+impl Kept {
+    pub fn find(keep: &[String], sweep_folder: &Path, working_folder: &Path) -> Self {
+        let home = folders::home();
+        let temporary = resolve(&env::temp_dir());
+        let variable = |name: &str| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let caches = caches(&variable, home.as_deref().unwrap_or(Path::new("/")), &temporary);
 
-    let mut paths = vec![resolve(sweep_folder)];
-    paths.extend(keep.iter().map(|path| resolve(Path::new(path))));
-    paths.extend(caches.iter().map(|cache| resolve(cache)).filter(is_only_a_cache));
-    // Sorting puts a folder just before the paths inside it, which need no entry of their own.
+        // A folder that holds the project, the home folder or the temporary folder is more than a cache.
+        let protected = [Some(working_folder), home.as_deref(), Some(&temporary)];
+        let is_only_a_cache = |cache: &PathBuf| !protected.iter().flatten().any(|folder| folder.starts_with(cache));
+        let resolved = |caches: Vec<PathBuf>| caches.into_iter().map(|cache| resolve(&cache)).filter(is_only_a_cache);
+
+        let mut until_seal: Vec<_> = keep.iter().map(|path| resolve(Path::new(path))).collect();
+        until_seal.extend(resolved(caches.until_seal));
+        let holds_other_cache = |cache: &PathBuf| until_seal.iter().any(|other| other.starts_with(cache));
+        let (shared, mut always): (Vec<_>, Vec<_>) = resolved(caches.always).partition(holds_other_cache);
+        until_seal.extend(shared);
+        always.push(resolve(sweep_folder));
+        Self { always: outermost(always), until_seal: outermost(until_seal) }
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.until_seal.iter().chain(&self.always)
+    }
+
+    pub fn contains(&self, path: &Path) -> bool {
+        self.paths().any(|kept| path.starts_with(kept))
+    }
+
+    pub fn is_always(&self, path: &Path) -> bool {
+        self.always.iter().any(|kept| path.starts_with(kept))
+    }
+
+    pub fn sealed_path_holding(&self, path: &Path) -> Option<&PathBuf> {
+        self.until_seal.iter().find(|kept| path.starts_with(kept)).filter(|_| !self.is_always(path))
+    }
+
+    /// Whether a kept path is this folder or lies in it.
+    pub fn is_inside_of(&self, folder: &Path) -> bool {
+        self.paths().any(|kept| kept.starts_with(folder))
+    }
+}
+
+fn outermost(mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
+    // Sorting puts a folder just before the paths inside it.
     paths.sort();
     paths.dedup_by(|later, earlier| later.starts_with(earlier));
     paths
 }
 
 /// Where the libraries keep their downloads and compiled code, given the environment's variables.
-fn caches(variable: &dyn Fn(&str) -> Option<PathBuf>, home: &Path, temporary: &Path) -> Vec<PathBuf> {
+fn caches(variable: &dyn Fn(&str) -> Option<PathBuf>, home: &Path, temporary: &Path) -> Kept {
     // The libraries expand a leading `~` themselves.
     let expand = |path: PathBuf| path.strip_prefix("~").map_or_else(|_| path.clone(), |rest| home.join(rest));
     let named = |name: &str| variable(name).map(expand);
@@ -43,25 +82,27 @@ fn caches(variable: &dyn Fn(&str) -> Option<PathBuf>, home: &Path, temporary: &P
     let user = user.map_or_else(user_name, |name| name.display().to_string());
     let user = user.replace(|character| r#"\/:*?"<>|"#.contains(character), "_");
 
-    let mut caches = vec![
+    let always = vec![
+        named_or("TORCH_EXTENSIONS_DIR", cache_home.join("torch_extensions")),
+        named_or("CUDA_CACHE_PATH", home.join(".nv/ComputeCache")),
+        named_or("CUPY_CACHE_DIR", home.join(".cupy/kernel_cache")),
+    ];
+    let mut until_seal = vec![
         named_or("HF_HUB_CACHE", hugging_face.join("hub")),
         named_or("HF_XET_CACHE", hugging_face.join("xet")),
         named_or("HF_DATASETS_CACHE", hugging_face.join("datasets")),
         named_or("HF_MODULES_CACHE", hugging_face.join("modules")),
         torch.join("hub"),
         named_or("PYTORCH_KERNEL_CACHE_PATH", cache_home.join("torch/kernels")),
-        named_or("TORCH_EXTENSIONS_DIR", cache_home.join("torch_extensions")),
         named_or("TORCHINDUCTOR_CACHE_DIR", temporary.join(format!("torchinductor_{user}"))),
         named_or("TRITON_CACHE_DIR", triton.join("cache")),
-        named_or("CUDA_CACHE_PATH", home.join(".nv/ComputeCache")),
-        named_or("CUPY_CACHE_DIR", home.join(".cupy/kernel_cache")),
         named_or("PIP_CACHE_DIR", cache_home.join("pip")),
         named_or("UV_CACHE_DIR", cache_home.join("uv")),
     ];
-    caches.extend(
+    until_seal.extend(
         ["HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_CACHE", "JAX_COMPILATION_CACHE_DIR"].into_iter().filter_map(named),
     );
-    caches
+    Kept { always, until_seal }
 }
 
 /// The name that Inductor puts into its folder's name when no variable gives one.
@@ -81,7 +122,7 @@ mod tests {
         let variables = [("HF_HOME", "~/hf"), ("TRITON_CACHE_DIR", "/fast/triton"), ("USER", "ada")];
         let variable = |name: &str| variables.iter().find(|(key, _)| *key == name).map(|(_, value)| value.into());
         let caches = caches(&variable, Path::new("/home/ada"), Path::new("/tmp"));
-        let is_cached = |path: &str| caches.iter().any(|cache| Path::new(path).starts_with(cache));
+        let is_cached = |path: &str| caches.contains(Path::new(path));
 
         for path in ["/home/ada/hf/hub/m", "/home/ada/.cache/torch/hub/m", "/fast/triton/k", "/tmp/torchinductor_ada"] {
             assert!(is_cached(path), "{path}");

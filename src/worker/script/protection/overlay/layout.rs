@@ -6,23 +6,31 @@
 //!    it, so such a folder is split: each of its subfolders gets an overlay, or is split in turn.
 //! 3. The files that lie directly in a split folder are under no overlay. If the script is likely to write there, the
 //!    folder is replaced by a stand-in that has the same entries.
-//! 4. The kept paths and the sockets that are in use are mounted on top, as they really are.
+//! 4. The kept paths and the sockets that are in use are mounted on top, as they really are. The covered view of each
+//!    kept path is set aside first, so that the seal can mount it again.
 
 use std::collections::BTreeSet;
 use std::ffi::{CString, OsStr};
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileTypeExt, MetadataExt, symlink};
+use std::os::unix::fs::{FileTypeExt, symlink};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::Access;
 
-use super::mounts::Mounts;
-use super::places::has_foreign_owner;
-use super::steps::{Call, Step, c_path};
-use super::{Occupant, OverlaySupport, free_bytes, user_namespace};
-use crate::worker::script::protection::folders::{self, is_folder, is_writable};
+use super::foreign::{copy_as_own, imitate_permissions, is_foreign};
+use super::store::free_bytes;
+use super::{OverlaySupport, Reach};
+use crate::worker::script::protection::edits::EditedCopy;
+use crate::worker::script::protection::folders::{self, Content, is_folder, is_writable};
+use crate::worker::script::protection::kept::Kept;
+use crate::worker::script::protection::mounts::Mounts;
+use crate::worker::script::protection::steps::{Action, Step, c_path};
+
+/// The trial sees this folder in place of the scratch folder. It holds the marker and the views that were set aside.
+const SHOWN: &str = "shown";
+pub(super) const MARKER: &str = "under-overlay";
 
 /// How much of a split folder's files is copied into its stand-in. The other files are read-only there.
 const STAND_IN_BYTES: u64 = 32 << 20;
@@ -41,54 +49,74 @@ pub(super) struct Layout<'a> {
     pub steps: Vec<Step>,
     /// A folder comes before the folders inside it.
     pub layers: Vec<Layer>,
+    pub mounted_kept: Vec<PathBuf>,
+    /// The kept paths whose covered views were set aside, each under its index here.
+    pub sealable: Vec<PathBuf>,
 }
 
 impl<'a> Layout<'a> {
     pub fn build(
         support: &'a OverlaySupport,
         scratch: &'a Path,
-        kept: &[PathBuf],
-        occupant: Occupant,
+        kept: &Kept,
+        edited: &[EditedCopy],
     ) -> io::Result<Self> {
-        let mut layout = Self { support, mounts: Mounts::read()?, scratch, steps: Vec::new(), layers: Vec::new() };
-        layout.enter_namespace(occupant);
+        let mut layout = Self {
+            support,
+            mounts: Mounts::read()?,
+            scratch,
+            steps: Vec::new(),
+            layers: Vec::new(),
+            mounted_kept: Vec::new(),
+            sealable: Vec::new(),
+        };
+        layout.enter_namespaces();
         layout.copy_mounts_read_only()?;
         for folder in layout.folders_to_cover() {
             layout.cover(&folder)?;
         }
-        layout.let_through(kept)?;
+        layout.let_through(kept, edited)?;
 
         let working_folder = &support.working_folder;
-        layout.require(Call::ChangeFolder(c"root".into()), "enter the new root".into());
-        layout.require(Call::SwitchRoot, "switch to the new root".into());
-        layout.require(Call::ChangeFolder(c_path(working_folder)), format!("enter {}", working_folder.display()));
+        layout.require(Action::ChangeFolder(c"root".into()), "enter the new root".into());
+        layout.require(Action::SwitchRoot, "switch to the new root".into());
+        layout.require(Action::ChangeFolder(c_path(working_folder)), format!("enter {}", working_folder.display()));
         Ok(layout)
     }
 
-    pub fn require(&mut self, call: Call, purpose: String) {
-        self.steps.push(Step { call, purpose: Some(purpose) });
+    pub fn require(&mut self, action: Action, purpose: String) {
+        self.steps.push(Step { action, purpose: Some(purpose) });
     }
 
-    fn attempt(&mut self, call: Call) {
-        self.steps.push(Step { call, purpose: None });
+    fn attempt(&mut self, action: Action) {
+        self.steps.push(Step { action, purpose: None });
     }
 
-    fn enter_namespace(&mut self, occupant: Occupant) {
-        if let Some(shared) = &self.support.shared_user_namespace {
-            self.require(Call::JoinUserNamespace(shared.clone()), "join a user namespace".into());
+    fn enter_namespaces(&mut self) {
+        let with_user_namespace = self.support.needs_user_namespace;
+        let kind = if with_user_namespace { "user" } else { "mount" };
+        self.require(Action::Unshare { with_user_namespace }, format!("make a {kind} namespace"));
+        if with_user_namespace {
+            // Each id is mapped to itself, so that the script does not seem to be root.
+            let map_to_itself = |id: u32| format!("{id} {id} 1");
+            for (path, text) in [
+                (c"/proc/self/setgroups", "deny".into()),
+                (c"/proc/self/uid_map", map_to_itself(folders::user_id())),
+                (c"/proc/self/gid_map", map_to_itself(folders::group_id())),
+            ] {
+                self.require(Action::Write { path: path.into(), text }, "map the user's id in a user namespace".into());
+            }
         }
-        if self.support.needs_user_namespace && occupant == Occupant::Trial {
-            self.steps.extend(user_namespace::steps_into_new());
-        } else {
-            self.require(Call::Unshare { with_user_namespace: false }, "make a mount namespace".into());
+        if self.support.reach == (Reach::Unwatched { has_network: false }) {
+            self.require(Action::LeaveNetwork, "make a network namespace".into());
         }
-        self.require(Call::MakeMountsPrivate, "change mounts in a namespace".into());
-        self.require(Call::ChangeFolder(c_path(self.scratch)), format!("enter {}", self.scratch.display()));
+        self.require(Action::MakeMountsPrivate, "change mounts in a namespace".into());
+        self.require(Action::ChangeFolder(c_path(self.scratch)), format!("enter {}", self.scratch.display()));
     }
 
     fn copy_mounts_read_only(&mut self) -> io::Result<()> {
         fs::create_dir(self.scratch.join("root"))?;
-        self.require(Call::Bind { source: c"/".into(), target: c"root".into() }, "copy the tree of mounts".into());
+        self.require(Action::Bind { source: c"/".into(), target: c"root".into() }, "copy the tree of mounts".into());
 
         // In a chroot the root is no mount point, so the table lacks it, but its copy is one.
         let mut targets = vec![(Path::new("/"), self.mounts.holding(Path::new("/")))];
@@ -96,8 +124,8 @@ impl<'a> Layout<'a> {
         for (point, mount) in targets {
             let [nosuid, nodev, noexec] =
                 ["nosuid", "nodev", "noexec"].map(|option| mount.is_some_and(|mount| mount.has_option(option)));
-            let call = Call::MakeReadOnly { target: in_new_root(point), nosuid, nodev, noexec };
-            self.steps.push(Step { call, purpose: Some(format!("make {} read-only", point.display())) });
+            let action = Action::MakeReadOnly { target: in_new_root(point), nosuid, nodev, noexec };
+            self.steps.push(Step { action, purpose: Some(format!("make {} read-only", point.display())) });
         }
         Ok(())
     }
@@ -110,6 +138,9 @@ impl<'a> Layout<'a> {
         let is_in_system_mount = self.mounts.holding(working_folder).is_some_and(|mount| mount.is_system());
         if is_in_system_mount && !self.mounts.is_mount_point(working_folder) {
             folders.insert(working_folder.clone());
+        }
+        if self.support.reach != Reach::Watched {
+            folders.insert("/dev/shm".into());
         }
         folders
     }
@@ -158,14 +189,14 @@ impl<'a> Layout<'a> {
         // Without `volatile`, the end of each overlay would flush the whole file system that holds its upper folder.
         let name = name.display();
         let options = format!("lowerdir={name}/lower,upperdir={name}/upper,workdir={name}/work,userxattr,volatile");
-        let call = Call::Overlay { target: in_new_root(folder), options: c_path(options.as_ref()) };
+        let action = Action::Overlay { target: in_new_root(folder), options: c_path(options.as_ref()) };
         if self.support.places.essential.iter().any(|place| place.starts_with(folder)) {
             self.require(
-                call,
+                action,
                 format!("mount an overlay on {} from {}", folder.display(), self.support.store.display()),
             );
         } else {
-            self.attempt(call);
+            self.attempt(action);
         }
         Ok(())
     }
@@ -173,9 +204,9 @@ impl<'a> Layout<'a> {
     /// Before a write, the kernel copies every folder on the way to it, and it refuses those of a foreign owner, such
     /// as /scratch/users on the way to /scratch/users/ada. It need not copy a folder that is already there.
     fn make_upper_folders(&self, lower: &Path, upper: &Path) -> io::Result<()> {
-        let is_foreign = |folder: &Path| folder.metadata().is_ok_and(|metadata| has_foreign_owner(&metadata));
+        let is_foreign = |folder: &Path| folder.metadata().is_ok_and(|metadata| is_foreign(&metadata));
         let mut needed = BTreeSet::from([lower]);
-        for place in &self.support.places.likely {
+        for place in self.support.places.likely.iter().chain(&self.support.foreign_folders) {
             let on_the_way = place.ancestors().take_while(|folder| folder.starts_with(lower));
             needed.extend(on_the_way.skip_while(|folder| !(self.support.needs_user_namespace && is_foreign(folder))));
         }
@@ -194,52 +225,69 @@ impl<'a> Layout<'a> {
             let (Ok(metadata), Some(name)) = (entry.symlink_metadata(), entry.file_name()) else { continue };
             let target = self.scratch.join(&stand_in).join(name);
             let is_worth_copying = metadata.is_file() && metadata.len() <= bytes_left && is_writable(entry);
-            if (metadata.is_symlink() || is_worth_copying) && folders::copy_all(entry, &target).is_ok() {
+            if (metadata.is_symlink() || is_worth_copying) && copy_as_own(entry, &target, Content::Copied).is_ok() {
                 bytes_left = bytes_left.saturating_sub(metadata.len());
                 continue;
             }
             // Anything else is mounted on an empty entry of its name. The source is the read-only copy.
-            if metadata.is_dir() {
-                fs::create_dir(&target)?
-            } else {
-                drop(File::create(&target)?)
-            }
-            self.attempt(Call::Bind { source: in_new_root(entry), target: c_path(&stand_in.join(name)) });
+            make_mount_point(&target, metadata.is_dir())?;
+            self.attempt(Action::Bind { source: in_new_root(entry), target: c_path(&stand_in.join(name)) });
         }
         imitate_permissions(folder, &self.scratch.join(&stand_in))?;
-        let call = Call::Bind { source: c_path(&stand_in), target: in_new_root(folder) };
-        self.require(call, format!("mount a stand-in for {}", folder.display()));
+        let action = Action::Bind { source: c_path(&stand_in), target: in_new_root(folder) };
+        self.require(action, format!("mount a stand-in for {}", folder.display()));
         Ok(())
     }
 
-    fn let_through(&mut self, kept: &[PathBuf]) -> io::Result<()> {
-        let bind_real = |path: &Path| Call::Bind { source: c_path(path), target: in_new_root(path) };
-        for path in kept.iter().filter(|path| path.exists()) {
-            self.require(bind_real(path), format!("let writes to {} through", path.display()));
-        }
+    fn let_through(&mut self, kept: &Kept, edited: &[EditedCopy]) -> io::Result<()> {
+        fs::create_dir(self.scratch.join(SHOWN))?;
+        File::create(self.scratch.join(SHOWN).join(MARKER))?;
+        self.mounted_kept = kept.paths().filter(|path| path.exists()).cloned().collect();
+        self.sealable = kept.until_seal.iter().filter(|path| self.mounted_kept.contains(path)).cloned().collect();
+
+        // These stay on top of a kept folder that holds them, before the seal and after it.
+        let bind_real = |path: &Path| Action::Bind { source: c_path(path), target: in_new_root(path) };
+        let let_writes_through =
+            |path: &Path| Step::required(bind_real(path), format!("let writes to {} through", path.display()));
+        let always: Vec<_> = self.mounted_kept.iter().filter(|path| kept.always.contains(path)).cloned().collect();
         // Through an overlay, a socket refuses every connection.
-        for socket in bound_sockets() {
-            self.attempt(bind_real(&socket));
+        let sockets = if self.support.reach == (Reach::Unwatched { has_network: false }) {
+            BTreeSet::new()
+        } else {
+            bound_sockets()
+        };
+        let exceptions_in = |folder: &Path| {
+            let always = always.iter().filter(|path| path.starts_with(folder)).map(|path| let_writes_through(path));
+            let edited = edited.iter().filter(|file| file.original.starts_with(folder)).map(|file| {
+                let action = Action::Bind { source: c_path(&file.copy), target: in_new_root(&file.original) };
+                Step::required(action, format!("mount the edited copy of {}", file.original.display()))
+            });
+            always.chain(edited).collect::<Vec<_>>()
+        };
+        self.steps.extend(sockets.iter().map(|socket| Step { action: bind_real(socket), purpose: None }));
+        self.steps.extend(exceptions_in(Path::new("/")));
+        for (index, path) in self.sealable.iter().enumerate() {
+            let view = Path::new(SHOWN).join(index.to_string());
+            make_mount_point(&self.scratch.join(&view), path.is_dir())?;
+            let set_aside = Action::Bind { source: in_new_root(path), target: c_path(&view) };
+            self.steps.push(Step::required(set_aside, format!("set aside the view of {}", path.display())));
+            self.steps.push(let_writes_through(path));
+            self.steps.extend(exceptions_in(path));
         }
         // An overlay gives an error for its own upper folder, which would trip a script that walks /tmp.
-        fs::create_dir(self.scratch.join("empty"))?;
-        self.attempt(Call::Bind { source: c"empty".into(), target: in_new_root(self.scratch) });
+        let hide = Action::Bind { source: c_path(SHOWN.as_ref()), target: in_new_root(self.scratch) };
+        self.require(hide, format!("hide {}", self.scratch.display()));
         Ok(())
     }
+}
+
+fn make_mount_point(path: &Path, is_for_folder: bool) -> io::Result<()> {
+    if is_for_folder { fs::create_dir(path) } else { File::create(path).map(drop) }
 }
 
 /// Where an absolute path lies before the switch to the new root, seen from the scratch folder.
 fn in_new_root(path: &Path) -> CString {
     c_path(&Path::new("root").join(path.strip_prefix("/").unwrap_or(path)))
-}
-
-/// The user owns `imitation`, so its owner gets the rights that the user has on `original`, whoever owns that.
-fn imitate_permissions(original: &Path, imitation: &Path) -> io::Result<()> {
-    // A folder that has just been removed has no rights to imitate.
-    let Ok(metadata) = original.metadata() else { return Ok(()) };
-    let rights = [(Access::READ_OK, 0o400), (Access::WRITE_OK, 0o200), (Access::EXEC_OK, 0o100)];
-    let owner_bits: u32 = rights.iter().filter(|(access, _)| folders::can(*access, original)).map(|(_, bit)| bit).sum();
-    folders::set_mode(imitation, metadata.mode() & 0o1077 | owner_bits)
 }
 
 /// The paths of the Unix sockets that are in use, such as those of NVIDIA's MPS and of the name service.

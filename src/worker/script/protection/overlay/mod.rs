@@ -3,224 +3,74 @@
 //! The user's folders are only ever the lower, read-only side of an overlay. So no crash can harm them, and ending a
 //! trial is no more than deleting the upper folders.
 
+mod foreign;
 mod layout;
-mod mounts;
+mod new_kept;
 mod places;
-mod steps;
-mod user_namespace;
+mod store;
+mod support;
 
-use std::fs::{self, File, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::sync::Arc;
-use std::{env, io};
 
-use rustix::fs::XattrFlags;
+use rustix::fs::StatVfsMountFlags;
+use rustix::io::Errno;
 use sweep_engine::Hardware;
 
 use self::layout::{Layer, Layout};
-use self::mounts::Mounts;
-use self::places::Places;
-use self::steps::{Call, Step, c_path};
+use self::new_kept::{NewKept, moved};
+use self::store::{Scratch, free_bytes};
+pub(super) use self::support::OverlaySupport;
 use super::edits::EditedCopy;
-use super::folders::{self, exists, is_writable};
+use super::folders::{self, Content, exists, is_writable};
+use super::kept::Kept;
+use super::listener::{Change, Effect, Location, Namespaces};
+use super::open_files;
+use super::steps::{self, Action, Step, c_path};
 use crate::host::size::show;
-use crate::worker::script::Run;
 
 /// A store with less free space than this counts as full.
 const LEAST_FREE_BYTES: u64 = 1 << 20;
-/// The largest file that the probe has the overlay copy.
-const PROBE_FILE_BYTES: u64 = 1 << 20;
-/// How many of a failed trial's last lines are searched for an error that the overlay may have caused.
-const LAST_LINES: usize = 100;
-const FOREIGN_OWNER_ERROR: &str = "Value too large for defined data type";
 
-/// What runs under an overlay.
+/// What a trial can reach beside the overlay.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Occupant {
-    Trial,
-    Template,
+pub(super) enum Reach {
+    /// The network, sockets and /dev/shm, all of which the listener watches.
+    Watched,
+    /// There is no listener. So /dev/shm is covered too, and the network is cut off unless the user has allowed all of it.
+    Unwatched { has_network: bool },
 }
 
-/// A way to mount overlays that has been seen to work on this machine.
-pub(super) struct OverlaySupport {
-    working_folder: PathBuf,
-    places: Places,
-    /// Only root can do without one, and thereby keeps its rights over other users' files.
-    needs_user_namespace: bool,
-    /// A process can enter only the user namespaces inside its own. So templates run in this one, and each trial's is
-    /// made inside it.
-    shared_user_namespace: Option<Arc<File>>,
-    /// The folder in which each trial's writes are stored.
-    store: PathBuf,
-    store_is_in_memory: bool,
-}
-
-impl OverlaySupport {
-    /// Mounts the overlays once, and writes through them. The error is the reason why trials cannot use them.
-    pub fn probe(working_folder: &Path, command: &[String], kept: &[PathBuf]) -> Result<Self, String> {
-        let places = Places::find(working_folder, command);
-        let mounts = Mounts::read().map_err(|error| format!("cannot read the table of mounts: {error}"))?;
-        // Its subfolders would be mount points, which a script can neither remove nor rename.
-        if let Some(point) = mounts.under(working_folder).next().filter(|_| is_writable(working_folder)) {
-            return Err(format!("the working folder has a mount inside it, at {}", point.display()));
-        }
-
-        let mut first_problem = None;
-        let namespace_options: &[bool] = if folders::user_id() == 0 { &[false, true] } else { &[true] };
-        for &needs_user_namespace in namespace_options {
-            // What stops root from doing without a user namespace is not the reason to report.
-            first_problem = None;
-            if needs_user_namespace && let Some(path) = places::foreign_writable_entry(working_folder, kept) {
-                let path = path.display();
-                return Err(format!("{path} has another owner or group than yours, so an overlay cannot copy it"));
-            }
-            for (store, store_is_in_memory) in stores(&mounts) {
-                let (working_folder, places) = (working_folder.to_owned(), places.clone());
-                let support = Self {
-                    working_folder,
-                    places,
-                    needs_user_namespace,
-                    shared_user_namespace: None,
-                    store,
-                    store_is_in_memory,
-                };
-                match support.try_once(kept) {
-                    Ok(()) => return Ok(support),
-                    Err(error) => _ = first_problem.get_or_insert(error.to_string()),
-                }
-            }
-        }
-        Err(first_problem.unwrap_or("there is no temporary folder; set TMPDIR".into()))
-    }
-
-    /// Makes the namespace that templates and trials share, if one is needed. After an error, nothing has changed.
-    pub fn share_user_namespace(&mut self, kept: &[PathBuf]) -> io::Result<()> {
-        if !self.needs_user_namespace || self.shared_user_namespace.is_some() {
-            return Ok(());
-        }
-        self.shared_user_namespace = Some(Arc::new(user_namespace::create()?));
-        self.try_once(kept).inspect_err(|_| self.shared_user_namespace = None)
-    }
-
-    fn try_once(&self, kept: &[PathBuf]) -> io::Result<()> {
-        let scratch = Scratch::new(&self.store)?;
-        // Without such attributes the kernel mounts an overlay all the same, but a removed folder cannot be made anew.
-        rustix::fs::setxattr(&scratch.0, "user.sweep", b"", XattrFlags::empty()).map_err(|error| {
-            io::Error::other(format!("{} does not take extended attributes: {error}", self.store.display()))
-        })?;
-
-        let mut layout = Layout::build(self, &scratch.0, kept, Occupant::Trial)?;
-        let unique_name = scratch.0.file_name().unwrap_or_default();
-        for place in &self.places.essential {
-            let new_folder = place.join(unique_name).with_extension("probe");
-            layout.require(
-                Call::TryNewFolder(c_path(&new_folder)),
-                format!("write in {} through an overlay", place.display()),
-            );
-        }
-        let is_small_file =
-            |path: &PathBuf| path.symlink_metadata().is_ok_and(|file| file.is_file() && file.len() <= PROBE_FILE_BYTES);
-        if let Some(file) = folders::children(&self.working_folder).filter(is_small_file).find(|file| is_writable(file))
-        {
-            layout.require(Call::TryOpenForWriting(c_path(&file)), format!("copy {} into an overlay", file.display()));
-        }
-        layout.require(Call::Exit, "exit".into());
-
-        let steps: Arc<[Step]> = layout.steps.into();
-        let mut command = Command::new("never-started");
-        steps::run_before(&mut command, steps.clone());
-        let status = command.status().map_err(|error| steps::explain(&steps, error))?;
-        // A seccomp filter may kill a process for a call that it forbids.
-        status
-            .success()
-            .then_some(())
-            .ok_or_else(|| io::Error::other(format!("mounting an overlay ended with {status}")))
-    }
-
-    /// What to try if the overlay may be why a trial failed.
-    pub fn advice_after(&self, run: &Run) -> Option<String> {
-        let last_output = last_output_of_failure(run)?;
-        if last_output.contains("No space left on device") {
-            return Some(self.no_room("may have run out of space"));
-        }
-        let errors = [
-            FOREIGN_OWNER_ERROR,
-            "Read-only file system",
-            "Invalid cross-device link",
-            "Device or resource busy",
-            // This is what an automounted folder gives if it was not mounted when the trial began.
-            "Too many levels of symbolic links",
-        ];
-        let error = errors.into_iter().find(|error| last_output.contains(error))?;
-        Some(format!(
-            "a trial failed with \"{error}\", which the overlay that protects your files can cause; if the script \
-             runs without sweep, pass --protection undo"
-        ))
-    }
-
-    fn no_room(&self, what_happened: &str) -> String {
-        let store = self.store.display();
-        format!(
-            "the trial's writes are held in {store}, which {what_happened}; set TMPDIR to a local disk with more \
-             room, or let a cache through with --keep"
-        )
-    }
-}
-
-/// The folders that might store a trial's writes, best first, and whether each is in memory.
-fn stores(mounts: &Mounts) -> Vec<(PathBuf, bool)> {
-    let candidates = [env::temp_dir(), "/var/tmp".into(), "/tmp".into(), "/dev/shm".into()];
-    let existing = candidates.iter().filter_map(|folder| folder.canonicalize().ok());
-    let is_in_memory = |folder: &Path| mounts.holding(folder).is_some_and(|mount| mount.is_in_memory());
-    let mut stores: Vec<_> = existing.map(|folder| (folder.clone(), is_in_memory(&folder))).collect();
-    // A disk is better than memory, which the script needs, unless the user has chosen the folder.
-    if env::var_os("TMPDIR").is_none() {
-        stores.sort_by_key(|(_, is_in_memory)| *is_in_memory);
-    }
-    stores
-}
-
-pub(super) fn failed_on_foreign_owner(run: &Run) -> bool {
-    last_output_of_failure(run).is_some_and(|output| output.contains(FOREIGN_OWNER_ERROR))
-}
-
-/// The end of the log, or `None` if the trial had no error.
-fn last_output_of_failure(run: &Run) -> Option<String> {
-    run.error()?;
-    let lines = run.lines();
-    Some(lines[lines.len().saturating_sub(LAST_LINES)..].join("\n"))
-}
-
-/// The overlays of one trial. They exist only in the command's namespace, and end with its last process.
-pub(in crate::worker::script) struct Overlay {
+/// The overlays of one trial. They exist only in the command's namespace.
+pub(super) struct Overlay {
+    /// The listener gets them when the command starts. They come first, so that the overlays go before their folders.
+    pub namespaces: Option<Namespaces>,
     scratch: Scratch,
-    steps: Arc<[Step]>,
+    has_user_namespace: bool,
     layers: Vec<Layer>,
-    /// The kept paths that do not exist yet, and so cannot be mounted. They are moved out when the trial ends.
-    new_kept: Vec<PathBuf>,
+    /// The kept paths that the seal covers again, in the order of their views in the scratch folder.
+    sealable: Vec<PathBuf>,
+    new_kept: Vec<NewKept>,
+    kept: Kept,
+    /// The trial must run again, in an overlay that has a copy of this foreign folder.
+    pub missing_folder: Option<PathBuf>,
     /// The trial is ended, with this message, if the store's free space falls below `least_free_bytes`.
     no_room_message: String,
     least_free_bytes: u64,
 }
 
 impl Overlay {
-    pub(super) fn prepare(
-        support: &OverlaySupport,
-        kept: &[PathBuf],
-        edited: &[EditedCopy],
-        occupant: Occupant,
-    ) -> io::Result<Self> {
+    /// Returns the overlay, and the steps by which a command enters it.
+    pub fn prepare(support: &OverlaySupport, kept: &Kept, edited: &[EditedCopy]) -> io::Result<(Self, Vec<Step>)> {
         let explain = |error: io::Error| io::Error::other(support.no_room(&format!("cannot be written ({error})")));
         let scratch = Scratch::new(&support.store).map_err(explain)?;
-        let new_kept = kept.iter().filter(|path| !exists(path)).cloned().collect();
-        let mut layout = Layout::build(support, &scratch.0, kept, occupant).map_err(explain)?;
-        for EditedCopy { original, copy } in edited {
-            let call = Call::Bind { source: c_path(copy), target: c_path(original) };
-            layout.require(call, format!("mount the edited copy of {}", original.display()));
-        }
-        let Layout { steps, layers, .. } = layout;
+        let Layout { steps, layers, sealable, mounted_kept, .. } =
+            Layout::build(support, &scratch.0, kept, edited).map_err(explain)?;
+        let is_mounted = |path: &&PathBuf| mounted_kept.iter().any(|mounted| path.starts_with(mounted));
+        let new = |path: &PathBuf| Some(NewKept::new(path.clone(), in_upper(&layers, path)?));
+        let new_kept = kept.paths().filter(|path| !is_mounted(path)).filter_map(new).collect();
 
         let mut least_free_bytes = LEAST_FREE_BYTES;
         let mut no_room_message = support.no_room("is full");
@@ -235,66 +85,136 @@ impl Overlay {
                 no_room_message = support.no_room(&format!("is in memory and may take {}", show(allowed_bytes)));
             }
         }
-        Ok(Self { scratch, steps: steps.into(), layers, new_kept, no_room_message, least_free_bytes })
+        let overlay = Self {
+            namespaces: None,
+            scratch,
+            has_user_namespace: support.needs_user_namespace,
+            layers,
+            sealable,
+            new_kept,
+            kept: kept.clone(),
+            missing_folder: None,
+            no_room_message,
+            least_free_bytes,
+        };
+        Ok((overlay, steps))
     }
 
-    pub(super) fn apply_to(&self, command: &mut Command) {
-        steps::run_before(command, self.steps.clone());
+    /// A file that exists only in a trial's view.
+    pub fn marker(&self) -> PathBuf {
+        self.scratch.0.join(layout::MARKER)
     }
 
-    pub(super) fn explain(&self, spawn_error: io::Error) -> io::Error {
-        steps::explain(&self.steps, spawn_error)
+    /// Whether this path of the worker's is one of those that hold the trial's writes.
+    pub fn stores(&self, path: &Path) -> bool {
+        path.starts_with(&self.scratch.0)
     }
 
-    pub(super) fn check_room(&self) -> Result<(), String> {
+    /// An error is the reason for which the trial cannot go on.
+    pub fn check(&self) -> Result<(), String> {
+        if let Some(folder) = &self.missing_folder {
+            return Err(format!("the overlay cannot copy {}, which has another owner or group", folder.display()));
+        }
         let is_full = free_bytes(&self.scratch.0).is_ok_and(|free| free < self.least_free_bytes);
         if is_full { Err(self.no_room_message.clone()) } else { Ok(()) }
     }
 
-    pub(super) fn end(self, warnings: &mut Vec<String>) {
-        for path in &self.new_kept {
-            let in_upper = |layer: &Layer| Some(layer.upper.join(path.strip_prefix(&layer.lower).ok()?));
-            let Some(written) = self.layers.iter().rev().find_map(in_upper) else { continue };
-            // What another program has made there in the meantime is left alone.
-            let is_ours_to_make = exists(&written) && !exists(path);
-            if is_ours_to_make && let Err(error) = move_out(&written, path) {
-                warnings.push(format!("cannot keep what a trial wrote to {}: {error}", path.display()));
-            }
+    /// Makes the copies that the kernel would refuse to make for this change.
+    pub fn before_change(&mut self, change: &Change) -> io::Result<()> {
+        if !self.has_user_namespace {
+            return Ok(());
+        }
+        let content = match change.effect {
+            Effect::Create | Effect::Remove => None,
+            Effect::Write { emptied: true, .. } => Some(Content::Dropped),
+            // The kernel renames no folder that was there before.
+            Effect::Rename if change.location.status.is_dir() => return Ok(()),
+            _ => Some(Content::Copied),
+        };
+        change.destination.iter().try_for_each(|destination| self.copy_foreign(destination, Effect::Create, None))?;
+        self.copy_foreign(&change.location, change.effect, content)
+    }
+
+    /// Without a `content`, only the location's folder changes.
+    fn copy_foreign(&mut self, location: &Location, effect: Effect, content: Option<Content>) -> io::Result<()> {
+        let Some(in_view) = self.in_view(&location.path).filter(|path| location.is_at(path)) else { return Ok(()) };
+        let content = content.filter(|_| location.exists);
+        let is_permitted = match (effect, content) {
+            (Effect::Write { .. }, Some(_)) => is_writable(&in_view),
+            (Effect::SetAttributes, _) => location.status.uid() == folders::user_id() || is_writable(&in_view),
+            _ => in_view.parent().is_some_and(is_writable),
+        };
+        if !is_permitted || !location.is_in_overlay() {
+            return Ok(());
+        }
+
+        let needs_copy = |path: &&Path| {
+            let is_foreign = path.symlink_metadata().is_ok_and(|file| foreign::is_foreign(&file));
+            is_foreign && in_upper(&self.layers, path).is_some_and(|upper| !exists(&upper))
+        };
+        let changes_a_folder = content.is_some() && location.status.is_dir();
+        let folders = location.path.ancestors().skip(usize::from(!changes_a_folder));
+        let is_uncopied = |folder: &&Path| in_upper(&self.layers, folder).is_some_and(|upper| !exists(&upper));
+        if let Some(folder) = folders.take_while(is_uncopied).find(needs_copy) {
+            self.missing_folder.get_or_insert(folder.into());
+            return Err(Errno::OVERFLOW.into());
+        }
+        match content {
+            Some(content) if needs_copy(&&*location.path) => foreign::replace_by_copy(&in_view, content),
+            _ => Ok(()),
         }
     }
-}
 
-/// Moves a file or folder out of an upper folder. It appears at `target` whole or not at all.
-fn move_out(written: &Path, target: &Path) -> io::Result<()> {
-    let parent = target.parent().unwrap_or(target);
-    fs::create_dir_all(parent)?;
-    if fs::rename(written, target).is_ok() {
-        return Ok(());
+    /// The path by which the worker sees what the trial sees.
+    fn in_view(&self, path: &Path) -> Option<PathBuf> {
+        let root = format!("/proc/self/fd/{}", self.namespaces.as_ref()?.root.as_raw_fd());
+        moved(path, Path::new("/"), Path::new(&root))
     }
-    let staging = Scratch::new(parent)?;
-    let copy = staging.0.join("copy");
-    folders::copy_all(written, &copy)?;
-    fs::rename(copy, target)
-}
 
-fn free_bytes(folder: &Path) -> io::Result<u64> {
-    let status = rustix::fs::statvfs(folder)?;
-    // A file system that has no limit reports no blocks at all.
-    Ok(if status.f_blocks == 0 { u64::MAX } else { status.f_bavail.saturating_mul(status.f_frsize) })
-}
+    /// From now on the overlay takes the writes to the caches and to the paths of `--keep` too.
+    pub fn cover_kept_paths(&mut self) {
+        let Some(Namespaces { user, mount, root }) = &self.namespaces else { return };
+        let actions = self.has_user_namespace.then(|| Action::JoinNamespace(user.clone())).into_iter().chain([
+            Action::JoinNamespace(mount.clone()),
+            Action::EnterRoot(root.clone()),
+            Action::ChangeFolder(c_path(&self.scratch.0)),
+        ]);
+        let mut steps: Vec<_> = actions.map(|action| Step::required(action, "enter the trial's view")).collect();
+        for (index, path) in self.sealable.iter().enumerate() {
+            let view = PathBuf::from(index.to_string());
+            let mount = self.in_view(&self.scratch.0.join(&view)).and_then(|view| rustix::fs::statvfs(view).ok());
+            // A file system that takes no overlay has a read-only view.
+            if mount.is_some_and(|mount| !mount.f_flag.contains(StatVfsMountFlags::RDONLY)) {
+                steps
+                    .push(Step { action: Action::Bind { source: c_path(&view), target: c_path(path) }, purpose: None });
+            }
+        }
+        // What is not covered is still journaled, and rolled back.
+        let _ = steps::run_in_child(&steps);
 
-/// A private temporary folder. Unlike `TempDir`, it is removed even if folders in it are read-only.
-struct Scratch(PathBuf);
+        let is_written = self.new_kept.iter().any(NewKept::is_written);
+        let open_files = is_written.then(|| open_files::written_in(mount)).unwrap_or_default();
+        for (index, new) in self.new_kept.iter_mut().enumerate().filter(|(_, new)| !self.kept.is_always(&new.path)) {
+            new.seal(self.scratch.0.join(format!("sealed-{index}")), &open_files);
+        }
+    }
 
-impl Scratch {
-    fn new(parent: &Path) -> io::Result<Self> {
-        let private = Permissions::from_mode(0o700);
-        Ok(Self(tempfile::Builder::new().prefix("sweep-writes-").permissions(private).tempdir_in(parent)?.keep()))
+    /// Returns the kept files that were dropped because they were unfinished at the seal.
+    pub fn end(mut self, warnings: &mut Vec<String>) -> Vec<PathBuf> {
+        self.namespaces = None;
+        let mut unfinished = Vec::new();
+        for new in self.new_kept.drain(..).filter(|_| self.missing_folder.is_none()) {
+            let path = new.path.display().to_string();
+            match new.move_out() {
+                Ok(files) => unfinished.extend(files),
+                Err(error) => warnings.push(format!("cannot keep what a trial wrote to {path}: {error}")),
+            }
+        }
+        unfinished
     }
 }
 
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        let _ = folders::remove_all(&self.0);
-    }
+/// Where the overlay stores what is written to `path`.
+fn in_upper(layers: &[Layer], path: &Path) -> Option<PathBuf> {
+    layers.iter().rev().find_map(|layer| moved(path, &layer.lower, &layer.upper))
 }

@@ -1,15 +1,10 @@
-//! The folders in which a script is likely to write, and whether an overlay can take those writes.
+//! The folders in which a script is likely to write.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::env;
-use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::worker::script::protection::folders::{self, is_writable, resolve};
-
-/// How many entries of the working folder are examined, nearest first. It may hold a whole data set.
-const MOST_ENTRIES_EXAMINED: usize = 5000;
 
 /// Every folder in it exists, is writable, and has a path without symbolic links.
 #[derive(Clone)]
@@ -41,32 +36,4 @@ fn writable_folder_of(path: &Path) -> Option<PathBuf> {
     let resolved = resolve(path);
     let folder = resolved.ancestors().find(|ancestor| ancestor.is_dir())?;
     is_writable(folder).then(|| folder.to_owned())
-}
-
-/// A user namespace maps only the user's own id and primary group. The kernel refuses to copy anything else into an
-/// overlay's upper folder, with `EOVERFLOW`.
-pub(super) fn has_foreign_owner(metadata: &Metadata) -> bool {
-    metadata.uid() != folders::user_id() || metadata.gid() != folders::group_id()
-}
-
-/// A file or folder inside `folder` that the user may write, but that has a foreign owner or group.
-pub(super) fn foreign_writable_entry(folder: &Path, kept: &[PathBuf]) -> Option<PathBuf> {
-    let mut unvisited = VecDeque::from([folder.to_owned()]);
-    let mut entries_left = MOST_ENTRIES_EXAMINED;
-    while let Some(next) = unvisited.pop_front() {
-        for path in folders::children(&next) {
-            entries_left = entries_left.checked_sub(1)?;
-            let Ok(metadata) = path.symlink_metadata() else { continue };
-            if metadata.is_symlink() || kept.iter().any(|kept| path.starts_with(kept)) {
-                continue;
-            }
-            if has_foreign_owner(&metadata) && is_writable(&path) {
-                return Some(path);
-            }
-            if metadata.is_dir() {
-                unvisited.push_back(path);
-            }
-        }
-    }
-    None
 }

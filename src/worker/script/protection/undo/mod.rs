@@ -1,17 +1,19 @@
 //! Lets a trial write to the user's files, and rolls the writes back afterwards.
 //!
-//! The hook saves each original and writes the journal, before each change. The worker owns the journal's folder, which
-//! exists only while a trial runs or after a worker was killed. It lies in the working folder, so that it lasts as long
-//! as the files do, and so that the next sweep there finds it from any machine. It holds:
+//! The [`Recorder`] saves each original and writes the journal, before the listener lets a change proceed. The journal's
+//! folder exists only while a trial runs or after a worker was killed. It lies in the working folder, so that it lasts as
+//! long as the files do, and so that the next sweep there finds it from any machine. It holds:
 //!
 //! | name | purpose |
 //! |---|---|
 //! | `lock` | Locked while a trial runs. Its date is when the worker was last alive. |
 //! | `started` | Its date is when the trial began. |
-//! | `journal-*` | The journal. Its name differs for each trial, so that a stray process of an old one cannot write to it. |
-//! | `originals-*/` | The saved originals. |
+//! | `journal-*` | The journal. The rest of its name, which differs for each trial, is also that of its originals' folders. |
+//! | `.sweep-originals-*/` | The saved originals. Those from outside the working folder are in such a folder above them. |
 
 mod journal;
+mod own_files;
+mod recorder;
 mod rollback;
 
 use std::fs::{self, DirBuilder, File, TryLockError};
@@ -27,8 +29,10 @@ use rustix::fs::{Timespec, Timestamps, UTIME_NOW};
 
 use self::journal::Journal;
 pub(super) use self::journal::encode_path;
-use self::rollback::{Period, modified_ns, roll_back};
-use super::folders;
+pub(super) use self::recorder::Recorder;
+use self::rollback::{Period, roll_back};
+use super::folders::{self, modified_ns};
+use super::kept::Kept;
 use crate::host::interrupt;
 use crate::worker::script::process_tree;
 
@@ -36,9 +40,12 @@ use crate::worker::script::process_tree;
 const LOCK_WAIT: Duration = Duration::from_secs(2);
 const MARK_ALIVE_EVERY: Duration = Duration::from_secs(1);
 const JOURNAL_PREFIX: &str = "journal-";
+const ORIGINALS_PREFIX: &str = ".sweep-originals-";
+const OVERLAY_FOLDER_PREFIX: &str = "sweep-undo-";
 
 /// The journal of one trial.
-pub(in crate::worker::script) struct Undo {
+pub(super) struct Undo {
+    pub recorder: Recorder,
     folder: JournalFolder,
     journal_path: PathBuf,
     marked_alive: Instant,
@@ -48,11 +55,11 @@ pub(in crate::worker::script) struct Undo {
 
 impl Undo {
     /// Returns `None` if another sweep's trial is running here. Two at once would save each other's files as originals.
-    pub(super) fn begin(working_folder: &Path, warnings: &mut Vec<String>) -> io::Result<Option<Self>> {
+    pub fn begin(working_folder: &Path, kept: &Kept, warnings: &mut Vec<String>) -> io::Result<Option<Self>> {
         let mut problem = io::Error::other("no folder is writable");
         for path in journal_folders(working_folder) {
             match JournalFolder::lock(&path) {
-                Ok(Some(folder)) => return Self::begin_in(folder, warnings).map(Some),
+                Ok(Some(folder)) => return Self::begin_in(folder, kept, warnings).map(Some),
                 Ok(None) => return Ok(None),
                 Err(error) if has_journal(&path) => return Err(cannot_keep_journal(&path, &error)),
                 Err(error) => problem = cannot_keep_journal(&path, &error),
@@ -61,27 +68,35 @@ impl Undo {
         Err(problem)
     }
 
-    fn begin_in(folder: JournalFolder, warnings: &mut Vec<String>) -> io::Result<Self> {
-        folder.recover(warnings)?;
-        let journal_path = folder.start_journal().map_err(|error| cannot_keep_journal(&folder.path, &error))?;
-        let witness = start_witness(&folder).ok();
-        Ok(Self { folder, journal_path, marked_alive: Instant::now(), witness })
+    /// For what gets past a trial's overlay. Such trials run side by side and leave the working folder alone, so each has
+    /// a journal's folder of its own in `store`.
+    pub fn begin_beside_overlay(store: &Path, kept: &Kept, warnings: &mut Vec<String>) -> io::Result<Self> {
+        let mut name = tempfile::Builder::new();
+        let locked = name
+            .prefix(OVERLAY_FOLDER_PREFIX)
+            .disable_cleanup(true)
+            .make_in(store, |path| JournalFolder::lock(path)?.ok_or(io::ErrorKind::AlreadyExists.into()));
+        Self::begin_in(locked.map_err(|error| cannot_keep_journal(store, &error))?.into_file(), kept, warnings)
     }
 
-    pub(super) fn journal_path(&self) -> &Path {
-        &self.journal_path
+    fn begin_in(folder: JournalFolder, kept: &Kept, warnings: &mut Vec<String>) -> io::Result<Self> {
+        folder.recover(warnings)?;
+        let (recorder, journal_path) =
+            folder.start_journal(kept).map_err(|error| cannot_keep_journal(&folder.path, &error))?;
+        let witness = start_witness(&folder).ok();
+        Ok(Self { recorder, folder, journal_path, marked_alive: Instant::now(), witness })
     }
 
     /// If the whole machine fails, this is all that tells the trial's changes from later ones.
-    pub(super) fn mark_alive(&mut self) {
+    pub fn mark_alive(&mut self) {
         if self.marked_alive.elapsed() > MARK_ALIVE_EVERY {
             self.marked_alive = Instant::now();
             let _ = self.folder.mark_alive();
         }
     }
 
-    pub(super) fn end(self, warnings: &mut Vec<String>) {
-        if let Err(error) = self.folder.roll_back(&self.journal_path, None, warnings) {
+    pub fn end(self, warnings: &mut Vec<String>) {
+        if let Err(error) = self.folder.roll_back(&self.recorder.finish(), &self.journal_path, None, warnings) {
             let _ = self.folder.mark_alive();
             warnings.push(format!("{error}; the next sweep in this folder will try again"));
         }
@@ -100,17 +115,42 @@ pub(super) fn recover(working_folder: &Path, warnings: &mut Vec<String>) -> io::
     }
 }
 
+/// Finishes the rollbacks of the workers that were killed under an overlay whose writes were held in `store`.
+pub(super) fn recover_beside_overlay(store: &Path, warnings: &mut Vec<String>) {
+    for path in folders::children(store).filter(|path| is_named(path, OVERLAY_FOLDER_PREFIX) && has_journal(path)) {
+        if let Ok(Some(lock)) = JournalFolder::try_lock(&path) {
+            let recovered = JournalFolder { path, lock: Some(lock) }.recover(warnings);
+            warnings.extend(recovered.err().map(|error| error.to_string()));
+        }
+    }
+}
+
 /// Where the journal may go, best first. The later ones are for a working folder that is read-only or has no locks.
 fn journal_folders(working_folder: &Path) -> impl Iterator<Item = PathBuf> {
     let parents = [Some(working_folder.to_owned()), folders::home(), env::temp_dir().canonicalize().ok()];
     let writable = parents.into_iter().flatten().filter(|parent| folders::is_writable(parent));
-    writable.map(|parent| parent.join(format!(".sweep-undo-{}", folders::user_id())))
+    writable.map(|parent| journal_folder_in(&parent))
+}
+
+fn journal_folder_in(parent: &Path) -> PathBuf {
+    parent.join(format!(".sweep-undo-{}", folders::user_id()))
+}
+
+/// The folders in which any trial may have saved an original of this path.
+fn originals_folders_above(path: &Path) -> impl Iterator<Item = PathBuf> {
+    let entries = path
+        .ancestors()
+        .skip(1)
+        .flat_map(|folder| folders::children(folder).chain(folders::children(&journal_folder_in(folder))));
+    entries.filter(|entry| is_named(entry, ORIGINALS_PREFIX))
 }
 
 fn journals_in(folder: &Path) -> impl Iterator<Item = PathBuf> {
-    let is_journal =
-        |path: &PathBuf| path.file_name().unwrap_or_default().to_string_lossy().starts_with(JOURNAL_PREFIX);
-    folders::children(folder).filter(is_journal)
+    folders::children(folder).filter(|path| is_named(path, JOURNAL_PREFIX))
+}
+
+fn is_named(path: &Path, prefix: &str) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
 }
 
 fn has_journal(folder: &Path) -> bool {
@@ -119,6 +159,10 @@ fn has_journal(folder: &Path) -> bool {
 
 fn cannot_keep_journal(folder: &Path, error: &io::Error) -> io::Error {
     io::Error::other(format!("cannot keep the journal that protects your files in {}: {error}", folder.display()))
+}
+
+fn cannot_roll_back(journal_path: &Path, error: &io::Error) -> io::Error {
+    io::Error::other(format!("cannot roll back {}: {error}", journal_path.display()))
 }
 
 /// The journal's folder while this worker has its lock. Dropping it removes the folder, unless a journal is left.
@@ -173,16 +217,16 @@ impl JournalFolder {
         }
     }
 
-    fn start_journal(&self) -> io::Result<PathBuf> {
+    fn start_journal(&self, kept: &Kept) -> io::Result<(Recorder, PathBuf)> {
         // Some scripts refuse to run unless `git status` is clean.
         fs::write(self.path.join(".gitignore"), "*\n")?;
         // A file server has a clock of its own, and the trial's files may be dated by either.
         let started = File::create(self.path.join("started"))?;
         started.set_modified(started.metadata()?.modified()?.min(SystemTime::now()))?;
         self.mark_alive()?;
-        let (_, journal_path) = tempfile::Builder::new().prefix(JOURNAL_PREFIX).tempfile_in(&self.path)?.keep()?;
-        File::open(&self.path)?.sync_all()?;
-        Ok(journal_path)
+        let journal = tempfile::Builder::new().prefix(JOURNAL_PREFIX).tempfile_in(&self.path)?;
+        let recorder = Recorder::new(journal.reopen()?, journal.path(), kept)?;
+        Ok((recorder, journal.keep()?.1))
     }
 
     fn mark_alive(&self) -> io::Result<()> {
@@ -196,18 +240,25 @@ impl JournalFolder {
     fn recover(&self, warnings: &mut Vec<String>) -> io::Result<()> {
         for journal_path in journals_in(&self.path).collect::<Vec<_>>() {
             let killed_ns = modified_ns(&self.path.join("lock").metadata()?);
-            warnings.push("a trial that was killed had not been rolled back, so that was done first".into());
-            self.roll_back(&journal_path, Some(killed_ns), warnings)?;
+            let text = fs::read(&journal_path).map_err(|error| cannot_roll_back(&journal_path, &error))?;
+            let journal = Journal::parse(&text, self.path.parent().unwrap_or(&self.path));
+            if !journal.paths.is_empty() {
+                warnings.push("a trial that was killed had not been rolled back, so that was done first".into());
+            }
+            self.roll_back(&journal, &journal_path, Some(killed_ns), warnings)?;
         }
         Ok(())
     }
 
-    fn roll_back(&self, journal_path: &Path, end_ns: Option<i64>, warnings: &mut Vec<String>) -> io::Result<()> {
-        let cannot_read = |error| io::Error::other(format!("cannot roll back {}: {error}", journal_path.display()));
-        let text = fs::read(journal_path).map_err(cannot_read)?;
-        let start_ns = modified_ns(&self.path.join("started").metadata().map_err(cannot_read)?);
-        let journal = Journal::parse(&text, self.path.parent().unwrap_or(&self.path));
-        roll_back(&journal, Period { start_ns, end_ns }, warnings)?;
+    fn roll_back(
+        &self,
+        journal: &Journal,
+        journal_path: &Path,
+        end_ns: Option<i64>,
+        warnings: &mut Vec<String>,
+    ) -> io::Result<()> {
+        let started = self.path.join("started").metadata().map_err(|error| cannot_roll_back(journal_path, &error))?;
+        roll_back(journal, Period { start_ns: modified_ns(&started), end_ns }, warnings)?;
         fs::remove_file(journal_path)
     }
 }
@@ -223,10 +274,8 @@ impl Drop for JournalFolder {
             let _ = lock.unlock();
         }
         // On NFS a removed file stays, under a name such as `.nfs0001`, until the witness too has closed it.
-        let is_still_open =
-            |path: PathBuf| path.file_name().unwrap_or_default().as_encoded_bytes().starts_with(b".nfs");
         let start = Instant::now();
-        while folders::children(&self.path).any(is_still_open) && start.elapsed() < LOCK_WAIT {
+        while folders::children(&self.path).any(|path| is_named(&path, ".nfs")) && start.elapsed() < LOCK_WAIT {
             thread::sleep(Duration::from_millis(10));
         }
         // This removes only an empty folder, so it can never take an original with it.

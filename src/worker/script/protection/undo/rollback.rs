@@ -10,12 +10,15 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};
 
-use super::journal::{Before, Journal, Original};
-use crate::worker::script::protection::folders::{self, exists, is_folder};
+use rustix::fs::{CWD, RenameFlags, renameat_with};
 
-const NANOSECONDS: i64 = 1_000_000_000;
+use super::journal::{Before, Journal, Original};
+use super::originals_folders_above;
+use crate::worker::script::protection::folders::{self, NANOSECONDS, exists, is_folder, modified_ns};
+
 /// How many of the paths that stay are named in the warning.
 const PATHS_NAMED: usize = 3;
+const CHANGED_BY_ANOTHER: &str = "it has changed since, by another program";
 
 /// When the trial ran, in nanoseconds since 1970.
 #[derive(Clone, Copy)]
@@ -25,17 +28,9 @@ pub(super) struct Period {
     pub end_ns: Option<i64>,
 }
 
-pub(super) fn modified_ns(metadata: &Metadata) -> i64 {
-    metadata.mtime().saturating_mul(NANOSECONDS).saturating_add(metadata.mtime_nsec())
-}
-
 /// An error means that an original is still in its saved place, so the journal must be kept.
 pub(super) fn roll_back(journal: &Journal, period: Period, warnings: &mut Vec<String>) -> io::Result<()> {
-    let saved = journal.originals().filter(|original| exists(&original.saved));
-    let mut known_inodes: BTreeSet<u64> = saved.map(|original| original.inode).collect();
-    known_inodes.extend(&journal.own_inodes);
-    let rollback = Rollback { journal, period, known_inodes };
-
+    let rollback = Rollback { journal, period };
     rollback.make_folders_writable();
     // This is decided first, because removing one link to a file makes its other links look changed.
     let disposable: BTreeSet<&PathBuf> = journal.paths.keys().filter(|path| rollback.is_disposable(path)).collect();
@@ -47,6 +42,9 @@ pub(super) fn roll_back(journal: &Journal, period: Period, warnings: &mut Vec<St
     for (path, before) in &journal.paths {
         match before {
             Before::File(original) if exists(&original.saved) => {
+                if exists(path) && !disposable.contains(path) && rollback.hand_to_other_sweep(path, original) {
+                    continue;
+                }
                 let restored = restore(path, original, disposable.contains(path));
                 result = result.and(restored.or_else(|reason| keep_both(path, original, &reason, warnings)));
             }
@@ -54,6 +52,9 @@ pub(super) fn roll_back(journal: &Journal, period: Period, warnings: &mut Vec<St
             Before::Folder { .. } if has_real_parent(path) => _ = fs::create_dir(path),
             _ => {}
         }
+    }
+    for (path, original) in journal.superseded.iter().filter(|(_, original)| exists(&original.saved)) {
+        result = result.and(keep_both(path, original, CHANGED_BY_ANOTHER, warnings));
     }
     rollback.restore_folder_permissions();
     for folder in journal.originals().filter_map(|original| original.saved.parent()).collect::<BTreeSet<_>>() {
@@ -65,20 +66,35 @@ pub(super) fn roll_back(journal: &Journal, period: Period, warnings: &mut Vec<St
 struct Rollback<'a> {
     journal: &'a Journal,
     period: Period,
-    /// The files that may go whatever their date: the trial's own, and originals that are safe in their saved places.
-    known_inodes: BTreeSet<u64>,
 }
 
 impl Rollback<'_> {
     /// Whether the file at `path` is the trial's doing, and has not been changed since.
     fn is_disposable(&self, path: &Path) -> bool {
         let Ok(file) = path.symlink_metadata() else { return false };
-        // Some file systems keep whole seconds only.
-        let rounding_ns = if file.mtime_nsec() == 0 { NANOSECONDS } else { 0 };
-        let is_new = modified_ns(&file).saturating_add(rounding_ns) >= self.period.start_ns;
         let changed_ns = file.ctime().saturating_mul(NANOSECONDS).saturating_add(file.ctime_nsec());
         let has_changed_since = self.period.end_ns.is_some_and(|end_ns| changed_ns > end_ns);
-        !file.is_dir() && (is_new || self.known_inodes.contains(&file.ino())) && !has_changed_since
+        let is_trials = self.journal.accounts_for(&file) || (self.journal.version == 1 && self.is_new(&file));
+        !file.is_dir() && is_trials && !has_changed_since
+    }
+
+    fn is_new(&self, file: &Metadata) -> bool {
+        // Some file systems keep whole seconds only.
+        let rounding_ns = if file.mtime_nsec() == 0 { NANOSECONDS } else { 0 };
+        modified_ns(file).saturating_add(rounding_ns) >= self.period.start_ns
+    }
+
+    /// A sweep in another folder may have changed the file after this trial, and saved this trial's version as its
+    /// original. If so, this puts the true original there, which that sweep then restores.
+    fn hand_to_other_sweep(&self, path: &Path, original: &Original) -> bool {
+        let is_this_trials = |saved: &PathBuf| saved.symlink_metadata().is_ok_and(|file| self.journal.is_own(&file));
+        let folders = originals_folders_above(path).filter(|folder| !original.saved.starts_with(folder));
+        let Some(theirs) = folders.flat_map(|folder| folders::children(&folder)).find(is_this_trials) else {
+            return false;
+        };
+        // Unlike a plain rename, an exchange fails if the other sweep has just rolled back.
+        let is_exchanged = renameat_with(CWD, &original.saved, CWD, &theirs, RenameFlags::EXCHANGE).is_ok();
+        is_exchanged && fs::remove_file(&original.saved).is_ok()
     }
 
     fn make_folders_writable(&self) {
@@ -94,12 +110,12 @@ impl Rollback<'_> {
 
     fn restore_folder_permissions(&self) {
         for (path, before) in self.journal.paths.iter().rev() {
-            if let Before::Folder { mode, group } = before
+            if let Before::Folder { mode, group, owner } = before
                 && has_real_parent(path)
                 && is_folder(path)
             {
                 // These fail for a folder of another user, which the trial could not have changed either.
-                let _ = chown(path, None, Some(*group));
+                let _ = chown(path, *owner, Some(*group)).or_else(|_| chown(path, None, Some(*group)));
                 let _ = folders::set_mode(path, *mode);
             }
         }
@@ -124,8 +140,8 @@ impl Rollback<'_> {
         left
     }
 
-    /// A file that the journal does not have was written by compiled code, or else by another job. So it stays, with
-    /// its folder, unless that is a temporary folder of the trial's.
+    /// A file that the journal does not have is another job's, and stays with its folder. A journal of version 1 also
+    /// lacks what compiled code wrote, which goes if it is in a temporary folder of the trial's.
     fn remove_folder(&self, folder: &Path) -> bool {
         if folder.ancestors().any(|ancestor| self.journal.temporary_folders.contains(ancestor)) {
             for child in folders::children(folder) {
@@ -146,8 +162,8 @@ fn restore(path: &Path, original: &Original, may_replace: bool) -> Result<(), St
         return Err("its folder is gone".into());
     }
     let result = match path.symlink_metadata() {
-        Ok(file) if is_the_original(&file, original) => fs::remove_file(&original.saved),
-        Ok(_) if !may_replace => return Err("it has changed since".into()),
+        Ok(file) if original.preserves(&file) => fs::remove_file(&original.saved),
+        Ok(_) if !may_replace => return Err(CHANGED_BY_ANOTHER.into()),
         _ => fs::rename(&original.saved, path).or_else(|_| copy_back(&original.saved, path)),
     };
     result.map_err(|error| error.to_string())?;
@@ -156,12 +172,6 @@ fn restore(path: &Path, original: &Original, may_replace: bool) -> Result<(), St
         let _ = folders::set_mode(path, original.mode);
     }
     Ok(())
-}
-
-fn is_the_original(file: &Metadata, original: &Original) -> bool {
-    let identity = |file: &Metadata| (file.dev(), file.ino());
-    let is_linked = original.saved.symlink_metadata().is_ok_and(|saved| identity(&saved) == identity(file));
-    is_linked || (file.ino(), file.len(), modified_ns(file)) == (original.inode, original.size, original.modified_ns)
 }
 
 /// For a file that cannot be renamed into place, such as one that is a mount point or whose folder is read-only.
@@ -204,7 +214,7 @@ fn keep_both(path: &Path, original: &Original, reason: &str, warnings: &mut Vec<
     Ok(())
 }
 
-/// The hook may have been killed while it was making a copy, whose name ends in `.partial`.
+/// The worker may have been killed while it was making a copy, whose name ends in `.partial`.
 fn remove_if_it_holds_no_original(folder: &Path) {
     for child in folders::children(folder).filter(|child| child.extension().is_some_and(|ending| ending == "partial")) {
         let _ = fs::remove_file(child);
@@ -217,9 +227,7 @@ fn describe_left(left: &[PathBuf]) -> Option<String> {
     let others = left.len() - named.len();
     let others = if others > 0 { format!(" and {others} more") } else { String::new() };
     let named = named.join(", ");
-    (!left.is_empty()).then(|| {
-        format!("not removed after a trial, since compiled code or another program wrote there: {named}{others}")
-    })
+    (!left.is_empty()).then(|| format!("not removed after a trial, since another program wrote there: {named}{others}"))
 }
 
 /// The journal's paths held no symbolic links. If one does now, it leads to files that the journal knows nothing of.

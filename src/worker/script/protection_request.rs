@@ -1,10 +1,63 @@
-//! The hosts that `--network` allows, and the requests that were withheld from all others.
+//! What the user asks of a trial's protection, and what came of it.
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+
+use crate::config::edit::Edit;
+
+/// The value of `--protection`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum ProtectionChoice {
+    #[default]
+    Auto,
+    Overlay,
+    Undo,
+    None,
+}
+
+/// What the user asked for with `--protection`, `--keep`, `--edit` and `--network`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct ProtectionRequest {
+    pub choice: ProtectionChoice,
+    pub keep: Vec<String>,
+    /// They still hold the placeholder for the batch.
+    pub edits: Vec<Edit>,
+    pub network: Vec<AllowedHost>,
+}
+
+/// The protection that a trial ran under, from the weakest to the strongest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Protection {
+    #[default]
+    None,
+    Undo,
+    Overlay,
+}
+
+impl fmt::Display for Protection {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::None => "none",
+            Self::Undo => "undo",
+            Self::Overlay => "overlay",
+        })
+    }
+}
+
+/// How a trial was protected.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct ProtectionOutcome {
+    pub in_force: Protection,
+    /// The trial saw the files of `--edit` as they are, since it had neither the overlay nor the hook.
+    pub missed_edits: bool,
+    /// What the user must be told, such as where an original is that could not be put back.
+    pub warnings: Vec<String>,
+}
 
 /// A value of `--network`. hook/sweep_hook/guard/ reads it as JSON.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,6 +106,12 @@ pub(crate) struct Withheld {
     pub method: String,
     /// It has a form that `--network` takes.
     pub host: String,
+}
+
+impl Withheld {
+    pub(super) fn connection(host: String) -> Self {
+        Self { method: "CONNECT".into(), host }
+    }
 }
 
 impl fmt::Display for Withheld {

@@ -9,6 +9,9 @@ use std::{fs, io};
 #[derive(Debug, PartialEq)]
 pub(super) struct Mount {
     pub point: PathBuf,
+    /// The file system's number, and the path within it that shows at the mount point.
+    device: Vec<u8>,
+    root: PathBuf,
     pub file_system: String,
     /// The options of the mount itself, such as `rw` and `nosuid`.
     pub options: Vec<String>,
@@ -35,7 +38,11 @@ pub(super) struct Mounts(BTreeMap<PathBuf, Mount>);
 
 impl Mounts {
     pub fn read() -> io::Result<Self> {
-        Ok(Self::parse(&fs::read("/proc/self/mountinfo")?))
+        Self::of_process(std::process::id())
+    }
+
+    pub fn of_process(pid: u32) -> io::Result<Self> {
+        Ok(Self::parse(&fs::read(format!("/proc/{pid}/mountinfo"))?))
     }
 
     fn parse(table: &[u8]) -> Self {
@@ -58,6 +65,15 @@ impl Mounts {
         path.ancestors().find_map(|ancestor| self.0.get(ancestor))
     }
 
+    /// The paths at which these mounts may show what another process's `mount` shows at `path`.
+    pub fn other_paths<'a>(&'a self, mount: &'a Mount, path: &Path) -> impl Iterator<Item = PathBuf> + use<'a> {
+        let mut in_file_system = mount.root.clone();
+        in_file_system.extend(path.strip_prefix(&mount.point).into_iter().flatten());
+        self.0.values().filter(|other| other.device == mount.device).filter_map(move |other| {
+            Some(other.point.iter().chain(in_file_system.strip_prefix(&other.root).ok()?).collect())
+        })
+    }
+
     /// The mount points inside `folder`, at any depth.
     pub fn under<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = &'a Path> {
         self.0.keys().map(PathBuf::as_path).filter(move |point| *point != folder && point.starts_with(folder))
@@ -66,11 +82,11 @@ impl Mounts {
 
 /// A line reads `ID PARENT DEVICE ROOT POINT OPTIONS [TAGS...] - TYPE SOURCE OPTIONS`.
 fn parse_line(line: &[u8]) -> Option<Mount> {
-    let mut fields = line.split(|&byte| byte == b' ').skip(4);
-    let point = unescape(fields.next()?);
+    let mut fields = line.split(|&byte| byte == b' ').skip(2);
+    let (device, root, point) = (fields.next()?.into(), unescape(fields.next()?), unescape(fields.next()?));
     let options = String::from_utf8_lossy(fields.next()?).split(',').map(String::from).collect();
     let file_system = fields.skip_while(|field| *field != b"-").nth(1)?;
-    Some(Mount { point, options, file_system: String::from_utf8_lossy(file_system).into() })
+    Some(Mount { point, device, root, options, file_system: String::from_utf8_lossy(file_system).into() })
 }
 
 /// The kernel writes a space, a tab, a line break or a backslash as a backslash and three octal digits.

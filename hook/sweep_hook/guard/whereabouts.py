@@ -1,0 +1,24 @@
+"""Ends a process that has the trial's environment but not its protection, as one that `srun` has had a daemon start."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+
+from .. import link
+from . import listener, settings
+
+
+def exit_unless_protected() -> None:
+    marker = link.GUARD["overlay_marker"]
+    if link.GUARD["listener"]:
+        is_protected = listener.is_present()
+    else:
+        is_protected = marker is None or os.path.exists(settings.decode_path(marker))
+    if is_protected:
+        return
+    reason = f"the script was started where sweep cannot protect your files; {link.GUARD['launcher_advice']}"
+    link.send("refused", reason=reason)
+    with contextlib.suppress(OSError):
+        os.write(2, f"error: {reason}\n".encode())
+    os._exit(1)

@@ -1,0 +1,291 @@
+//! Saves what is at a path before a trial first changes it.
+//!
+//! The worker may be killed between any two lines here, so:
+//!
+//! - The journal's line is on disk before its original is saved, and the original is saved before the call proceeds.
+//! - An original is saved as a second hard link, which takes no room. It is never written to: before a write in place,
+//!   a copy takes its name in one rename.
+//! - If anything fails, as on a full disk, the trial's call fails with that error and the change does not happen.
+
+use std::fs::{self, DirBuilder, File, Metadata};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustix::io::Errno;
+
+use super::journal::{Before, Journal, Line, Stamp, Writer};
+use super::own_files::OwnFiles;
+use super::{JOURNAL_PREFIX, ORIGINALS_PREFIX};
+use crate::worker::script::protection::folders::{self, Content, exists, is_folder, is_same_file, is_writable};
+use crate::worker::script::protection::kept::Kept;
+use crate::worker::script::protection::listener::Effect;
+use crate::worker::script::protection::open_files;
+
+/// How much of a file's name its saved original bears, for a person who must look for it.
+const NAME_CHARS: usize = 50;
+
+/// All paths are the worker's, absolute and free of symbolic links.
+pub(in crate::worker::script::protection) struct Recorder {
+    writer: Writer,
+    own_files: OwnFiles,
+    journal_folder: PathBuf,
+    /// The name of this trial's folders of originals.
+    originals_name: String,
+    originals_saved: usize,
+    kept: Kept,
+}
+
+impl Recorder {
+    pub(super) fn new(journal_file: File, journal_path: &Path, kept: &Kept) -> io::Result<Self> {
+        let journal_folder = journal_path.parent().unwrap_or(journal_path);
+        let name = journal_path.file_name().unwrap_or_default().to_string_lossy();
+        Ok(Self {
+            writer: Writer::new(journal_file, journal_folder.parent().unwrap_or(journal_folder))?,
+            own_files: OwnFiles::new(),
+            journal_folder: journal_folder.into(),
+            originals_name: name.replace(JOURNAL_PREFIX, ORIGINALS_PREFIX),
+            originals_saved: 0,
+            kept: kept.clone(),
+        })
+    }
+
+    pub fn file_events(&self) -> Option<Arc<OwnedFd>> {
+        self.own_files.events.clone()
+    }
+
+    pub fn catch_up(&mut self) {
+        self.own_files.catch_up(&mut self.writer);
+    }
+
+    /// Must come before the other methods, for each call of the trial.
+    pub fn on_call_of(&mut self, thread: u32) {
+        self.own_files.on_next_call_of(thread, &mut self.writer);
+    }
+
+    /// For a change that has one path.
+    pub fn before_change(&mut self, thread: u32, effect: Effect, path: &Path) -> io::Result<()> {
+        let file = self.look_at(path);
+        let is_permitted = match (&file, effect) {
+            (Some(_), Effect::Write { .. }) => is_writable(path),
+            (Some(_), Effect::SetAttributes) => true,
+            _ => path.parent().is_some_and(is_writable),
+        };
+        if !is_permitted {
+            return Err(Errno::ACCESS.into());
+        }
+        let content = match effect {
+            Effect::Write { emptied: true, .. } | Effect::Remove => Content::Dropped,
+            _ => Content::Copied,
+        };
+        self.record(path, content)?;
+
+        let is_opened = matches!(effect, Effect::Write { opened: true, .. });
+        match file {
+            None => self.own_files.expect(path, thread, is_opened),
+            Some(file) if effect == Effect::Remove => self.own_files.before_losing_name(&file, &mut self.writer),
+            Some(file) if file.is_dir() => {}
+            Some(_) => {
+                self.detach_from_original(path, content)?;
+                self.own_files.claim(path, &path.symlink_metadata()?, is_opened, &mut self.writer);
+            }
+        }
+        Ok(())
+    }
+
+    /// For a write that stays. The file may be another link to an original.
+    pub fn before_kept_write(&mut self, path: &Path) -> io::Result<()> {
+        self.detach_from_original(path, Content::Copied)
+    }
+
+    /// For a rename or a link. A name is `None` if its change is not to be undone.
+    pub fn before_new_name(&mut self, thread: u32, old: Option<&Path>, new: Option<&Path>) -> io::Result<()> {
+        // A folder's new name counts as removing everything in it, and making it again under that name.
+        let mut unvisited = vec![[old.map(PathBuf::from), new.map(PathBuf::from)]];
+        while let Some(pair) = unvisited.pop() {
+            pair.iter().flatten().try_for_each(|path| self.record(path, Content::Copied))?;
+            // Both may be folders, if the two are exchanged.
+            for folder in pair.iter().flatten().filter(|path| is_folder(path)) {
+                pair.iter().flatten().for_each(|path| self.own_files.watch(folder, path));
+                for entry in fs::read_dir(folder)? {
+                    let name = entry?.file_name();
+                    unvisited.push(pair.clone().map(|path| Some(path?.join(&name))));
+                }
+            }
+        }
+        let Some(new) = new else { return Ok(()) };
+        self.own_files.watch_folder_of(new);
+        match self.look_at(new) {
+            Some(file) => self.own_files.before_losing_name(&file, &mut self.writer),
+            None if old.is_none() => self.own_files.expect(new, thread, false),
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// The journal's paths for which `is_chosen` holds.
+    pub fn paths(&self, is_chosen: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
+        self.writer.journal.paths.keys().filter(|path| is_chosen(path)).cloned().collect()
+    }
+
+    pub fn is_open(&self, path: &Path) -> bool {
+        path.symlink_metadata().is_ok_and(|file| self.own_files.is_open(&file))
+    }
+
+    pub fn was_absent(&self, path: &Path) -> bool {
+        matches!(self.writer.journal.paths.get(path), Some(Before::Absent { .. }))
+    }
+
+    /// Lets the changes so far to this path stay.
+    pub fn keep(&mut self, path: &Path) {
+        if let Some(Before::File(original)) = self.writer.journal.paths.get(path) {
+            let _ = fs::remove_file(&original.saved);
+        }
+        self.writer.note(Line::Kept { path: self.writer.encode(path) });
+    }
+
+    /// The trial's processes must all have ended.
+    pub(super) fn finish(mut self) -> Journal {
+        self.catch_up();
+        let journal = &self.writer.journal;
+        // Opening a file makes a network file system fetch its present size and date.
+        let regular = journal.paths.keys().filter(|path| path.symlink_metadata().is_ok_and(|file| file.is_file()));
+        let own = regular.filter_map(|path| Some((path.clone(), File::open(path).ok()?.metadata().ok()?)));
+        let own: Vec<_> = own.filter(|(_, file)| journal.is_own(file)).collect();
+        if !own.is_empty() {
+            // What another job writes to one of these from now on would be lost with it.
+            let held_by_others = open_files::written_by_any_process();
+            for (_, file) in own.iter().filter(|(path, _)| held_by_others.contains(path)) {
+                self.writer.note(Line::Shared { inode: file.ino() });
+            }
+        }
+        self.writer.journal
+    }
+
+    fn look_at(&mut self, path: &Path) -> Option<Metadata> {
+        let file = path.symlink_metadata().ok()?;
+        // Another thread's call may have made the file just now.
+        self.own_files.adopt_new_files(&mut self.writer);
+        Some(file)
+    }
+
+    /// Writes down what is at the path and saves it, unless that has been done.
+    fn record(&mut self, path: &Path, content: Content) -> io::Result<()> {
+        if path.starts_with(&self.journal_folder) || path.iter().any(|name| *name == *self.originals_name) {
+            return Err(Errno::ACCESS.into());
+        }
+        let file = self.look_at(path);
+        let journal = &self.writer.journal;
+        let before = journal.paths.get(path);
+        let needs_saving = |file: &Metadata| match before {
+            None => true,
+            Some(Before::File(original)) if !exists(&original.saved) => true,
+            // Another job may have put a newer file there.
+            Some(_) => !journal.accounts_for(file),
+        };
+        let encoded = self.writer.encode(path);
+        match file {
+            Some(file) if !file.is_dir() && needs_saving(&file) => self.save(path, &file, content),
+            _ if before.is_some() => Ok(()),
+            Some(folder) => {
+                let (mode, group, owner) = (folder.mode() & 0o7777, folder.gid(), Some(folder.uid()));
+                self.writer.announce(Line::Folder { path: encoded, mode, group, owner })
+            }
+            None => self.writer.announce(Line::Absent { path: encoded, leads_to_kept: self.kept.is_inside_of(path) }),
+        }
+    }
+
+    fn save(&mut self, path: &Path, file: &Metadata, content: Content) -> io::Result<()> {
+        let name: String = path.file_name().unwrap_or_default().to_string_lossy().chars().take(NAME_CHARS).collect();
+        let folder = self.originals_folder(path)?;
+        self.originals_saved += 1;
+        let saved = folder.join(format!("{}-{name}.saved", self.originals_saved));
+        let Stamp { inode, size, modified_ns } = Stamp::of(file);
+        let (encoded, mode) = (self.writer.encode(path), file.mode() & 0o7777);
+        let line = Line::File { path: encoded, saved: self.writer.encode(&saved), mode, inode, size, modified_ns };
+        self.writer.announce(line)?;
+        self.writer.sync()?;
+        if self.originals_saved == 1 {
+            File::open(&self.journal_folder)?.sync_all()?;
+        }
+        DirBuilder::new().mode(0o700).recursive(true).create(&folder)?;
+        if fs::hard_link(path, &saved).is_ok() {
+            return Ok(());
+        }
+
+        // The file system has no hard links, or the file is another user's. If the file itself is moved away and a
+        // copy takes its place, it comes back with its owner.
+        let staging = partial(&saved);
+        if !self.kept.contains(path) && folders::copy_entry(path, &staging, content).is_ok() {
+            self.writer.note(Line::Closed(Stamp::of(&staging.symlink_metadata()?)));
+            if fs::rename(path, &saved).is_ok() {
+                return fs::rename(&staging, path);
+            }
+        }
+        save_copy(path, &saved)
+    }
+
+    /// A folder on the file's own file system, as far as possible from the folders that the script works in.
+    ///
+    /// It lies above the file, so what wipes it, as the end of a job wipes /tmp, would have taken the file too.
+    fn originals_folder(&self, path: &Path) -> io::Result<PathBuf> {
+        let in_journal_folder = self.journal_folder.join(&self.originals_name);
+        let device = path.parent().unwrap_or(path).metadata()?.dev();
+        let is_on_device = |folder: &&Path| folder.metadata().is_ok_and(|status| status.dev() == device);
+        let home = folders::home();
+        let mut best = None;
+        for folder in path.ancestors().skip(1).take_while(is_on_device) {
+            if folder == self.writer.journal.base {
+                return Ok(in_journal_folder);
+            }
+            if is_writable(folder) && (folder != "/" || best.is_none()) {
+                best = Some(folder.join(&self.originals_name));
+            }
+            if home.as_deref() == Some(folder) {
+                break;
+            }
+        }
+        Ok(best.unwrap_or(in_journal_folder))
+    }
+
+    /// If the path is a link to a saved original, parts the two.
+    fn detach_from_original(&mut self, path: &Path, content: Content) -> io::Result<()> {
+        let Some(file) = path.symlink_metadata().ok().filter(|file| file.nlink() > 1) else { return Ok(()) };
+        let is_link = |saved: &PathBuf| saved.symlink_metadata().is_ok_and(|saved| is_same_file(&saved, &file));
+        let saved = self.writer.journal.originals_like(&file).iter().map(|original| original.saved.clone());
+        let links: Vec<_> = saved.filter(is_link).collect();
+        let Some(first) = links.first() else { return Ok(()) };
+
+        // A cache's file keeps its inode, by which other jobs may lock it.
+        let has_no_other_name = file.nlink() as usize == links.len() + 1;
+        if !(has_no_other_name && self.kept.contains(path) && self.writer.journal.paths.contains_key(path)) {
+            let staging = partial(first);
+            folders::copy_entry(path, &staging, content)?;
+            self.writer.note(Line::Closed(Stamp::of(&staging.symlink_metadata()?)));
+            if fs::rename(&staging, path).is_ok() {
+                return Ok(());
+            }
+        }
+        // The trial gets the original, as in a folder that is read-only, and a copy is what is saved.
+        links.iter().try_for_each(|saved| save_copy(path, saved))
+    }
+}
+
+fn partial(saved: &Path) -> PathBuf {
+    saved.with_added_extension("partial")
+}
+
+/// The copy gets its name only once it is whole and on disk.
+fn save_copy(path: &Path, saved: &Path) -> io::Result<()> {
+    let staging = partial(saved);
+    if exists(&staging) {
+        fs::remove_file(&staging)?;
+    }
+    folders::copy_entry(path, &staging, Content::Copied)?;
+    if !staging.is_symlink() {
+        File::open(&staging)?.sync_all()?;
+    }
+    fs::rename(staging, saved)
+}
