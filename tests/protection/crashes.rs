@@ -108,6 +108,36 @@ fn a_project_that_was_moved_after_the_kill_is_restored_where_it_is() {
     assert_eq!(moved.read_dir().unwrap().count(), 1);
 }
 
+/// What sweep 0.1 left when its worker was killed. The trial had appended to `results.csv`, renamed `out`, and had a
+/// child program write into a temporary folder.
+const JOURNAL_OF_VERSION_1: &str = r#"
+folder = f'.sweep-undo-{os.getuid()}'
+os.makedirs(f'{folder}/originals-a'); open(f'{folder}/started', 'w'); open(f'{folder}/.gitignore', 'w')
+def saved(path, name):
+    file, saved = os.stat(path), f'{folder}/originals-a/{name}.saved'
+    os.link(path, saved)
+    return dict(kind='file', path=path, saved=saved, mode=file.st_mode & 0o7777, inode=file.st_ino, size=file.st_size, modified_ns=file.st_mtime_ns)
+absent = lambda path: dict(path=path, kind='absent', leads_to_kept=False)
+lines = [saved('results.csv', '0-results.csv'), dict(path='out', kind='folder', mode=os.stat('out').st_mode & 0o7777, group=os.getgid())]
+lines += [absent('old'), saved('out/best.pt', '339-best.pt'), absent('old/best.pt'), absent('new.pt')]
+lines += [dict(kind='temporary_folder', path='tmp1'), absent('tmp1')]
+os.remove('results.csv'); open('results.csv', 'w').write('mine+'); os.rename('out', 'old'); open('new.pt', 'w')
+os.mkdir('tmp1'); open('tmp1/compiled', 'w')
+lines += [dict(kind='own_file', inode=os.stat('results.csv').st_ino)]
+open(f'{folder}/journal-a', 'w').write(''.join('\n' + json.dumps(line) for line in lines) + '\n{"kind": "fi')
+open(f'{folder}/lock', 'w'); os.utime(f'{folder}/lock', (time.time() + 1,) * 2)"#;
+
+#[test]
+#[ignore = "needs Python"]
+fn a_journal_of_version_1_is_rolled_back() {
+    for project in each_project() {
+        let before = furnish(&project);
+        project.prepare(JOURNAL_OF_VERSION_1);
+        assert_has(&project.exec("", "").exits(0).stderr, &["had not been rolled back"]);
+        project.assert_unchanged(&before, "an old journal");
+    }
+}
+
 #[test]
 #[ignore = "needs Python"]
 fn two_sweeps_in_one_folder_do_not_see_or_undo_each_others_writes() {

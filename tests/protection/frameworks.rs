@@ -1,7 +1,10 @@
 //! Real training scripts, whose libraries save from compiled code.
 
-use crate::project::{PROTECTIONS, Project, users};
+use std::process::Command;
+
+use crate::project::{PROTECTIONS, Project, ordinary_user, users};
 use crate::support::Run;
+use crate::support::scripts::cuda_python;
 
 const SAVES_EACH_STEP: &str = "
 import torch, safetensors.torch
@@ -48,5 +51,43 @@ fn extras_a_trainer_that_resumes_finds_no_checkpoint_of_a_trial() {
         let mut command = project.command("exec", "--batch-sizes 1 2", &script);
         project.assert_passed(Run::of(command.env("TORCHINDUCTOR_CACHE_DIR", project.root().join("marks"))));
         project.assert_unchanged(&before, "Trainer");
+    }
+}
+
+#[test]
+#[ignore = "needs the packages of scripts/cuda-python"]
+fn libraries_that_write_from_compiled_code_leave_nothing() {
+    let script = "
+import cv2, lmdb, numpy, pyarrow, pyarrow.parquet, tokenizers
+assert all(open(name).read() == 'mine' for name in ['table.parquet', 'image.png', 'tokenizer.json'])
+pyarrow.parquet.write_table(pyarrow.table({'x': [1]}), 'table.parquet')
+assert cv2.imwrite('image.png', numpy.zeros((4, 4), 'uint8')) and cv2.imread('image.png') is not None
+tokenizers.Tokenizer(tokenizers.models.BPE()).save('tokenizer.json')
+for name in ['samples', 'new-samples']:
+    with lmdb.open(name, writemap=True).begin(write=True) as transaction: assert transaction.put(b'new', b'x', overwrite=False)";
+    for protection in PROTECTIONS {
+        let mut project = Project::new(ordinary_user(), protection);
+        project.python = cuda_python();
+        for name in ["table.parquet", "image.png", "tokenizer.json"] {
+            project.write(name, "mine");
+        }
+        project.prepare("import lmdb\nwith lmdb.open('samples').begin(write=True) as it: it.put(b'old', b'x')");
+        let before = project.snapshot();
+        project.assert_passed(project.exec("", script));
+        project.assert_unchanged(&before, "compiled code");
+    }
+}
+
+#[test]
+#[ignore = "needs a C compiler"]
+fn a_static_program_leaves_nothing() {
+    for protection in PROTECTIONS {
+        let project = Project::new(ordinary_user(), protection);
+        let program = project.path("writer");
+        Run::of(Command::new("cc").args(["-static", "tests/cases/static_writer.c", "-o"]).arg(program)).exits(0);
+        project.write("best.pt", "a week");
+        let before = project.snapshot();
+        project.assert_passed(Run::of(&mut project.exec_command("--batch-sizes 1", ["./writer", "{batch}"])));
+        project.assert_unchanged(&before, "a static program");
     }
 }

@@ -5,10 +5,16 @@
 #![cfg(target_os = "linux")]
 
 mod choice;
+mod connections;
 mod crashes;
 mod edits;
 mod frameworks;
+mod other_jobs;
+mod privacy;
 mod project;
+mod sandbox;
+mod seal;
+mod shared_folder;
 #[path = "../support/mod.rs"]
 mod support;
 mod writes;

@@ -14,6 +14,8 @@ use crate::support::{self, Run, column, wait_until};
 
 pub const PROTECTIONS: [&str; 2] = ["overlay", "undo"];
 const NOBODY: u32 = 65534;
+/// If root runs the tests, the ordinary user is in this group too.
+pub const LAB: u32 = 54320;
 const IMPORTS: &str = "import glob, json, logging, os, pathlib, shutil, subprocess, sys, tempfile, time\n";
 
 pub fn is_root() -> bool {
@@ -30,12 +32,16 @@ pub fn users() -> Vec<u32> {
     if is_root() { vec![0, NOBODY] } else { vec![own_id()] }
 }
 
+pub fn ordinary_user() -> u32 {
+    if is_root() { NOBODY } else { own_id() }
+}
+
 /// A new project for each user and protection.
 pub fn each_project() -> impl Iterator<Item = Project> {
     users().into_iter().flat_map(|user| PROTECTIONS.map(|protection| Project::new(user, protection)))
 }
 
-/// For each path its mode, its content or link, and for a file its inode and date.
+/// For each path its mode, its owner, its content or link, and for a file its inode and date.
 pub type Snapshot = BTreeMap<PathBuf, String>;
 
 pub struct Project {
@@ -100,7 +106,15 @@ impl Project {
         command.current_dir(self.path(".")).env_clear().env("PATH", std::env::var_os("PATH").unwrap());
         command.env("HOME", self.root().join("home")).env("TMPDIR", self.root().join("tmp"));
         if self.user != own_id() {
-            command.uid(self.user).gid(self.user);
+            let user = self.user;
+            // SAFETY: the one pointer is to a constant, and these calls are safe between fork and exec.
+            unsafe {
+                command.pre_exec(move || {
+                    let has_failed =
+                        libc::setgroups(1, &LAB) != 0 || libc::setgid(user) != 0 || libc::setuid(user) != 0;
+                    if has_failed { Err(std::io::Error::last_os_error()) } else { Ok(()) }
+                })
+            };
         }
         command
     }
@@ -121,16 +135,26 @@ impl Project {
         let scripts = self.root().join("scripts");
         let script = scripts.join(format!("{}.py", scripts.read_dir().unwrap().count()));
         fs::write(&script, format!("{IMPORTS}{code}")).unwrap();
-        let (root, python, protection) = (self.root().display(), &self.python, self.protection);
+        self.words_for(subcommand, flags, [&*self.python, script.to_str().unwrap(), "{batch}"])
+    }
+
+    fn words_for<'a>(&self, subcommand: &str, flags: &str, command: impl IntoIterator<Item = &'a str>) -> Vec<String> {
         let logs = if flags.contains("--logs") { "" } else { "--logs ../logs" };
-        let usual = format!("--device cpu --format json {logs} --keep ../marks --protection {protection}");
-        let line =
-            format!("'{root}/sweep' {subcommand} {usual} {flags} -- '{python}' '{}' {{batch}}", script.display());
-        shlex::split(&line).unwrap()
+        let usual = format!("--device cpu --format json {logs} --keep ../marks --protection {}", self.protection);
+        let words = shlex::split(&format!("'{}/sweep' {subcommand} {usual} {flags} --", self.root().display()));
+        words.unwrap().into_iter().chain(command.into_iter().map(String::from)).collect()
     }
 
     pub fn command(&self, subcommand: &str, flags: &str, code: &str) -> Command {
-        let words = self.words(subcommand, flags, code);
+        self.command_of(&self.words(subcommand, flags, code))
+    }
+
+    /// `sweep exec` of a command that is given word by word.
+    pub fn exec_command<'a>(&self, flags: &str, command: impl IntoIterator<Item = &'a str>) -> Command {
+        self.command_of(&self.words_for("exec", flags, command))
+    }
+
+    fn command_of(&self, words: &[String]) -> Command {
         let mut command = self.program(&words[0]);
         command.args(&words[1..]).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
@@ -183,7 +207,7 @@ impl Project {
 }
 
 /// `path` and everything in it.
-fn walk(path: &Path) -> Vec<PathBuf> {
+pub fn walk(path: &Path) -> Vec<PathBuf> {
     let children = if path.is_symlink() { None } else { path.read_dir().ok() };
     let inside = children.into_iter().flatten().flatten().flat_map(|entry| walk(&entry.path()));
     [path.to_owned()].into_iter().chain(inside).collect()
@@ -197,5 +221,5 @@ fn describe(path: &Path) -> Option<String> {
     } else {
         format!("{:?}", fs::read_link(path).ok())
     };
-    Some(format!("mode {:o}, {details}", file.mode()))
+    Some(format!("mode {:o}, of {}:{}, {details}", file.mode(), file.uid(), file.gid()))
 }

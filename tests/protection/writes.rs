@@ -9,7 +9,7 @@ use crate::support::scripts::log_of;
 use crate::support::{Run, assert_has, trial};
 
 /// The folder that tests/cases/files.json expects.
-const FOLDER: &str = "
+pub const FOLDER: &str = "
 import sqlite3
 os.mkdir('out')
 for name in 'out/ck1.pt out/ck2.pt out/ck3.pt out/log.txt d.bz2 a.npy a.npz a.bin code.zip'.split():
@@ -19,7 +19,7 @@ database = sqlite3.connect('m.db'); database.execute('create table m(x)'); datab
 os.symlink('out/ck3.pt', 'latest')";
 
 /// Each of these also checks that the script sees what it did.
-const HARDER_CASES: [(&str, &str); 12] = [
+const HARDER_CASES: [(&str, &str); 14] = [
     (
         "write_after_rename",
         "os.rename('out', 'old'); open('old/log.txt', 'a').write('!'); assert open('old/log.txt').read() == 'my out/log.txt!'",
@@ -59,22 +59,36 @@ const HARDER_CASES: [(&str, &str); 12] = [
         "[open(os.path.expandvars(f + '/new'), 'x') for f in ('$HOME', '$TMPDIR')]; os.replace('../elsewhere/ck1.pt', 'a.bin'); os.replace(tempfile.mkstemp()[1], 'a.npy')",
     ),
     (
+        "shell_tools",
+        "subprocess.run('tar cf a.tar out; rm -rf out; tar xf a.tar; cp -a out copy; sed -i s/my/our/ a.bin; ln -sf a.bin latest; mkfifo pipe; touch a.npy; truncate -s 0 a.npz', shell=True, check=True)",
+    ),
+    (
+        "through_proc",
+        "f = open('a.bin'); open(f'/proc/self/fd/{f.fileno()}', 'w').write('x'); open('/proc/self/cwd/a.npy', 'w'); os.symlink(os.path.abspath('out'), 'link'); os.remove('link/../out/ck1.pt'); assert open('a.bin').read() == 'x'",
+    ),
+    (
         "own_module",
         "sys.path.insert(0, '.'); open('made.py', 'w').write('batch = ' + sys.argv[1]); import made; assert made.batch == int(sys.argv[1])",
     ),
 ];
 
-fn runs_every_case(protection: &'static str) {
+/// The names and the code of the cases that the project's user can run.
+pub fn cases(project: &Project) -> BTreeMap<String, String> {
     let mut cases: BTreeMap<String, String> = serde_json::from_str(include_str!("../cases/files.json")).unwrap();
     cases.extend(HARDER_CASES.map(|(name, code)| (name.into(), code.into())));
+    // The user who runs the tests has NumPy. The second user may have only the system's Python.
+    let lacks_numpy = project.user != users()[0] && !project.can_import("numpy");
+    cases.retain(|_, code| !(lacks_numpy && code.contains("numpy")));
+    cases
+}
+
+fn runs_every_case(protection: &'static str) {
     for user in users() {
         let project = Project::new(user, protection);
         project.write("../elsewhere/ck1.pt", "another run");
         project.prepare(FOLDER);
         let before = project.snapshot();
-        // The user who runs the tests has NumPy. The second user may have only the system's Python.
-        let lacks_numpy = user != users()[0] && !project.can_import("numpy");
-        for (name, code) in cases.iter().filter(|(_, code)| !(lacks_numpy && code.contains("numpy"))) {
+        for (name, code) in &cases(&project) {
             println!("{name} as user {user}");
             project.assert_passed(project.exec("", code));
             project.assert_unchanged(&before, name);
@@ -178,4 +192,14 @@ fn undo_writes_in_place_in_a_read_only_folder_and_still_restores() {
     project.assert_passed(project.exec("", script));
     assert_eq!(project.read("locked/log"), "mine");
     project.prepare("os.chmod('locked', 0o755)");
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_write_through_an_old_descriptor_does_not_reach_the_saved_original() {
+    let project = Project::new(*users().last().unwrap(), "undo");
+    let script =
+        "old = open('results.csv'); os.remove('results.csv'); open(f'/dev/fd/{old.fileno()}', 'w').write('new')";
+    project.assert_passed(project.exec("", script));
+    assert_eq!(project.read("results.csv"), "mine");
 }

@@ -49,7 +49,7 @@ pub(crate) enum Attempt {
     Ran(Box<Run>),
     /// Another sweep's trial is changing the working folder under undo.
     FolderInUse,
-    /// The script wrote in a folder of another owner or group, which the next attempt's overlay will have a copy of.
+    /// The script changed a folder or file of another owner or group, of which the next attempt's overlay has a copy.
     OverlayExtended,
     /// The trial may have failed only because it was forked, and the next attempt avoids that.
     ForkInDoubt,

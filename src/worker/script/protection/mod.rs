@@ -226,13 +226,13 @@ impl Protector {
     }
 
     /// Removes what the trial wrote. Its processes must all have ended. Returns whether it must run again, because its
-    /// overlay lacked a folder that the next will have.
+    /// overlay lacked a copy that the next will have.
     pub fn end(&mut self) -> bool {
         self.steps = Arc::new([]);
         let mut policy = lock(&self.policy);
-        let missing_folder = policy.trial.as_ref().and_then(|trial| trial.overlay.as_ref()?.missing_folder.clone());
+        let missing_copy = policy.trial.as_ref().and_then(|trial| trial.overlay.as_ref()?.missing_copy.clone());
         self.withheld = policy.end_trial(&mut self.warnings);
-        missing_folder.zip(self.overlay.as_mut()).is_some_and(|(folder, support)| support.add_foreign_folder(folder))
+        missing_copy.zip(self.overlay.as_mut()).is_some_and(|(path, support)| support.add_foreign(path))
     }
 
     /// Adds to the run how its trial, which has just ended, was protected.

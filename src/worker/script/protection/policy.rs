@@ -171,6 +171,9 @@ impl Trial {
         };
         let Some(Undo { recorder, .. }) = &mut self.undo else { return Ok(()) };
         recorder.on_call_of(thread);
+        if change.location.is_descriptor && change.destination.is_none() {
+            recorder.before_change_through_descriptor(old.as_deref().filter(is_undone), &change.location.status)?;
+        }
         match (old.as_deref(), new) {
             (old, Some(new)) => {
                 let new = new.as_deref().filter(is_undone);

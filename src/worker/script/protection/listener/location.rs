@@ -29,6 +29,8 @@ pub(in crate::worker::script::protection) struct Location {
     /// Absolute and free of symbolic links, as the caller sees it.
     pub path: PathBuf,
     pub exists: bool,
+    /// The call has the file open already, so it would not notice another at the path.
+    pub is_descriptor: bool,
     /// Of what is at the path, or else of its folder. So is `handle`.
     pub status: Metadata,
     handle: File,
@@ -37,7 +39,7 @@ pub(in crate::worker::script::protection) struct Location {
 
 impl Location {
     pub(super) fn of_descriptor(thread: u32, descriptor: c_int) -> io::Result<Self> {
-        Self::new(thread, open_descriptor(thread, descriptor)?, None)
+        Ok(Self { is_descriptor: true, ..Self::new(thread, open_descriptor(thread, descriptor)?, None)? })
     }
 
     /// Walks the path name by name, since the kernel would take absolute links and /proc/self to mean the worker's.
@@ -76,6 +78,9 @@ impl Location {
                 names.extend(names_backwards(target.as_bytes()));
             } else if name == b"self" || name == b"thread-self" {
                 current = open(CWD, format!("/proc/{thread}").as_bytes(), OFlags::empty())?;
+            } else if names.is_empty() {
+                let file = open(&current, &name, OFlags::empty())?;
+                return Ok(Self { is_descriptor: true, ..Self::new(thread, file, None)? });
             } else {
                 // A link such as /proc/PID/fd/3 leads to an open file, whatever its text says.
                 current = open(&current, &name, OFlags::empty())?;
@@ -87,7 +92,14 @@ impl Location {
     fn new(thread: u32, handle: File, missing_name: Option<&[u8]>) -> io::Result<Self> {
         let mut path = fs::read_link(format!("/proc/self/fd/{}", handle.as_raw_fd()))?;
         path.extend(missing_name.map(OsStr::from_bytes));
-        Ok(Self { path, exists: missing_name.is_none(), status: handle.metadata()?, handle, thread })
+        Ok(Self {
+            path,
+            exists: missing_name.is_none(),
+            is_descriptor: false,
+            status: handle.metadata()?,
+            handle,
+            thread,
+        })
     }
 
     pub fn is_read_only(&self) -> bool {

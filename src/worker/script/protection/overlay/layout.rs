@@ -206,13 +206,17 @@ impl<'a> Layout<'a> {
     fn make_upper_folders(&self, lower: &Path, upper: &Path) -> io::Result<()> {
         let is_foreign = |folder: &Path| folder.metadata().is_ok_and(|metadata| is_foreign(&metadata));
         let mut needed = BTreeSet::from([lower]);
-        for place in self.support.places.likely.iter().chain(&self.support.foreign_folders) {
+        for place in self.support.places.likely.iter().chain(&self.support.foreign_paths) {
             let on_the_way = place.ancestors().take_while(|folder| folder.starts_with(lower));
             needed.extend(on_the_way.skip_while(|folder| !(self.support.needs_user_namespace && is_foreign(folder))));
         }
         let in_upper = |folder: &Path| upper.join(folder.strip_prefix(lower).unwrap_or(folder));
-        for folder in &needed {
-            fs::create_dir_all(in_upper(folder))?;
+        for path in &needed {
+            if is_folder(path) {
+                fs::create_dir_all(in_upper(path))?;
+            } else {
+                copy_as_own(path, &in_upper(path), Content::Copied)?;
+            }
         }
         needed.iter().rev().try_for_each(|folder| imitate_permissions(folder, &in_upper(folder)))
     }

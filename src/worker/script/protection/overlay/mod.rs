@@ -54,8 +54,8 @@ pub(super) struct Overlay {
     sealable: Vec<PathBuf>,
     new_kept: Vec<NewKept>,
     kept: Kept,
-    /// The trial must run again, in an overlay that has a copy of this foreign folder.
-    pub missing_folder: Option<PathBuf>,
+    /// The trial must run again, in an overlay that has a copy of this foreign file or folder.
+    pub missing_copy: Option<PathBuf>,
     /// The trial is ended, with this message, if the store's free space falls below `least_free_bytes`.
     no_room_message: String,
     least_free_bytes: u64,
@@ -93,7 +93,7 @@ impl Overlay {
             sealable,
             new_kept,
             kept: kept.clone(),
-            missing_folder: None,
+            missing_copy: None,
             no_room_message,
             least_free_bytes,
         };
@@ -112,8 +112,8 @@ impl Overlay {
 
     /// An error is the reason for which the trial cannot go on.
     pub fn check(&self) -> Result<(), String> {
-        if let Some(folder) = &self.missing_folder {
-            return Err(format!("the overlay cannot copy {}, which has another owner or group", folder.display()));
+        if let Some(path) = &self.missing_copy {
+            return Err(format!("the overlay cannot copy {}, which has another owner or group", path.display()));
         }
         let is_full = free_bytes(&self.scratch.0).is_ok_and(|free| free < self.least_free_bytes);
         if is_full { Err(self.no_room_message.clone()) } else { Ok(()) }
@@ -148,19 +148,18 @@ impl Overlay {
             return Ok(());
         }
 
-        let needs_copy = |path: &&Path| {
-            let is_foreign = path.symlink_metadata().is_ok_and(|file| foreign::is_foreign(&file));
-            is_foreign && in_upper(&self.layers, path).is_some_and(|upper| !exists(&upper))
-        };
-        let changes_a_folder = content.is_some() && location.status.is_dir();
-        let folders = location.path.ancestors().skip(usize::from(!changes_a_folder));
-        let is_uncopied = |folder: &&Path| in_upper(&self.layers, folder).is_some_and(|upper| !exists(&upper));
-        if let Some(folder) = folders.take_while(is_uncopied).find(needs_copy) {
-            self.missing_folder.get_or_insert(folder.into());
+        let is_foreign = |path: &&Path| path.symlink_metadata().is_ok_and(|file| foreign::is_foreign(&file));
+        let is_uncopied = |path: &&Path| in_upper(&self.layers, path).is_some_and(|upper| !exists(&upper));
+        let is_irreplaceable = content.is_some() && (location.status.is_dir() || location.is_descriptor);
+        let on_the_way = location.path.ancestors().skip(usize::from(!is_irreplaceable));
+        if let Some(path) = on_the_way.take_while(is_uncopied).find(is_foreign) {
+            self.missing_copy.get_or_insert(path.into());
             return Err(Errno::OVERFLOW.into());
         }
         match content {
-            Some(content) if needs_copy(&&*location.path) => foreign::replace_by_copy(&in_view, content),
+            Some(content) if foreign::is_foreign(&location.status) && is_uncopied(&&*location.path) => {
+                foreign::replace_by_copy(&in_view, content)
+            }
             _ => Ok(()),
         }
     }
@@ -203,7 +202,7 @@ impl Overlay {
     pub fn end(mut self, warnings: &mut Vec<String>) -> Vec<PathBuf> {
         self.namespaces = None;
         let mut unfinished = Vec::new();
-        for new in self.new_kept.drain(..).filter(|_| self.missing_folder.is_none()) {
+        for new in self.new_kept.drain(..).filter(|_| self.missing_copy.is_none()) {
             let path = new.path.display().to_string();
             match new.move_out() {
                 Ok(files) => unfinished.extend(files),

@@ -27,8 +27,8 @@ pub(in crate::worker::script::protection) struct OverlaySupport {
     pub(super) places: Places,
     /// Only root can do without one, and thereby keeps its rights over other users' files.
     pub(super) needs_user_namespace: bool,
-    /// The folders of another owner or group that are copied into each trial's overlay before it is mounted.
-    pub(super) foreign_folders: BTreeSet<PathBuf>,
+    /// The folders and files of another owner or group that are copied into each trial's overlay before it is mounted.
+    pub(super) foreign_paths: BTreeSet<PathBuf>,
     pub(super) reach: Reach,
     /// The folder in which each trial's writes are stored.
     pub store: PathBuf,
@@ -55,14 +55,14 @@ impl OverlaySupport {
                     working_folder: working_folder.to_owned(),
                     places: places.clone(),
                     needs_user_namespace,
-                    foreign_folders: BTreeSet::new(),
+                    foreign_paths: BTreeSet::new(),
                     reach,
                     store,
                     store_is_in_memory,
                 };
                 match support.try_once(kept) {
                     Ok(()) if needs_user_namespace => {
-                        support.foreign_folders = foreign::folders_in(working_folder, FIRST_FOREIGN_FOLDERS);
+                        support.foreign_paths = foreign::folders_in(working_folder, FIRST_FOREIGN_FOLDERS);
                         return Ok(support);
                     }
                     Ok(()) => return Ok(support),
@@ -73,13 +73,14 @@ impl OverlaySupport {
         Err(first_problem.unwrap_or("there is no temporary folder; set TMPDIR".into()))
     }
 
-    /// Lets later trials write in this foreign folder. Returns false if they could already.
-    pub fn add_foreign_folder(&mut self, folder: PathBuf) -> bool {
-        // Where a script needs one folder it may need its neighbours, and each miss costs a trial. So their number doubles.
-        let count = 2 * self.foreign_folders.len().max(FIRST_FOREIGN_FOLDERS);
-        let is_new = self.foreign_folders.insert(folder.clone());
-        self.foreign_folders.extend(foreign::folders_in(&folder, count));
-        self.foreign_folders.extend(foreign::folders_in(folder.parent().unwrap_or(&folder), count));
+    /// Lets later trials change this foreign folder or file. Returns false if they could already.
+    pub fn add_foreign(&mut self, path: PathBuf) -> bool {
+        let is_new = self.foreign_paths.insert(path.clone());
+        // A script that needs one folder may need its neighbours, and each miss costs a trial. So their number doubles.
+        let count = 2 * self.foreign_paths.len().max(FIRST_FOREIGN_FOLDERS);
+        for folder in path.ancestors().take(2).filter(|_| path.is_dir()) {
+            self.foreign_paths.extend(foreign::folders_in(folder, count));
+        }
         is_new
     }
 

@@ -27,6 +27,14 @@ use crate::worker::script::protection::open_files;
 /// How much of a file's name its saved original bears, for a person who must look for it.
 const NAME_CHARS: usize = 50;
 
+/// What may be done with an original that cannot be saved as a hard link.
+#[derive(Clone, Copy)]
+enum Saving {
+    /// It may be moved away, if a copy takes its place.
+    Movable(Content),
+    InPlace,
+}
+
 /// All paths are the worker's, absolute and free of symbolic links.
 pub(in crate::worker::script::protection) struct Recorder {
     writer: Writer,
@@ -80,7 +88,7 @@ impl Recorder {
             Effect::Write { emptied: true, .. } | Effect::Remove => Content::Dropped,
             _ => Content::Copied,
         };
-        self.record(path, content)?;
+        self.record(path, Saving::Movable(content))?;
 
         let is_opened = matches!(effect, Effect::Write { opened: true, .. });
         match file {
@@ -95,6 +103,14 @@ impl Recorder {
         Ok(())
     }
 
+    /// The change reaches the open file whatever is at its path, so the original must be saved as a copy.
+    pub fn before_change_through_descriptor(&mut self, path: Option<&Path>, file: &Metadata) -> io::Result<()> {
+        if let Some(path) = path {
+            self.record(path, Saving::InPlace)?;
+        }
+        self.links_to(file).iter().try_for_each(|saved| save_copy(saved, saved))
+    }
+
     /// For a write that stays. The file may be another link to an original.
     pub fn before_kept_write(&mut self, path: &Path) -> io::Result<()> {
         self.detach_from_original(path, Content::Copied)
@@ -105,7 +121,7 @@ impl Recorder {
         // A folder's new name counts as removing everything in it, and making it again under that name.
         let mut unvisited = vec![[old.map(PathBuf::from), new.map(PathBuf::from)]];
         while let Some(pair) = unvisited.pop() {
-            pair.iter().flatten().try_for_each(|path| self.record(path, Content::Copied))?;
+            pair.iter().flatten().try_for_each(|path| self.record(path, Saving::Movable(Content::Copied)))?;
             // Both may be folders, if the two are exchanged.
             for folder in pair.iter().flatten().filter(|path| is_folder(path)) {
                 pair.iter().flatten().for_each(|path| self.own_files.watch(folder, path));
@@ -172,7 +188,7 @@ impl Recorder {
     }
 
     /// Writes down what is at the path and saves it, unless that has been done.
-    fn record(&mut self, path: &Path, content: Content) -> io::Result<()> {
+    fn record(&mut self, path: &Path, saving: Saving) -> io::Result<()> {
         if path.starts_with(&self.journal_folder) || path.iter().any(|name| *name == *self.originals_name) {
             return Err(Errno::ACCESS.into());
         }
@@ -187,7 +203,7 @@ impl Recorder {
         };
         let encoded = self.writer.encode(path);
         match file {
-            Some(file) if !file.is_dir() && needs_saving(&file) => self.save(path, &file, content),
+            Some(file) if !file.is_dir() && needs_saving(&file) => self.save(path, &file, saving),
             _ if before.is_some() => Ok(()),
             Some(folder) => {
                 let (mode, group, owner) = (folder.mode() & 0o7777, folder.gid(), Some(folder.uid()));
@@ -197,7 +213,7 @@ impl Recorder {
         }
     }
 
-    fn save(&mut self, path: &Path, file: &Metadata, content: Content) -> io::Result<()> {
+    fn save(&mut self, path: &Path, file: &Metadata, saving: Saving) -> io::Result<()> {
         let name: String = path.file_name().unwrap_or_default().to_string_lossy().chars().take(NAME_CHARS).collect();
         let folder = self.originals_folder(path)?;
         self.originals_saved += 1;
@@ -218,7 +234,10 @@ impl Recorder {
         // The file system has no hard links, or the file is another user's. If the file itself is moved away and a
         // copy takes its place, it comes back with its owner.
         let staging = partial(&saved);
-        if !self.kept.contains(path) && folders::copy_entry(path, &staging, content).is_ok() {
+        if let Saving::Movable(content) = saving
+            && !self.kept.contains(path)
+            && folders::copy_entry(path, &staging, content).is_ok()
+        {
             self.writer.note(Line::Closed(Stamp::of(&staging.symlink_metadata()?)));
             if fs::rename(path, &saved).is_ok() {
                 return fs::rename(&staging, path);
@@ -250,12 +269,16 @@ impl Recorder {
         Ok(best.unwrap_or(in_journal_folder))
     }
 
+    /// The saved originals that are this very file.
+    fn links_to(&self, file: &Metadata) -> Vec<PathBuf> {
+        let is_link = |saved: &PathBuf| saved.symlink_metadata().is_ok_and(|saved| is_same_file(&saved, file));
+        self.writer.journal.originals_like(file).iter().map(|original| original.saved.clone()).filter(is_link).collect()
+    }
+
     /// If the path is a link to a saved original, parts the two.
     fn detach_from_original(&mut self, path: &Path, content: Content) -> io::Result<()> {
         let Some(file) = path.symlink_metadata().ok().filter(|file| file.nlink() > 1) else { return Ok(()) };
-        let is_link = |saved: &PathBuf| saved.symlink_metadata().is_ok_and(|saved| is_same_file(&saved, &file));
-        let saved = self.writer.journal.originals_like(&file).iter().map(|original| original.saved.clone());
-        let links: Vec<_> = saved.filter(is_link).collect();
+        let links = self.links_to(&file);
         let Some(first) = links.first() else { return Ok(()) };
 
         // A cache's file keeps its inode, by which other jobs may lock it.

@@ -164,10 +164,12 @@ fn restore(path: &Path, original: &Original, may_replace: bool) -> Result<(), St
     let result = match path.symlink_metadata() {
         Ok(file) if original.preserves(&file) => fs::remove_file(&original.saved),
         Ok(_) if !may_replace => return Err(CHANGED_BY_ANOTHER.into()),
+        // The trial changed the original itself, which so keeps its owner and its other links.
+        Ok(file) if file.ino() == original.stamp.inode && write_back(&original.saved, path).is_ok() => Ok(()),
         _ => fs::rename(&original.saved, path).or_else(|_| copy_back(&original.saved, path)),
     };
     result.map_err(|error| error.to_string())?;
-    // A script can change the mode through a descriptor that it opened before the file was saved.
+    // A file that was changed in place may have another mode.
     if path.symlink_metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o7777 != original.mode) {
         let _ = folders::set_mode(path, original.mode);
     }
@@ -177,19 +179,26 @@ fn restore(path: &Path, original: &Original, may_replace: bool) -> Result<(), St
 /// For a file that cannot be renamed into place, such as one that is a mount point or whose folder is read-only.
 fn copy_back(saved: &Path, path: &Path) -> io::Result<()> {
     // Writing in place must be the last resort, since it also changes the other links to a file.
-    if fs::remove_file(path).is_ok() || !exists(path) {
-        folders::copy_all(saved, path)?;
-    } else if path.is_symlink() || saved.is_symlink() || fs::metadata(saved)?.nlink() > 1 {
-        return Err(io::Error::other("it cannot be replaced"));
-    } else {
-        let mut file = File::create(path)?;
-        io::copy(&mut File::open(saved)?, &mut file)?;
-        // Only a file's owner may set its time.
-        let _ = file.set_modified(fs::metadata(saved)?.modified()?);
+    if fs::remove_file(path).is_err() && exists(path) {
+        return write_back(saved, path);
     }
+    folders::copy_all(saved, path)?;
     if !path.is_symlink() {
         File::open(path)?.sync_all()?;
     }
+    fs::remove_file(saved)
+}
+
+fn write_back(saved: &Path, path: &Path) -> io::Result<()> {
+    let original = saved.symlink_metadata()?;
+    if !path.symlink_metadata()?.is_file() || !original.is_file() || original.nlink() > 1 {
+        return Err(io::Error::other("it cannot be replaced"));
+    }
+    let mut file = File::create(path)?;
+    io::copy(&mut File::open(saved)?, &mut file)?;
+    // Only a file's owner may set its time.
+    let _ = file.set_modified(original.modified()?);
+    file.sync_all()?;
     fs::remove_file(saved)
 }
 
