@@ -1,11 +1,10 @@
 //! Other jobs of the user's, which go on while a trial runs.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::Write;
-use std::process::Stdio;
 
 use crate::project::{Project, each_project, ordinary_user};
-use crate::support::{Run, assert_has, wait_until};
+use crate::support::{Run, assert_has};
 
 /// Runs one trial under undo. `other_job` acts once the trial has run `before`, and the trial then runs `after`.
 fn beside_another_job<T>(before: &str, other_job: impl FnOnce(&Project) -> T, after: &str) -> (Project, Run, T) {
@@ -72,15 +71,10 @@ fn a_write_that_this_machine_is_not_told_of_is_known_by_its_date() {
 #[test]
 #[ignore = "needs Python"]
 fn a_job_that_still_has_the_file_open_loses_none_of_its_later_writes() {
-    let start_logger = |project: &Project| {
-        let mut logger = project.program("sh");
-        let logger = logger.args(["-c", "exec >> out/best.pt; touch ../marks/open; cat"]).stdin(Stdio::piped()).spawn();
-        wait_until(|| project.path("../marks/open").exists());
-        logger.unwrap()
-    };
-    let (project, run, mut logger) = beside_another_job("open('out/best.pt', 'w').close()", start_logger, "");
-    logger.stdin.as_ref().unwrap().write_all(b"later").unwrap();
-    logger.wait().unwrap();
+    // If root runs the tests, the worker cannot look into this process.
+    let open = |project: &Project| File::options().append(true).open(project.path("out/best.pt")).unwrap();
+    let (project, run, mut file) = beside_another_job("open('out/best.pt', 'w').close()", open, "");
+    file.write_all(b"later").unwrap();
     assert_keeps_both(&project, &run, "later");
 }
 

@@ -203,3 +203,14 @@ fn a_write_through_an_old_descriptor_does_not_reach_the_saved_original() {
     project.assert_passed(project.exec("", script));
     assert_eq!(project.read("results.csv"), "mine");
 }
+
+#[test]
+#[ignore = "needs Python"]
+fn a_signal_does_not_fail_a_call_that_waits_for_the_listener() {
+    let script = "import signal\nsignal.signal(signal.SIGALRM, lambda *_: None); signal.setitimer(signal.ITIMER_REAL, 2e-4, 2e-4)\n\
+                  for _ in range(500): os.mkdir('new'); os.rename('new', 'old'); os.rmdir('old')\n\
+                  signal.setitimer(signal.ITIMER_REAL, 0)";
+    for project in each_project() {
+        project.assert_passed(project.exec("", script));
+    }
+}

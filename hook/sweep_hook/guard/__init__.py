@@ -4,12 +4,14 @@ src/worker/script/protection/ is the other half, and does all that needs no know
 """
 
 from .. import link
-from . import bytecode, renames, settings, trackers, whereabouts
+from . import bytecode, interruptions, renames, settings, trackers, whereabouts
 
 
 def install() -> None:
     whereabouts.exit_unless_protected()
     bytecode.redirect()
+    if link.GUARD["listener"]:
+        interruptions.repeat_interrupted_calls()
     if link.GUARD["overlay"]:
         renames.copy_across_overlays()
     if link.GUARD.get("edited") and (link.IN_TEMPLATE or not link.GUARD["overlay"]):

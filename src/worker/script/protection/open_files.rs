@@ -1,19 +1,51 @@
 //! The files that processes have open for writing.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hasher};
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader};
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::folders::{children, is_same_file};
 
-/// Of all processes that the user may look into.
-pub(super) fn written_by_any_process() -> BTreeSet<PathBuf> {
-    processes().flat_map(|process| by_descriptor(&process)).collect()
+/// The numbers by which `statfs` names NFS, CIFS and SMB2. They refuse a lease for reasons of their own.
+const LEASED_BY_SERVER: [u32; 3] = [0x6969, 0xFF53_4D42, 0xFE53_4D42];
+/// `fcntl`'s command that chooses the signal for a broken lease. The libc crate lacks it.
+const F_SETSIG: libc::c_int = 10;
+
+/// Tells whether a process of this machine has a file open for writing.
+#[derive(Default)]
+pub(super) struct Writers {
+    /// Of the processes that the user may look into. It is read only where a lease gives no answer.
+    in_proc: OnceCell<BTreeSet<PathBuf>>,
+}
+
+impl Writers {
+    /// `file` must be open for reading only, and be closed soon.
+    pub fn have(&self, path: &Path, file: &File) -> bool {
+        let read_proc = || processes().flat_map(|process| by_descriptor(&process)).collect();
+        is_refused_a_lease(file).unwrap_or_else(|| self.in_proc.get_or_init(read_proc).contains(path))
+    }
+}
+
+/// The kernel grants a read lease only while nobody has the file open for writing, be it another user or container.
+fn is_refused_a_lease(file: &File) -> Option<bool> {
+    rustix::fs::fstatfs(file).ok().filter(|file_system| !LEASED_BY_SERVER.contains(&(file_system.f_type as u32)))?;
+    // SAFETY: these commands take no pointer. The usual signal would end the worker, and SIGURG is ignored.
+    let is_granted = unsafe {
+        libc::fcntl(file.as_raw_fd(), F_SETSIG, libc::SIGURG) == 0
+            && libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK) == 0
+    };
+    if is_granted {
+        Some(false)
+    } else {
+        (io::Error::last_os_error().raw_os_error() == Some(libc::EAGAIN)).then_some(true)
+    }
 }
 
 /// Of the processes in this mount namespace, with the files that they have mapped.

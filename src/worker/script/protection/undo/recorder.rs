@@ -22,7 +22,7 @@ use super::{JOURNAL_PREFIX, ORIGINALS_PREFIX};
 use crate::worker::script::protection::folders::{self, Content, exists, is_folder, is_same_file, is_writable};
 use crate::worker::script::protection::kept::Kept;
 use crate::worker::script::protection::listener::Effect;
-use crate::worker::script::protection::open_files;
+use crate::worker::script::protection::open_files::Writers;
 
 /// How much of a file's name its saved original bears, for a person who must look for it.
 const NAME_CHARS: usize = 50;
@@ -165,16 +165,13 @@ impl Recorder {
     /// The trial's processes must all have ended.
     pub(super) fn finish(mut self) -> Journal {
         self.catch_up();
-        let journal = &self.writer.journal;
-        // Opening a file makes a network file system fetch its present size and date.
-        let regular = journal.paths.keys().filter(|path| path.symlink_metadata().is_ok_and(|file| file.is_file()));
-        let own = regular.filter_map(|path| Some((path.clone(), File::open(path).ok()?.metadata().ok()?)));
-        let own: Vec<_> = own.filter(|(_, file)| journal.is_own(file)).collect();
-        if !own.is_empty() {
-            // What another job writes to one of these from now on would be lost with it.
-            let held_by_others = open_files::written_by_any_process();
-            for (_, file) in own.iter().filter(|(path, _)| held_by_others.contains(path)) {
-                self.writer.note(Line::Shared { inode: file.ino() });
+        let writers = Writers::default();
+        for path in self.paths(|path| path.symlink_metadata().is_ok_and(|file| file.is_file())) {
+            // Opening a file also makes a network file system fetch its present size and date.
+            let Ok((status, file)) = File::open(&path).and_then(|file| Ok((file.metadata()?, file))) else { continue };
+            // What another job writes to it from now on would be lost with it.
+            if self.writer.journal.is_own(&status) && writers.have(&path, &file) {
+                self.writer.note(Line::Shared { inode: status.ino() });
             }
         }
         self.writer.journal
