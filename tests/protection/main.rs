@@ -9,6 +9,7 @@ mod connections;
 mod crashes;
 mod edits;
 mod frameworks;
+mod network;
 mod other_jobs;
 mod privacy;
 mod project;

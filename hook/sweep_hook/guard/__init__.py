@@ -4,7 +4,7 @@ src/worker/script/protection/ is the other half, and does all that needs no know
 """
 
 from .. import link
-from . import bytecode, interruptions, renames, settings, trackers, whereabouts
+from . import bytecode, interruptions, network, renames, settings, trackers, whereabouts
 
 
 def install() -> None:
@@ -18,5 +18,6 @@ def install() -> None:
         from . import edits
 
         edits.redirect()
+    network.install()
     trackers.disable()
     settings.confirm_loaded()

@@ -21,6 +21,11 @@ def allow_next_connection() -> None:
     _ask("allow-next-connection")
 
 
+def is_own_server(ip: str, port: int) -> bool:
+    """Whether one of the trial's own processes listens at this address."""
+    return _ask(f"is-own-server/{port}/{ip}")
+
+
 def seal_kept_paths() -> None:
     """Drops all later writes to the caches and to the paths of `--keep`. Call it before a made-up value is read."""
     _ask("seal-kept-paths")

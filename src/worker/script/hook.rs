@@ -14,13 +14,19 @@ use crate::host::overhead::COMMUNICATION_BYTES;
 static HOOK_FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/hook");
 
 /// The variables that turn each experiment tracker off, or keep it from its server.
-const TRACKER_VARIABLES: [(&str, &str); 5] = [
+const TRACKER_VARIABLES: [(&str, &str); 7] = [
     ("WANDB_MODE", "disabled"),
+    ("WANDB_ERROR_REPORTING", "false"),
+    ("MLFLOW_DISABLE_TELEMETRY", "true"),
     ("COMET_AUTO_LOG_DISABLE", "1"),
     ("NEPTUNE_MODE", "debug"),
     ("CLEARML_OFFLINE_MODE", "1"),
     ("SWANLAB_MODE", "disabled"),
 ];
+
+/// The variables for the Hugging Face Hub's client. Xet downloads from compiled code, whose connections are refused,
+/// and telemetry is sent by HEAD, which would pass as a download.
+const HUB_VARIABLES: [(&str, &str); 2] = [("HF_HUB_DISABLE_XET", "1"), ("HF_HUB_DISABLE_TELEMETRY", "1")];
 
 /// Writes the hook's files into `sweep_folder`.
 pub(super) fn install(sweep_folder: &Path) -> io::Result<()> {
@@ -90,7 +96,9 @@ pub(super) fn attach(
         .env("PYTHONUNBUFFERED", "1")
         // Without this, PyTorch's profiler logs each of its starts and stops.
         .envs(plan.inspection.map(|_| ("KINETO_LOG_LEVEL", "6")))
+        .envs(HUB_VARIABLES)
         .envs(TRACKER_VARIABLES)
+        .env("TRACKIO_DIR", sweep_folder.join("trackio"))
         .env("MLFLOW_TRACKING_URI", format!("file://{}/mlruns", trial_folder.display()))
         .env("MLFLOW_ALLOW_FILE_STORE", "true")
         .env_remove("MLFLOW_RUN_ID")
