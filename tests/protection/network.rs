@@ -2,6 +2,11 @@
 
 mod server;
 
+use std::io;
+use std::net::UdpSocket;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener};
+
 use serde_json::{Value, json};
 
 use crate::project::{Project, users};
@@ -215,8 +220,33 @@ assert socket.socket().connect_ex(('127.0.0.1', int(URL.split(':')[2]))) == errn
 
 #[test]
 #[ignore = "needs Python"]
+fn a_client_of_a_daemon_is_judged_by_its_socket_and_not_by_its_method() {
+    let script = "
+import http.client, socket
+class Daemon(http.client.HTTPConnection):
+    def connect(self):
+        self.sock = socket.socket(socket.AF_UNIX)
+        self.sock.connect('\\0' + os.environ['DAEMON'])
+try:
+    Daemon('localhost').request('POST', '/containers/create')
+except PermissionError:
+    print('refused')";
+    let lab = Lab::new();
+    let name = format!("sweep-test-daemon-{}", lab.server.port);
+    let daemon = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
+    daemon.set_nonblocking(true).unwrap();
+    let variables = [("DAEMON", name.as_str())];
+    assert_has(&lab.log(&lab.pass("", &variables, script)), &["refused"]);
+    assert!(daemon.accept().is_err());
+
+    lab.pass(&format!("--network @{name}"), &variables, script);
+    assert_has(&io::read_to_string(daemon.accept().unwrap().0).unwrap(), &["POST /containers/create"]);
+}
+
+#[test]
+#[ignore = "needs Python"]
 fn a_datagram_socket_learns_its_own_address_and_sends_nothing() {
-    let receiver = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+    let receiver = UdpSocket::bind("127.0.0.1:0").unwrap();
     let script = format!(
         "import contextlib, socket
 for connect in (socket.socket.connect, socket.socket.connect_ex):
