@@ -1,23 +1,31 @@
-"""Reports out-of-memory errors as they are raised, so that one counts even if the script catches it.
+"""Ends the trial where an out-of-memory error is raised, before the script can catch it or clean up after it.
 
 PyTorch's own count of them cannot be used: it includes those from which cuDNN recovers by choosing another algorithm.
+Those never reach Python.
 """
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import os
+import re
 import sys
-from typing import Any, Callable
+from types import FrameType
+from typing import Any, Callable, NoReturn
 
 from . import link
 from .patching import wrap
 
 _MONITORING_TOOL_ID = 4  # One of the two ids that `sys.monitoring` reserves for no kind of tool.
 _MAX_MESSAGE_LENGTH = 2000
+# `failure.rs` in src/worker/script/ decides from the same text whether the host or the GPU ran out.
+_OUT_OF_MEMORY = (
+    r"(?i)^(_Array)?MemoryError|out.?of.?(device.)?memory|cannot allocate memory|memory allocation of"
+    r"|DefaultCPUAllocator|cudaErrorMemoryAllocation"
+)
+_HOOK_FOLDER = os.path.join(os.path.dirname(__file__), "")
 
-listeners: list[Callable[[str], None]] = []  # Each is called with an error's text before it is sent to sweep.
+listeners: list[Callable[[str], None]] = []  # Each is called with an error's text before the trial ends.
 
 
 def watch_error_type(error_type: type | None) -> None:
@@ -49,17 +57,54 @@ def watch_cpu_errors() -> None:
 
 def _report(error: BaseException) -> None:
     text = f"{type(error).__name__}: {error}"[:_MAX_MESSAGE_LENGTH]
-    if "memory" in text.lower():  # This is only a rough filter: sweep classifies the text.
-        for listener in listeners:
-            listener(text)
-        link.send("raised", text=text)
+    if not re.search(_OUT_OF_MEMORY, text):
+        return
+    for listener in listeners:
+        listener(text)
+    if sys.version_info >= (3, 12):
+        _end_trial(error, text)
+    else:
+        _before_next_instruction(lambda: _end_trial(error, text))
 
 
-@atexit.register  # It is registered first of all, and so it runs last.
-def _exit_at_once_if_gpu_ran_out() -> None:
-    """The error has been printed by now. Freeing all of PyTorch's modules would take as long as a forked trial."""
-    if type(getattr(sys, "last_value", None)).__name__ == "OutOfMemoryError":
-        with contextlib.suppress(Exception):
-            sys.stdout.flush()
-            sys.stderr.flush()
-        os._exit(1)
+def _before_next_instruction(action: Callable[[], NoReturn]) -> None:
+    """Calls `action` as soon as this thread is about to run Python code outside the hook.
+
+    Before Python 3.12, an error from compiled code is constructed only when it reaches a handler. The frames that it
+    has left are in its traceback, which is attached just after the constructor returns.
+    """
+
+    def trace(frame: FrameType, event: str, argument: object) -> None:
+        action()
+
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_filename.startswith(_HOOK_FOLDER):
+        frame = frame.f_back
+    if frame is None:  # The error has reached no handler, and the interpreter is about to print it.
+        sys.excepthook = lambda *_: action()
+        return
+    while frame is not None:
+        frame.f_trace, frame.f_trace_opcodes = trace, True
+        frame = frame.f_back
+    sys.settrace(trace)
+
+
+def _end_trial(error: BaseException, text: str) -> NoReturn:
+    with contextlib.suppress(Exception):  # The host may have no memory left for this.
+        sys.stderr.write(_format_with_callers(error))
+    link.end_trial("raised", text=text)
+
+
+def _format_with_callers(error: BaseException) -> str:
+    """The traceback that Python would print if nothing caught the error, less the hook's own frames."""
+    import threading  # These are imported late because every Python process of a trial loads the hook.
+    import traceback
+
+    passed = error.__traceback__
+    caller = passed.tb_frame.f_back if passed else sys._getframe()
+    frames = [*(traceback.extract_stack(caller) if caller else ()), *traceback.extract_tb(passed)]
+    if type(threading.current_thread()).__name__ == "_DummyThread":  # Autograd's thread works for the main one.
+        frames[:0] = traceback.extract_stack(sys._current_frames()[threading.main_thread().ident or 0])
+    lines = traceback.format_list([frame for frame in frames if not frame.filename.startswith(_HOOK_FOLDER)])
+    lines += traceback.format_exception_only(type(error), error)
+    return "".join(["Traceback (most recent call last):\n", *lines])

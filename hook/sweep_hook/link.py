@@ -5,9 +5,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
+import sys
+import time
 from typing import Any, NoReturn
+
+# How long a process waits to be killed if it cannot tell whether the worker still watches the trial.
+_BLIND_WAIT_SECONDS = 30
 
 _settings = json.loads(os.environ["SWEEP_HOOK"])
 ON_GPU: bool = _settings["on_gpu"]
@@ -64,5 +70,48 @@ def send(event: str, **fields: object) -> None:
 
 def give_up(reason: str) -> NoReturn:
     """Ends a trial that cannot give what was asked of it. The user is shown `reason` as the error."""
-    send("gave_up", reason=reason)
-    raise SystemExit(1)
+    end_trial("gave_up", reason=reason)
+
+
+def end_trial(event: str, **fields: object) -> NoReturn:
+    """Sends this process's last event, and waits for the worker to kill every process of the trial.
+
+    Raising or exiting would run the script's `finally` blocks, its atexit functions or a wrapper's next line, and those
+    may publish a run that never happened. The worker may kill as soon as it reads the event, so all else comes first.
+    """
+    try:
+        _disable_signal_handlers()
+        _flush_streams()
+        send(event, **fields)
+        _wait_while_trial_is_watched()
+    finally:
+        os._exit(1)
+
+
+def _disable_signal_handlers() -> None:
+    """SIGTERM still ends the process, without a handler, because a launcher sends it when another rank has crashed."""
+    import signal  # The modules for ending are imported late because every Python process of a trial loads the hook.
+
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - {signal.SIGTERM})
+    with contextlib.suppress(ValueError):  # Only the main thread may set a handler.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _flush_streams() -> None:
+    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+        with contextlib.suppress(Exception):  # The script may have closed or replaced the stream.
+            if stream is not None:
+                stream.flush()
+
+
+def _wait_while_trial_is_watched() -> None:
+    """The worker holds a lock on the events until it has killed the trial, so this returns if the worker has died.
+
+    Nothing locks the events of a template. A template therefore exits at once, and leaves its import to the trials.
+    """
+    import fcntl
+
+    try:
+        fcntl.flock(os.open(os.path.join(TRIAL_FOLDER, "events"), os.O_RDONLY), fcntl.LOCK_SH)
+    except OSError:  # The file system has no locks, or the command now runs as another user.
+        time.sleep(0 if IN_TEMPLATE else _BLIND_WAIT_SECONDS)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import sys
 import time
 import weakref
 from typing import Any, Callable, Hashable
@@ -13,8 +12,6 @@ from . import host_memory, link, ranks
 
 # A step no longer waits for an optimizer once another has made this many updates without it.
 _MAX_UPDATES_IN_A_STEP = 30
-# How long a process that has taken all its steps waits for sweep to end it.
-_MAX_WAIT_SECONDS = 30
 
 
 class StepCounter:
@@ -51,18 +48,16 @@ class StepCounter:
         self.idle_optimizers.pop(key, None)
 
     def count_update(self, key: Hashable) -> None:
-        """Counts an update by the optimizer with this key. After the trial's last step it ends the script."""
+        """Counts an update by the optimizer with this key. It does not return from the trial's last step."""
         _counters_with_updates.add(self)
         self.idle_optimizers[key] = False
         self.updates[key] = self.updates.get(key, 0) + 1
         all_have_updated = all(self.updates.values())
         has_waited_enough = self.updates[key] >= _MAX_UPDATES_IN_A_STEP
-        if self.count < link.STEPS and (all_have_updated or has_waited_enough):
+        if all_have_updated or has_waited_enough:
             # The next step waits only for the optimizers that took part in this one.
             self.updates = {other: 0 for other, updates in list(self.updates.items()) if updates}
             self.end_step()
-        if self.count == link.STEPS:
-            raise SystemExit(0)  # Unlike os._exit, this also ends loader workers and removes temporary files.
 
     def end_step(self) -> None:
         memory = self.read_memory()
@@ -72,7 +67,8 @@ class StepCounter:
         self.on_step(self.count)
         if not link.ON_GPU and "live_bytes" not in memory:
             memory["live_bytes"] = host_memory.heap_bytes()
-        link.send(
+        send = link.end_trial if self.count == link.STEPS else link.send
+        send(
             "step",
             framework=self.framework,
             seconds=seconds,
@@ -100,21 +96,11 @@ def restart_step() -> None:
 
 
 @atexit.register  # It is registered before any function of the script's, and so it runs last.
-def _report_exit() -> None:
-    """After the last step, waits for sweep to end the process. If the script ended before that, reports its peaks.
-
-    Exiting with status 0 would send a wrapper script on to whatever it does with a finished run.
-    """
+def _report_early_exit() -> None:
+    """Reports the peaks of a script that has ended by itself before the trial's last step."""
     if not _counters_with_updates:
         return
     counter = max(_counters_with_updates, key=lambda counter: counter.count)
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(Exception):
-            stream.flush()
-    if counter.count == link.STEPS:
-        link.send("exiting")
-        time.sleep(_MAX_WAIT_SECONDS)
-        return
     with contextlib.suppress(Exception):  # The script may be ending because the device has failed.
         if counter.count == 0 and link.STEPS > 1:  # Its first step waited for an optimizer that it never uses.
             counter.end_step()

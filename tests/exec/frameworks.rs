@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use crate::support::scripts::{Scratch, case, log_of, python, tiny_script};
+use crate::support::scripts::{Scratch, case, log_of, tiny_script};
 use crate::support::{MIB, assert_has, column, number, trial};
 
 /// Sweeps a small and a large batch, and checks what must hold for any sound script.
@@ -168,15 +168,15 @@ fn a_rank_that_runs_out_of_memory_ends_one_that_hangs() {
 
 #[test]
 #[ignore = "needs PyTorch"]
-fn neither_a_last_save_nor_a_wrappers_next_line_does_harm() {
+fn what_compiled_code_saves_is_undone() {
     let scratch = tiny_script(
-        "try:\n    while True: step()\nfinally:\n    torch.save(w, 'final.bin')\n    __import__('safetensors.torch').torch.save_file({'w': w}, 'weights.bin')\n    torch.jit.trace(torch.nn.ReLU(), w).save('traced.bin')\n    print(torch.load('final.bin').shape)",
+        "torch.save(w, 'final.bin')\n__import__('safetensors.torch').torch.save_file({'w': w}, 'weights.bin')\n\
+         torch.jit.trace(torch.nn.ReLU(), w).save('traced.bin')\nprint(torch.load('final.bin').shape)\n\
+         while True: step()",
     );
-    let wrapper = format!("sh -c '\"$0\" train.py; touch uploaded' '{}'", python());
-    // Under undo the shell's file would stay if it were made, and the saves need the hook's wrappers.
-    let report = scratch.exec("--batch-sizes 2 --protection undo", &wrapper).exits(0).json();
+    let report = scratch.python("--batch-sizes 2 --protection undo", "train.py").exits(0).json();
     assert_has(&log_of(trial(&report, 2)), &["Size([4])"]);
-    for name in ["uploaded", "final.bin", "weights.bin", "traced.bin"] {
+    for name in ["final.bin", "weights.bin", "traced.bin"] {
         assert!(!scratch.path(name).exists(), "{name}");
     }
 }

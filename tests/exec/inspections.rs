@@ -34,8 +34,11 @@ for step in range(1, 99):
 "#;
 const EXTRA_LINE: &str = "train.py:19";
 
-/// Prints the peak that PyTorch alone finds for the script.
-pub const OWN_PEAK: &str = r#"import runpy, torch
+/// Prints the peak that PyTorch alone finds for three steps of the script. Its trial must ask for more steps.
+pub const OWN_PEAK: &str = r#"import itertools, runpy, sys, torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
+steps = itertools.count(1)
+register_optimizer_step_post_hook(lambda *_: sys.exit() if next(steps) == 3 else None)
 def highest(events):
     return max([0] + [max(getattr(it.extra_fields, "total_allocated", 0), highest(it.children)) for it in events])
 own = torch.autograd.profiler.profile(not torch.cuda.is_available(), profile_memory=True, use_kineto=True)
@@ -88,7 +91,7 @@ fn the_parts_of_a_profile_have_their_owners_and_sum_to_the_peak_of_a_run_without
     let scratch = script("torch.save(net.state_dict(), 'best.pt')").with("own.py", OWN_PEAK).with("best.pt", "mine");
     let report = inspect(&scratch, "profile", "train.py").exits(0).json();
     let _gpu = claim(false);
-    let own = scratch.python(&format!("--device {DEVICE} --batch-sizes 1"), "own.py").exits(0).json();
+    let own = scratch.python(&format!("--device {DEVICE} --batch-sizes 1 --steps 4"), "own.py").exits(0).json();
     let (log, peak) = (log_of(trial(&own, 1)), explained(&report));
     assert!(log.contains(&format!("own peak {peak};")) && report["allocated_bytes"] == peak, "{peak}: {log}");
     assert_eq!(scratch.read("best.pt"), "mine");

@@ -3,6 +3,7 @@
 
 mod commands;
 mod delivery;
+mod ending;
 mod failures;
 mod frameworks;
 mod growth;

@@ -101,7 +101,7 @@ fn a_step_that_is_recorded_in_many_chunks_has_the_peak_of_a_run_without_sweep() 
     let scratch = script("for _ in range(1100): loss = loss.sin()").with("own.py", OWN_PEAK);
     let report = inspect(&scratch, "profile", "train.py").exits(0).json();
     let _gpu = claim(false);
-    let own = scratch.python(&format!("--device {DEVICE} --batch-sizes 1"), "own.py").exits(0).json();
+    let own = scratch.python(&format!("--device {DEVICE} --batch-sizes 1 --steps 4"), "own.py").exits(0).json();
     assert_has(&log_of(trial(&own, 1)), &[&format!("own peak {};", explained(&report))]);
     let gradient = json!({"kind": "gradient", "module": "body.1", "line": "train.py:12", "shape": [1001, 2000]});
     assert_eq!(tensors(&report, &gradient).len(), 1, "{:#}", report["alive"]);
@@ -118,8 +118,8 @@ fn a_long_loop_inside_an_op_is_recorded_whole() {
     explained(&inspect(&scratch, "profile --steps 2", "train.py").exits(0).json());
 }
 
-const UNROLLED_GRU: &str = r#"import atexit, resource, torch
-atexit.register(lambda: print("resident", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10))
+const UNROLLED_GRU: &str = r#"import os, resource, sys, torch
+sys.stdout.flush = lambda: os.write(1, b"resident %d\n" % (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10))
 device = "cuda" if torch.cuda.is_available() else "cpu"
 cell = torch.nn.GRUCell(8, 8).to(device)
 optimizer = torch.optim.Adam(cell.parameters())
@@ -141,9 +141,10 @@ fn a_cell_that_is_unrolled_1000_times_is_profiled_within_the_cap() {
     assert!(activations.len() >= 1000, "{:#}", report["alive"]["by_module"]);
     if DEVICE == "cpu" {
         // sweep stops reading the process once it begins to send its history, so the script reports its own peak.
+        // It does that when its output is flushed, which the hook does after it has sent the history.
         let log = fs::read_dir(scratch.path("logs")).unwrap().next().unwrap().unwrap().path();
         let log = fs::read_to_string(log).unwrap();
-        let resident = log.lines().find_map(|line| line.strip_prefix("resident ")).unwrap();
+        let resident = log.lines().rev().find_map(|line| line.strip_prefix("resident ")).unwrap();
         assert!(resident.parse::<u64>().unwrap() < GIB, "{log}");
         assert_eq!(report["omitted"]["backward_ops"], true);
     }

@@ -33,10 +33,11 @@ class StepCounterTest(unittest.TestCase):
         optimizer = self.add_optimizer()
         for _ in range(STEPS - 1):
             self.update(optimizer)
-        with self.assertRaises(SystemExit) as raised:
+        with mock.patch.object(link, "end_trial") as end_trial:
             self.update(optimizer)
-        self.assertEqual(raised.exception.code, 0)
-        self.assertEqual([step["seconds"] is None for step in self.sent_steps()], [True, False, False])
+        self.assertEqual([call.args for call in end_trial.call_args_list], [("step",)])
+        all_steps = [*self.sent_steps(), end_trial.call_args.kwargs]
+        self.assertEqual([step["seconds"] is None for step in all_steps], [True, False, False])
 
     def test_a_step_waits_for_every_optimizer(self):
         critic, generator = self.add_optimizer(), self.add_optimizer()

@@ -16,8 +16,7 @@ _thread = threading.local()
 
 def refuse(reason: str) -> NoReturn:
     """`reason` completes "this script cannot be estimated, because"."""
-    link.send("not_emulated", reason=reason)
-    raise SystemExit(1)
+    link.end_trial("not_emulated", reason=reason)
 
 
 def current_line() -> sites.Line:

@@ -17,8 +17,7 @@ def main() -> None:
         trial.run(job.read())
     except Refusal as refusal:
         print(refusal, file=sys.stderr)
-        link.send("refused", reason=str(refusal))
-        raise SystemExit(2) from None
+        link.end_trial("refused", reason=str(refusal))
 
 
 main()

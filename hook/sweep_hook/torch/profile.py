@@ -135,7 +135,6 @@ class ProfileObserver(StepObserver):
         peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         if peak_bytes > link.HOST_CAP_BYTES and self.recorder.records_this_thread():
             self._finish(over_cap_bytes=peak_bytes)
-            raise SystemExit(1)
 
     def _on_error(self, text: str) -> None:
         if _OUT_OF_MEMORY.search(text) and self.recorder.records_this_thread():
@@ -159,7 +158,8 @@ class ProfileObserver(StepObserver):
             link.give_up("a script that trains on an XPU cannot be profiled; `sweep leak` can read it")
         link.send("writing", over_cap_bytes=over_cap_bytes)
         try:
-            self._send(self._final_replay(error, is_over_cap=over_cap_bytes is not None))
+            is_over_cap = over_cap_bytes is not None
+            self._send(self._final_replay(error, is_over_cap), is_over_cap)
         except Exception as problem:  # sweep waits for the history, and the script must not catch this.
             link.give_up(f"the script's tensors could not be described: {problem!r}")
 
@@ -173,12 +173,13 @@ class ProfileObserver(StepObserver):
             replay.run_out_at_peak()
         return replay
 
-    def _send(self, replay: Replay) -> None:
+    def _send(self, replay: Replay, ends_trial: bool) -> None:
         history = History(replay, self.names)
         events = history.events()
         while part := list(itertools.islice(events, _EVENTS_IN_A_MESSAGE)):
             link.send("history_part", events=part)
-        link.send(
+        send = link.end_trial if ends_trial else link.send
+        send(
             "history",
             rank=ranks.global_rank(),
             allocator="cuda" if link.ON_GPU else "cpu",

@@ -52,7 +52,7 @@ class _TorchScript:
     def watch_optimizers(self, torch: Any) -> None:
         module = importlib.import_module("torch.optim.optimizer")
         if not hasattr(module, "register_optimizer_step_post_hook"):
-            raise SystemExit(f"error: sweep needs PyTorch 2.0 or later to count steps, not {torch.__version__}")
+            link.give_up(f"sweep needs PyTorch 2.0 or later to count steps, not {torch.__version__}")
         module.register_optimizer_step_pre_hook(self.uncompiled(lambda optimizer, *_: self.before_update(optimizer)))
         module.register_optimizer_step_post_hook(self.uncompiled(lambda optimizer, *_: self.after_update(optimizer)))
         wrap(module.Optimizer, "__init__", self.create_optimizer)
@@ -87,8 +87,7 @@ class _TorchScript:
         if self.skipped_steps:
             self.steps.restart_step()
         if self.skipped_steps >= _MAX_SKIPPED_STEPS:
-            link.send("never_finite", skipped=self.skipped_steps)
-            raise SystemExit(1)
+            link.end_trial("never_finite", skipped=self.skipped_steps)
         return result
 
     def backward(self, backward: Callable[..., None], tensors: Any, *args: Any, **kwargs: Any) -> None:

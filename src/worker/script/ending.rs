@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use super::End;
 
-/// How long a script may take to clean up after its last step.
-const EXIT_GRACE: Duration = Duration::from_secs(10);
-/// How long a script that has raised an out-of-memory error may take to print it. Its other ranks may hang.
-const OOM_PRINT_GRACE: Duration = Duration::from_secs(2);
+/// How long the processes that have taken their steps wait for a rank that has exited or has never stepped. A launcher
+/// needs some of this time to report a rank that has crashed.
+const ABSENT_RANK_WAIT: Duration = Duration::from_secs(30);
 /// How long a script that is profiled may stay above its cap, so that the hook can record what was alive.
 const OVER_CAP_GRACE: Duration = Duration::from_secs(30);
 
@@ -30,12 +29,10 @@ pub(super) struct Progress {
     /// The hook has stopped recording, and is writing what it recorded.
     pub is_writing_profile: bool,
     pub all_stepped: bool,
-    /// Every rank has cleaned up, and waits to be ended.
-    pub all_exiting: bool,
+    /// For how long a process has had all its steps while no other one was part of the way through its own.
+    pub none_stepping_for: Option<Duration>,
     /// The hook has reported a failure.
     pub has_failed: bool,
-    /// How long ago the last rank took its last step, or the hook reported a failure.
-    pub result_known_for: Option<Duration>,
 }
 
 /// Whether a script that is above its cap may run on, so that the hook notices it too and saves its profile.
@@ -59,21 +56,22 @@ pub(super) fn end_of_trial(progress: &Progress) -> Option<End> {
     if progress.is_host_full {
         return Some(End::HostFull);
     }
-    let waited = progress.result_known_for.unwrap_or_default();
-    if progress.all_stepped && (has_exited || progress.all_exiting || waited > EXIT_GRACE) {
+    if progress.all_stepped {
         return Some(End::Stepped);
     }
     if let Some(status) = progress.wait_status {
         return Some(End::Exited(status));
     }
-    if progress.has_failed && waited > OOM_PRINT_GRACE {
+    if progress.has_failed {
         return Some(End::Failed);
+    }
+    if progress.none_stepping_for.is_some_and(|time| time > ABSENT_RANK_WAIT) {
+        return Some(End::Stepped);
     }
     if progress.has_outlived_watch {
         return Some(End::Outlived);
     }
-    // A trial whose result is known does not time out while it cleans up.
-    (progress.is_past_timeout && progress.result_known_for.is_none()).then_some(End::TimedOut)
+    progress.is_past_timeout.then_some(End::TimedOut)
 }
 
 #[cfg(test)]
@@ -95,20 +93,27 @@ mod tests {
     }
 
     #[test]
-    fn a_script_that_has_stepped_passes_however_it_cleans_up() {
-        let stepped = Progress { all_stepped: true, result_known_for: seconds(9), ..Progress::default() };
-        assert_eq!(end_of_trial(&Progress { is_past_timeout: true, ..stepped }), None);
+    fn the_last_step_ends_a_trial_at_once() {
+        let stepped = Progress { all_stepped: true, ..Progress::default() };
+        assert_eq!(end_of_trial(&stepped), Some(End::Stepped));
+        assert_eq!(end_of_trial(&Progress { is_past_timeout: true, ..stepped }), Some(End::Stepped));
         assert_eq!(end_of_trial(&Progress { wait_status: Some(256), ..stepped }), Some(End::Stepped));
-        assert_eq!(end_of_trial(&Progress { all_exiting: true, ..stepped }), Some(End::Stepped));
-        assert_eq!(end_of_trial(&Progress { result_known_for: seconds(11), ..stepped }), Some(End::Stepped));
         assert_eq!(end_of_trial(&Progress { over_cap_for: seconds(0), ..stepped }), Some(End::OverCap));
     }
 
     #[test]
-    fn a_failed_script_has_a_moment_to_print_its_error() {
-        let failed = Progress { has_failed: true, result_known_for: seconds(1), ..Progress::default() };
-        assert_eq!(end_of_trial(&failed), None);
-        assert_eq!(end_of_trial(&Progress { result_known_for: seconds(3), ..failed }), Some(End::Failed));
+    fn a_failure_ends_a_trial_at_once_unless_a_profile_is_being_written() {
+        let failed = Progress { has_failed: true, ..Progress::default() };
+        assert_eq!(end_of_trial(&failed), Some(End::Failed));
+        assert_eq!(end_of_trial(&Progress { is_writing_profile: true, ..failed }), None);
+    }
+
+    #[test]
+    fn an_absent_rank_is_awaited_for_a_while_in_which_its_launcher_can_fail() {
+        let waiting = Progress { none_stepping_for: seconds(29), ..Progress::default() };
+        assert_eq!(end_of_trial(&waiting), None);
+        assert_eq!(end_of_trial(&Progress { wait_status: Some(256), ..waiting }), Some(End::Exited(256)));
+        assert_eq!(end_of_trial(&Progress { none_stepping_for: seconds(31), ..waiting }), Some(End::Stepped));
     }
 
     #[test]

@@ -50,14 +50,13 @@ enum Event {
     /// A loader has too few samples for one batch, and drops what it has.
     EmptyLoader(Loader),
     Step(Box<Step>),
+    /// The script has raised an out-of-memory error.
     Raised {
         text: String,
     },
     NeverFinite {
         skipped: usize,
     },
-    /// The process has taken its steps and tidied up, and waits to be ended.
-    Exiting,
     EndedEarly(Peaks),
     /// The process has stopped recording, and is putting its history together.
     Writing {
@@ -167,9 +166,12 @@ pub(super) struct Events {
 
 impl Events {
     pub fn create(trial_folder: &Path, steps: usize) -> io::Result<Self> {
-        let file = BufReader::new(File::create_new(trial_folder.join("events"))?);
+        let file = File::create_new(trial_folder.join("events"))?;
+        // A process that waits to be killed exits once this lock is free, so that it does not outlive a worker that
+        // has died. On a file system without locks, the hook waits for a fixed time instead.
+        _ = file.try_lock();
         Ok(Self {
-            file,
+            file: BufReader::new(file),
             line: Vec::new(),
             steps,
             imports_under_way: 0,
@@ -225,8 +227,11 @@ impl Events {
         self.ranks.len() >= self.expected_ranks && self.ranks.values().all(|rank| rank.steps >= self.steps)
     }
 
-    pub fn all_exiting(&self) -> bool {
-        self.ranks.values().all(|rank| rank.exiting)
+    /// Whether a process has taken its last step, and every other one that has stepped has done so too or is gone.
+    pub fn none_is_stepping(&self, is_running: impl Fn(u32) -> bool) -> bool {
+        let has_finished = |rank: &Rank| rank.steps >= self.steps;
+        self.ranks.values().any(has_finished)
+            && self.ranks.iter().all(|(&pid, rank)| has_finished(rank) || !is_running(pid))
     }
 
     pub fn into_report(self) -> HookReport {
@@ -238,11 +243,10 @@ impl Events {
     }
 
     fn apply(&mut self, Line { pid, event }: Line) {
-        // What a script does on its way out, after its last step, is not part of the trial.
+        // What a script's other threads do after its last step is not part of the trial.
         let is_within_trial = self.ranks.get(&pid).is_none_or(|rank| rank.steps < self.steps);
         let hook_report = &mut self.hook_report;
         match event {
-            Event::Exiting => _ = self.ranks.entry(pid).and_modify(|rank| rank.exiting = true),
             Event::WaitingForTemplate { busy } => self.is_waiting_for_template = busy,
             Event::Forked(fork) => self.fork = Some(fork),
             Event::ImportedTooEarly { package } => hook_report.imported_too_early = Some(package),
@@ -269,9 +273,8 @@ impl Events {
                 self.ranks.entry(pid).or_default().add(*step);
             }
             Event::Raised { text } => {
-                if let cause @ (Cause::DeviceMemory | Cause::HostMemory) = failure::cause_of(&text) {
-                    hook_report.failure.get_or_insert((cause, text.lines().next().unwrap_or_default().into()));
-                }
+                let first_line = text.lines().next().unwrap_or_default();
+                hook_report.failure.get_or_insert((failure::cause_of(&text), first_line.into()));
             }
             Event::NeverFinite { skipped } => {
                 let text = format!("GradScaler skipped {skipped} steps in a row: the gradients are never finite");
@@ -302,7 +305,7 @@ impl Events {
             Event::StandsFor { ranks } => hook_report.emulated_ranks = Some(ranks),
             Event::Guess(guess) if hook_report.guesses.contains(&guess) => {}
             Event::Guess(guess) => hook_report.guesses.push(guess),
-            // After a failure, whatever the script calls on its way out does not change the result.
+            // After a failure, whatever the script calls before it is killed does not change the result.
             Event::NotEmulated { .. } | Event::Refused { .. } if hook_report.failure.is_some() => {}
             Event::Refused { reason } => {
                 hook_report.failure = Some((Cause::Other, reason.lines().next().unwrap_or_default().into()));

@@ -16,7 +16,7 @@ use super::events::Events;
 use super::log::Log;
 use super::meter::Meter;
 use super::nvml::VisibleGpus;
-use super::process_tree::ProcessTree;
+use super::process_tree::{self, ProcessTree};
 use super::protection::Protector;
 use super::templates::{self, Templates};
 use super::{End, PLACEHOLDER, Plan, RecordingMode, Run, hook, module, program};
@@ -174,10 +174,6 @@ impl ScriptExecutor {
         let log = Log::capture(reader);
 
         let end = self.watch(plan, &mut tree, &mut events, &mut meter, protector, templates);
-        // A command that is over its memory is killed at once, so that it has no time to take more.
-        if !matches!(end, Ok(End::OverCap | End::HostFull)) {
-            tree.terminate();
-        }
         drop(tree);
         Ok(Run {
             end: end?,
@@ -225,7 +221,7 @@ impl ScriptExecutor {
         let mut start = Instant::now();
         let mut waiting_for_template = Stopwatch::default();
         let mut over_cap = Stopwatch::default();
-        let mut result_known = Stopwatch::default();
+        let mut none_stepping = Stopwatch::default();
         loop {
             interrupt::check().map_err(|_| io::Error::other("the worker was told to stop"))?;
             // The status is read first, so that the events and the memory of a command that has ended are complete.
@@ -268,9 +264,8 @@ impl ScriptExecutor {
                 is_profiling: plan.inspection == Some(RecordingMode::Profile) && events.has_framework() && is_recording,
                 is_writing_profile: events.is_writing(),
                 all_stepped: events.all_stepped(),
-                all_exiting: events.all_exiting(),
+                none_stepping_for: none_stepping.time_while(events.none_is_stepping(process_tree::is_running)),
                 has_failed: events.has_failed(),
-                result_known_for: result_known.time_while(events.all_stepped() || events.has_failed()),
             };
             if let Some(end) = end_of_trial(&progress) {
                 return Ok(end);

@@ -5,17 +5,19 @@
 
 use std::collections::HashMap;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{self, Command};
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
-/// How long the processes have to exit after SIGTERM.
-const SIGTERM_GRACE: Duration = Duration::from_secs(2);
+/// How long to wait for the processes to stop. One that runs as another user never does.
+const SIGSTOP_WAIT: Duration = Duration::from_secs(2);
 /// How long to wait after SIGKILL. A process that is releasing GPU memory takes a while to go, and the next trial must
 /// not start before it has.
 const SIGKILL_WAIT: Duration = Duration::from_secs(60);
 
-/// Dropping it kills every process of the command.
+/// Dropping it stops every process of the command, and then kills them all. No signal handler runs, and no process sees
+/// another die, so neither a script nor its wrapper gets to publish or delete anything on its way out.
 pub(super) struct ProcessTree {
     root_pid: u32,
     /// Of the worker's children that have ended, by process id.
@@ -52,28 +54,28 @@ impl ProcessTree {
         found.split_off(1)
     }
 
-    /// Asks every process to exit, and gives them a moment to do so.
-    pub fn terminate(&mut self) {
-        self.signal_all(libc::SIGTERM);
-        // A stopped process acts on SIGTERM only once it runs again.
-        self.signal_all(libc::SIGCONT);
-        self.wait_until_empty(SIGTERM_GRACE, None);
-    }
-
-    fn signal_all(&self, signal: libc::c_int) {
-        for pid in self.processes() {
-            // SAFETY: `kill` takes no pointer, and the process descends from this one.
-            unsafe { libc::kill(pid as libc::pid_t, signal) };
+    /// Stops parents before their children, since a parent is told when its child stops.
+    fn stop_all(&self) {
+        let start = Instant::now();
+        let mut previous = Vec::new();
+        while start.elapsed() < SIGSTOP_WAIT {
+            // A process may fork just before it stops, so the list counts only if it was made after all had stopped.
+            let had_stopped = previous.iter().all(|&pid| has_stopped(pid));
+            let processes = self.processes();
+            if had_stopped && processes.iter().all(|pid| previous.contains(pid)) {
+                return;
+            }
+            processes.iter().for_each(|&pid| send_signal(pid, libc::SIGSTOP));
+            previous = processes;
+            thread::sleep(Duration::from_millis(1));
         }
     }
 
-    /// Sends `signal` again and again while it waits, since a process may fork just before the signal reaches it.
-    fn wait_until_empty(&mut self, timeout: Duration, signal: Option<libc::c_int>) {
+    /// Kills children before their parents, since the kernel wakes a stopped process group that has lost its parent.
+    fn kill_all(&mut self) {
         let start = Instant::now();
-        while self.has_processes() && start.elapsed() < timeout {
-            if let Some(signal) = signal {
-                self.signal_all(signal);
-            }
+        while self.has_processes() && start.elapsed() < SIGKILL_WAIT {
+            self.processes().into_iter().rev().for_each(|pid| send_signal(pid, libc::SIGKILL));
             thread::sleep(Duration::from_millis(5));
         }
     }
@@ -105,8 +107,26 @@ impl ProcessTree {
 
 impl Drop for ProcessTree {
     fn drop(&mut self) {
-        self.wait_until_empty(SIGKILL_WAIT, Some(libc::SIGKILL));
+        self.stop_all();
+        self.kill_all();
     }
+}
+
+fn send_signal(pid: u32, signal: libc::c_int) {
+    // SAFETY: `kill` takes no pointer.
+    unsafe { libc::kill(pid as libc::pid_t, signal) };
+}
+
+/// Whether no thread of a process that was sent SIGSTOP can run any more of its code.
+fn has_stopped(pid: u32) -> bool {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    // A thread in state D, such as the parent of a `vfork`, stops as it leaves the kernel.
+    threads.filter_map(|thread| read_stat(&thread.path())).all(|stat| !stat.starts_with(['R', 'S']))
+}
+
+/// Whether the process exists and has not exited.
+pub(super) fn is_running(pid: u32) -> bool {
+    read_stat(Path::new(&format!("/proc/{pid}"))).is_some_and(|stat| !stat.starts_with(['Z', 'X']))
 }
 
 /// Starts a command that is killed if the worker dies. Returns its process id, which is also that of its session.
@@ -181,10 +201,14 @@ fn all_processes() -> Vec<Process> {
 }
 
 fn read_process(pid: u32) -> Option<Process> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    // The line reads `PID (NAME) STATE PARENT GROUP SESSION ...`, and the name may itself hold spaces and brackets.
-    let stat = String::from_utf8_lossy(&stat);
-    let (_, after_name) = stat.rsplit_once(") ")?;
-    let field = |index| after_name.split(' ').nth(index)?.parse().ok();
+    let stat = read_stat(Path::new(&format!("/proc/{pid}")))?;
+    let field = |index| stat.split(' ').nth(index)?.parse().ok();
     Some(Process { pid, parent: field(1)?, group: field(2)?, session: field(3)? })
+}
+
+/// The fields `STATE PARENT GROUP SESSION ...` of the process or thread that has this folder in /proc.
+fn read_stat(folder: &Path) -> Option<String> {
+    let stat = fs::read(folder.join("stat")).ok()?;
+    // The line starts with `PID (NAME) `, and the name may itself hold spaces and brackets.
+    Some(String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.to_owned())
 }

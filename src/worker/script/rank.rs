@@ -52,8 +52,6 @@ pub(crate) struct Rank {
     /// The share of the optimizers' parameters that have had no gradient.
     pub untrained_share: f64,
     pub idle_optimizers: usize,
-    /// Whether it has taken all its steps, and waits to be ended.
-    pub(super) exiting: bool,
 }
 
 impl Rank {
