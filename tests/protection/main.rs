@@ -9,6 +9,7 @@ mod connections;
 mod crashes;
 mod edits;
 mod frameworks;
+mod made_up;
 mod network;
 mod other_jobs;
 mod privacy;

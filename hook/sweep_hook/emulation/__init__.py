@@ -24,8 +24,9 @@ def _attach(torch: Any) -> None:
 
     requirements.check(torch)
 
-    from . import reads, tracker
+    from . import reads, tracker, weights
 
     reads.install()
     tracker.install()
+    weights.install()
     ranks.attach(torch)

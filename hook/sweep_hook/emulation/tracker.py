@@ -33,7 +33,16 @@ def install() -> None:
     # `torch.tensor(data, device="cuda")` then copies its data with an op that the tracker sees.
     torch._C._set_only_lift_cpu_tensors(True)
     wrap(torch.autograd, "backward", _backward)
+    wrap(torch._tensor_str, "_str_intern", _format_tensor)
     on_import("torch._inductor.constant_folding", lambda module: wrap(module.ConstantFolder, "run", _fold_constants))
+
+
+def _format_tensor(format_tensor: Callable[..., str], tensor: Any, *args: Any, **kwargs: Any) -> str:
+    """Printing turns all modes off, and would then read zeros even from a tensor whose values are known."""
+    is_plain = values.is_followed(tensor) and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    is_known = is_plain and values.operand_of(tensor).certainty.is_true_of_real_run()
+    with seeing_inner_ops() if is_known else contextlib.nullcontext():
+        return format_tensor(tensor, *args, **kwargs)
 
 
 def _fold_constants(fold: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -92,12 +101,16 @@ _tracker = _Tracker()  # PyTorch 2.4 crashes on a mode to which only its stack r
 
 
 def run_and_record(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    outer = reads.running.op, reads.running.answer
-    reads.running.op, reads.running.answer = op, None
+    if weights.is_large_random_fill(op, args):
+        return weights.fill_with_pattern(op, args, kwargs)
+    running = reads.running
+    outer = running.op, running.answer, running.has_read_made_up_value
+    running.op, running.answer, running.has_read_made_up_value = op, None, False
     try:
         result = _run(op, args, kwargs)
+        reads.after_op(result)
     finally:
-        reads.running.op, reads.running.answer = outer
+        running.op, running.answer, running.has_read_made_up_value = outer
     record(op, args, kwargs, result)
     return result
 
@@ -112,8 +125,6 @@ def _run(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return reads.compare_whole(Call(op, op.by_name(args, kwargs)))
     if op.is_counting and values.is_followed(args[0]) and kwargs.get("output_size") is None:
         return reads.count(Call(op, op.by_name(args, kwargs)), run)
-    if weights.is_large_random_fill(op, args):
-        return weights.fill_with_pattern(op, args, kwargs)
     if op.name == "convolution" and args[0].is_cuda:
         _report_old_cudnn()
     if op.name == "_cudnn_rnn":
@@ -140,6 +151,7 @@ def record(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -
     written = [tensor for name in op.written for tensor in tensors_in(arguments.get(name))]
     outputs = written + (list(tensors_in(result)) if op.has_new_results else [])
     if not outputs or not values.is_followed(outputs[0]):
+        weights.follow(op, arguments, outputs)
         return
 
     contents: list[Contents | None] = [None] * len(outputs)

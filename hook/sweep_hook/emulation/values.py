@@ -6,13 +6,14 @@ reads them. A storage of which nothing is known is given made-up values then.
 
 from __future__ import annotations
 
+import copy
 import enum
 import math
 from typing import Any, Callable, NamedTuple
 
 import torch
 
-from . import library
+from . import library, weights
 
 # Larger tensors are not followed. The first limit is for masks, labels and indices, and the second for all else.
 _MAX_INTEGRAL_BYTES = 1 << 30
@@ -30,8 +31,12 @@ class Certainty(enum.IntEnum):
 
     EXACT = 0
     IF_FINITE = 1  # Exact as long as the run computes no NaN and no infinity.
-    GUESSED = 2  # Known values, at positions that were made up.
-    MADE_UP = 3
+    IF_RANKS_ALIKE = 2  # Exact as long as every rank gave a collective the same values as this one.
+    GUESSED = 3  # Known values, at positions that were made up.
+    MADE_UP = 4
+
+    def is_true_of_real_run(self) -> bool:
+        return self <= Certainty.IF_FINITE
 
 
 class Unavailable(Exception):
@@ -149,13 +154,22 @@ def set_contents(tensor: Any, contents: Contents | None) -> None:
     setattr(storage, _ATTRIBUTE, contents)
 
 
+def limit_certainty(tensor: Any, certainty: Certainty) -> None:
+    """Keeps the values of the tensor's storage, and makes them at most this certain."""
+    contents = contents_of(tensor)
+    if contents is not None and contents.certainty < certainty:
+        contents = copy.copy(contents)
+        contents.certainty = certainty
+        set_contents(tensor, contents)
+
+
 def operand_of(tensor: Any) -> Operand:
     """A tensor on the CPU is copied, since the script may change it before its values are needed."""
     if tensor.is_cuda:
         return Operand(Layout.of(tensor), contents_of(tensor))
     size = tuple(tensor.shape)
     layout = Layout(tensor.dtype, size, _dense_strides(size), 0, tensor.numel() * tensor.element_size())
-    if tensor.requires_grad or not layout.is_small_enough():
+    if tensor.requires_grad or weights.is_patterned(tensor) or not layout.is_small_enough():
         return Operand(layout, None)
     storage = layout.new_storage()
     layout.view(storage).copy_(tensor)

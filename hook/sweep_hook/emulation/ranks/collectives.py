@@ -11,7 +11,7 @@ from torch._compile import _disable_dynamo
 from torch.distributed import ProcessGroup, ReduceOp
 
 from ...patching import wrap
-from .. import ops, reporting, tracker, values
+from .. import ops, reporting, sealing, tracker, values
 from ..ops import Op, tensors_in
 
 _aten = torch.ops.aten
@@ -34,6 +34,9 @@ def install() -> None:
         if "reduce" in name and not name.startswith("__"):
             wrap(ProcessGroup, name, _disable_dynamo(_note_reduction))
     wrap(torch.nn.modules._functions.SyncBatchNorm, "forward", _normalize_across_ranks)
+    sealing.hide_reads(torch.nn.modules._functions.SyncBatchNorm, "forward")
+    # DDP gathers the number of each rank's parameters, only to check that they are equal.
+    sealing.hide_reads(torch.distributed, "_verify_params_across_processes")
 
 
 def _normalize_across_ranks(forward: Callable[..., Any], *args: Any) -> Any:
@@ -95,7 +98,20 @@ def _run_collective(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     collective = _Collective(name, arguments, ranks, list(tensors_in(args[0])), list(tensors_in(args[1])))
     result = op.function(*args, **kwargs)
     _RESULTS[name](collective)
+    if _receives_from_other_ranks(collective):
+        for output in collective.outputs:
+            if values.is_followed(output):
+                values.limit_certainty(output, values.Certainty.IF_RANKS_ALIKE)
+            elif output.is_cpu:
+                sealing.before_made_up_value()
     return result
+
+
+def _receives_from_other_ranks(collective: _Collective) -> bool:
+    if collective.ranks == 1 or collective.name == "barrier":
+        return False
+    is_root = bool(collective.arguments.get("root_rank", 0) == 0)
+    return not is_root if collective.name in ("broadcast_", "scatter_") else is_root
 
 
 def _reduce(collective: _Collective) -> None:

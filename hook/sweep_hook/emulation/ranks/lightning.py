@@ -7,6 +7,7 @@ import sys
 from typing import Any, Callable
 
 from ...patching import on_import, wrap
+from .. import sealing
 from . import job
 from .job import Job
 
@@ -19,6 +20,7 @@ _CHOOSING_DEVICES = "_set_parallel_devices_and_init_accelerator"
 def install() -> None:
     for package in _TRAINER_PACKAGES:
         on_import(f"{package}.trainer.connectors.accelerator_connector", _attach_to_connector)
+        on_import(f"{package}.utilities.data", _hide_loader_check)
     for package in _FABRIC_PACKAGES:
         on_import(f"{package}.connector", _attach_to_connector)
         on_import(f"{package}.utilities.device_parser", _accept_any_gpus)
@@ -27,6 +29,11 @@ def install() -> None:
 def _attach_to_connector(module: Any) -> None:
     for name in ("_AcceleratorConnector", "_Connector"):
         wrap(getattr(module, name, None), _CHOOSING_DEVICES, _choose_devices)
+
+
+def _hide_loader_check(module: Any) -> None:
+    """Lightning sums the lengths of the ranks' loaders, only to check that none is empty."""
+    sealing.hide_reads(module, "has_len_all_ranks")
 
 
 def _accept_any_gpus(device_parser: Any) -> None:
