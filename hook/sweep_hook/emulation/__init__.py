@@ -9,12 +9,15 @@ from __future__ import annotations
 from typing import Any
 
 from ..patching import on_import
-from . import ranks
+from . import ranks, sealing
 
 
 def install() -> None:
     ranks.install()
     on_import("torch", _attach)
+    # These are watched from the start, because either may be the module that imports PyTorch.
+    on_import("safetensors.torch", _attach_to_safetensors)
+    on_import("transformers.modeling_utils", _attach_to_transformers)
 
 
 def _attach(torch: Any) -> None:
@@ -30,3 +33,14 @@ def _attach(torch: Any) -> None:
     tracker.install()
     weights.install()
     ranks.attach(torch)
+
+
+def _attach_to_safetensors(module: Any) -> None:
+    from . import weights
+
+    weights.attach_to_safetensors(module)
+
+
+def _attach_to_transformers(module: Any) -> None:
+    """`from_pretrained` compares the two copies of a tied weight on the GPU, only to decide whether to keep both."""
+    sealing.hide_reads(getattr(module, "PreTrainedModel", None), "tie_weights")

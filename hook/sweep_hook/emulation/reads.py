@@ -9,7 +9,7 @@ from typing import Any, Callable
 import torch
 from torch._compile import _disable_dynamo
 
-from ..patching import on_import, wrap
+from ..patching import wrap
 from . import library, reporting, sealing, suspects, values
 from .calls import Call
 from .ops import Op, tensors_in
@@ -36,12 +36,6 @@ def install() -> None:
     wrap(torch._tensor_str, "_str", _format_tensor)
     # A distribution checks its arguments more closely than made-up values can satisfy.
     torch.distributions.Distribution.set_default_validate_args(False)
-    on_import("transformers.modeling_utils", _attach_to_transformers)
-
-
-def _attach_to_transformers(module: Any) -> None:
-    """`from_pretrained` compares the two copies of a tied weight on the GPU, only to decide whether to keep both."""
-    sealing.hide_reads(getattr(module, "PreTrainedModel", None), "tie_weights")
 
 
 def _format_tensor(format_tensor: Callable[..., str], *args: Any, **kwargs: Any) -> str:

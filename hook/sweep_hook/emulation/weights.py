@@ -13,7 +13,7 @@ from typing import Any, Callable, Iterable
 
 import torch
 
-from ..patching import on_import, wrap
+from ..patching import wrap
 from . import sealing
 from .ops import Op, tensors_in
 
@@ -32,13 +32,13 @@ def install() -> None:
     """Watches the ways in which values leave a tensor on the CPU without an op."""
     for name in ("numpy", "tolist", "__dlpack__"):
         wrap(torch.Tensor, name, functools.partial(_export, lambda tensor, *_, **__: [tensor]))
+    scripted = torch.jit._script.RecursiveScriptModule
     for name in ("save", "save_to_buffer"):
-        wrap(torch.jit.RecursiveScriptModule, name, functools.partial(_export, lambda it, *_, **__: it.parameters()))
+        wrap(scripted, name, functools.partial(_export, lambda module, *_, **__: module.parameters()))
     wrap(torch.serialization, "location_tag", _tag_saved_storage)
-    on_import("safetensors.torch", _attach_to_safetensors)
 
 
-def _attach_to_safetensors(module: Any) -> None:
+def attach_to_safetensors(module: Any) -> None:
     def saved_tensors(tensors: Any = None, *_: Any, **__: Any) -> Iterable[Any]:
         return tensors.values() if isinstance(tensors, dict) else ()
 
