@@ -45,8 +45,11 @@ fn assert_measured(report: &Value, batch: u64, framework: &str) {
 #[test]
 #[ignore = "needs a GPU"]
 fn cuda_peaks_equal_the_scripts_own_with_a_grad_scaler() {
-    let wrapper = "import runpy, sys, torch\ndel sys.argv[0]\ntry:\n    runpy.run_path(sys.argv[0], run_name='__main__')\n\
-                   finally:\n    print('own', torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved())";
+    // The hook flushes the script's output after the last step, and runs nothing else of the script's.
+    let wrapper = "import os, runpy, sys, torch\ndel sys.argv[0]\n\
+                   peaks = lambda: (torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved())\n\
+                   sys.stdout.flush = lambda: os.write(1, b'own %d %d\\n' % peaks())\n\
+                   runpy.run_path(sys.argv[0], run_name='__main__')";
     let scratch = Scratch::new().with("own.py", wrapper).with("checkpoint.pt", "mine");
     let report = on_cuda(&scratch, "--batch-sizes 512", &format!("own.py {}", case("plain")));
     assert_measured(&report, 512, "pytorch");
