@@ -39,17 +39,18 @@ def on_import(name: str, patch: Callable[[Any], None]) -> None:
 class _ImportWatcher:
     """A finder on `sys.meta_path` that lets the other finders locate one module, and wraps the loader they return.
 
-    It is not removed after the first search, since libraries look for a module without importing it.
+    It is never removed: libraries look for a module without importing it, and one that has been taken out of
+    `sys.modules` is imported anew.
     """
 
     def __init__(self, name: str, patch: Callable[[Any], None]) -> None:
         self.name = name
         self.patch = patch
         self.is_searching = False  # The search below asks this finder too.
-        self.is_patched = False
+        self.patched: Any = None
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name != self.name or self.is_searching or self.is_patched:
+        if name != self.name or self.is_searching or (self.patched and sys.modules.get(name) is self.patched):
             return None
         self.is_searching = True
         try:
@@ -67,8 +68,8 @@ class _ImportWatcher:
         link.send("importing", busy=True)
         try:
             exec_module(module)
-            if module.__name__ == self.name and not self.is_patched:
-                self.is_patched = True
+            if module.__name__ == self.name and module is not self.patched:
+                self.patched = module
                 self.patch(module)
         finally:
             link.send("importing", busy=False)

@@ -93,6 +93,18 @@ fn each_trial_makes_an_import_that_a_fork_could_not_share() {
 }
 
 #[test]
+fn an_import_may_register_itself_in_shared_memory_which_is_gone_afterwards() {
+    let file = format!("/dev/shm/sweep-test-{}-template", std::process::id());
+    let scratch = with_package(
+        project("import openmp\nprint(openmp.was_preloaded())"),
+        "openmp",
+        &format!("open('{file}', 'x').close()"),
+    );
+    assert_eq!(printed(&scratch, "--batch-sizes 1 2"), ["True"; 2]);
+    assert!(!PathBuf::from(file).exists());
+}
+
+#[test]
 fn an_import_sees_the_variables_and_folders_that_its_own_trial_set() {
     let cases = [
         ("os.environ['MODE'] = 'fast'", ["fast False", "fast True", "fast True"]),

@@ -10,7 +10,7 @@ use std::os::unix::net::{SocketAddr, UnixListener};
 use serde_json::{Value, json};
 
 use crate::project::{Project, users};
-use crate::support::scripts::{cuda_python, log_of};
+use crate::support::scripts::log_of;
 use crate::support::{Run, assert_has, trial};
 use server::Server;
 
@@ -263,7 +263,7 @@ for connect in (socket.socket.connect, socket.socket.connect_ex):
 }
 
 #[test]
-#[ignore = "needs PyTorch for CUDA"]
+#[ignore = "needs huggingface_hub"]
 fn extras_a_made_up_response_is_not_cached_but_what_follows_a_push_is() {
     let script = "
 import huggingface_hub
@@ -272,9 +272,8 @@ pathlib.Path('../marks/download').write_bytes(fetch('GET', URL))
 response = fetch('POST', URL + '/embed', b'text')
 pathlib.Path('../marks/embedding').write_bytes(response)
 print('cached')";
-    let mut lab = Lab::new();
-    lab.project.python = cuda_python();
-    let run = lab.run("--estimate --gpu h100-80gb", &[], &format!("{}{script}", CLIENTS[0].1));
+    let lab = Lab::new();
+    let run = lab.run("", &[], &format!("{}{script}", CLIENTS[0].1));
     assert_has(&lab.log(&run.json()), &["cached"]);
     assert_eq!(lab.project.read("../marks/download"), "real");
     assert!(!lab.project.path("../marks/embedding").exists());

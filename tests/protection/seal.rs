@@ -72,7 +72,7 @@ def mapped(name):
 finished, features = mapped('finished'), mapped('features')
 finished[:] = features[:] = b'true'
 streamed, buffered = open('cache/streamed', 'w'), open('cache/buffered', 'w')
-streamed.write('header'); streamed.flush(); seal()
+streamed.write('header'); streamed.flush(); buffered.write('flushed'); buffered.flush(); seal()
 features[:] = b'fake'; streamed.write('fake'); streamed.close(); os.rename('cache/streamed', 'cache/whole')
 buffered.write('fake'); os._exit(0)";
     for project in projects() {
@@ -127,5 +127,19 @@ fn a_killed_worker_leaves_no_made_up_value_once_the_next_sweep_has_started() {
         sweep.wait_with_output().unwrap();
         project.exec("", "").exits(0);
         assert_eq!(cache(&project), entries([("old", "true"), ("tokens", "true")]));
+    }
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_download_from_the_hub_stays_even_after_the_seal() {
+    let script = "
+def save(folder): os.makedirs('cache/' + folder); pathlib.Path('cache', folder, 'file').write_text('true')
+save('models--lab--first'); seal(); save('models--lab--second'); save('features')";
+    for project in projects() {
+        let mut command = project.command("exec", &format!("--batch-sizes 1 {FLAGS}"), &format!("{SEAL}{script}"));
+        Run::of(command.env("HF_HUB_CACHE", project.path("cache")));
+        assert_eq!(cache(&project), entries([("models--lab--first", "a folder"), ("models--lab--second", "a folder")]));
+        assert_eq!(project.read("cache/models--lab--second/file"), "true");
     }
 }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 
 from .. import link
@@ -18,7 +17,4 @@ def exit_unless_protected() -> None:
     if is_protected:
         return
     reason = f"the script was started where sweep cannot protect your files; {link.GUARD['launcher_advice']}"
-    link.send("refused", reason=reason)
-    with contextlib.suppress(OSError):
-        os.write(2, f"error: {reason}\n".encode())
-    os._exit(1)
+    link.end_trial("refused", reason=reason)

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import sys
 from contextvars import ContextVar
 from typing import Any, Callable, Iterator
 
-from ...patching import _ImportWatcher, wrap
+from ...patching import wrap
 from .. import listener
 
 # An asynchronous client connects in tasks of its own, which inherit a context variable but share their thread.
@@ -28,8 +27,6 @@ def judged() -> Iterator[None]:
 def attach(socket: Any) -> None:
     wrap(socket.socket, "connect", _connect)
     wrap(socket.socket, "connect_ex", _connect)
-    # A trial that asks for a fork imports this module and forgets it again, so the script may import it anew.
-    sys.meta_path.insert(0, _ImportWatcher("socket", attach))
 
 
 def _connect(connect: Callable[[Any, Any], int | None], sock: Any, address: Any, /) -> int | None:

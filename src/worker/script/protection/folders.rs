@@ -107,12 +107,19 @@ pub(super) fn copy_entry(source: &Path, target: &Path, content: Content) -> io::
 
 /// Copies a file, a link or a whole folder.
 pub(super) fn copy_all(source: &Path, target: &Path) -> io::Result<()> {
+    copy_all_but(source, target, &|_| false)
+}
+
+pub(super) fn copy_all_but(source: &Path, target: &Path, is_left_out: &dyn Fn(&Path) -> bool) -> io::Result<()> {
+    if is_left_out(source) {
+        return Ok(());
+    }
     let metadata = source.symlink_metadata()?;
     if metadata.is_dir() {
         fs::create_dir(target)?;
         for entry in fs::read_dir(source)? {
             let name = entry?.file_name();
-            copy_all(&source.join(&name), &target.join(&name))?;
+            copy_all_but(&source.join(&name), &target.join(&name), is_left_out)?;
         }
         fs::set_permissions(target, metadata.permissions())?;
     } else if metadata.is_file() || metadata.is_symlink() {

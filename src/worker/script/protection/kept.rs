@@ -8,13 +8,15 @@ use std::path::{Path, PathBuf};
 
 use super::folders::{self, resolve};
 
-/// The paths are absolute and free of symbolic links. None lies inside another of its list.
+/// The paths are absolute and free of symbolic links. None lies inside another of its own list.
 #[derive(Clone, Default)]
 pub(super) struct Kept {
     /// sweep's own folders, and the caches that hold nothing but compiled code.
     pub always: Vec<PathBuf>,
     /// The other caches and the paths of `--keep`. An emulated trial's writes stay only until its seal.
     pub until_seal: Vec<PathBuf>,
+    /// The caches of Hugging Face's Hub, each within `until_seal`. The downloads in them are never sealed.
+    pub hubs: Vec<PathBuf>,
 }
 
 impl Kept {
@@ -30,12 +32,13 @@ impl Kept {
         let resolved = |caches: Vec<PathBuf>| caches.into_iter().map(|cache| resolve(&cache)).filter(is_only_a_cache);
 
         let mut until_seal: Vec<_> = keep.iter().map(|path| resolve(Path::new(path))).collect();
+        let hubs: Vec<_> = resolved(caches.hubs).collect();
         until_seal.extend(resolved(caches.until_seal));
         let holds_other_cache = |cache: &PathBuf| until_seal.iter().any(|other| other.starts_with(cache));
         let (shared, mut always): (Vec<_>, Vec<_>) = resolved(caches.always).partition(holds_other_cache);
         until_seal.extend(shared);
         always.push(resolve(sweep_folder));
-        Self { always: outermost(always), until_seal: outermost(until_seal) }
+        Self { always: outermost(always), until_seal: outermost(until_seal), hubs }
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
@@ -47,7 +50,15 @@ impl Kept {
     }
 
     pub fn is_always(&self, path: &Path) -> bool {
-        self.always.iter().any(|kept| path.starts_with(kept))
+        self.always.iter().any(|kept| path.starts_with(kept)) || self.is_download(path)
+    }
+
+    /// The Hub keeps each repository in a folder such as `models--openai--whisper`. People put other files beside those.
+    pub fn is_download(&self, path: &Path) -> bool {
+        let mut names = self.hubs.iter().filter_map(|hub| path.strip_prefix(hub).ok()?.iter().next()?.to_str());
+        names.any(|name| {
+            ["models--", "datasets--", "spaces--", "kernels--", ".locks"].iter().any(|it| name.starts_with(it))
+        })
     }
 
     pub fn sealed_path_holding(&self, path: &Path) -> Option<&PathBuf> {
@@ -88,7 +99,6 @@ fn caches(variable: &dyn Fn(&str) -> Option<PathBuf>, home: &Path, temporary: &P
         named_or("CUPY_CACHE_DIR", home.join(".cupy/kernel_cache")),
     ];
     let mut until_seal = vec![
-        named_or("HF_HUB_CACHE", hugging_face.join("hub")),
         named_or("HF_XET_CACHE", hugging_face.join("xet")),
         named_or("HF_DATASETS_CACHE", hugging_face.join("datasets")),
         named_or("HF_MODULES_CACHE", hugging_face.join("modules")),
@@ -99,10 +109,11 @@ fn caches(variable: &dyn Fn(&str) -> Option<PathBuf>, home: &Path, temporary: &P
         named_or("PIP_CACHE_DIR", cache_home.join("pip")),
         named_or("UV_CACHE_DIR", cache_home.join("uv")),
     ];
-    until_seal.extend(
-        ["HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_CACHE", "JAX_COMPILATION_CACHE_DIR"].into_iter().filter_map(named),
-    );
-    Kept { always, until_seal }
+    until_seal.extend(named("JAX_COMPILATION_CACHE_DIR"));
+    let mut hubs = vec![named_or("HF_HUB_CACHE", hugging_face.join("hub"))];
+    hubs.extend(["HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_CACHE"].into_iter().filter_map(named));
+    until_seal.extend(hubs.clone());
+    Kept { always, until_seal, hubs }
 }
 
 /// The name that Inductor puts into its folder's name when no variable gives one.

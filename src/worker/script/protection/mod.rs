@@ -162,7 +162,7 @@ impl Protector {
         } else if let Some(support) = &self.overlay {
             if is_emulated && self.listener.is_none() {
                 // Nothing could seal them.
-                kept.until_seal.clear();
+                kept = Kept { always: kept.always, ..Kept::default() };
                 self.warnings.push("an estimate keeps no cache here, since it could hold a made-up value".into());
             }
             (overlay, steps) = Overlay::prepare(support, &kept, &self.edited).map(|(it, steps)| (Some(it), steps))?;
@@ -174,7 +174,7 @@ impl Protector {
         let filter = self.listener.as_ref().map(|listener| listener.filter_for_trial(overlay.is_some()));
         steps.extend(filter.map(|filter| Step::required(Action::InstallFilter(filter), INSTALL_FILTER)));
         self.steps = steps.into();
-        let seal = is_emulated.then(Seal::default);
+        let seal = Seal::new(is_emulated);
         lock(&self.policy).trial = Some(Trial { overlay, undo, seal, warnings: BTreeSet::new() });
         Ok(true)
     }
@@ -257,6 +257,12 @@ impl Protector {
             missed_edits: !self.edited.is_empty() && self.overlay.is_none() && !hook_loaded,
             warnings: mem::take(&mut self.warnings),
         };
+    }
+}
+
+impl Drop for Protector {
+    fn drop(&mut self) {
+        lock(&self.policy).clean_up_after_templates();
     }
 }
 

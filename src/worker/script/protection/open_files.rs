@@ -11,7 +11,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::folders::{children, is_same_file};
+use super::folders::children;
+use crate::worker::script::process_tree;
 
 /// The numbers by which `statfs` names NFS, CIFS and SMB2. They refuse a lease for reasons of their own.
 const LEASED_BY_SERVER: [u32; 3] = [0x6969, 0xFF53_4D42, 0xFE53_4D42];
@@ -28,7 +29,7 @@ pub(super) struct Writers {
 impl Writers {
     /// `file` must be open for reading only, and be closed soon.
     pub fn have(&self, path: &Path, file: &File) -> bool {
-        let read_proc = || processes().flat_map(|process| by_descriptor(&process)).collect();
+        let read_proc = || processes().flat_map(|process| by_descriptor(&process, |_| true)).collect();
         is_refused_a_lease(file).unwrap_or_else(|| self.in_proc.get_or_init(read_proc).contains(path))
     }
 }
@@ -48,11 +49,28 @@ fn is_refused_a_lease(file: &File) -> Option<bool> {
     }
 }
 
-/// Of the processes in this mount namespace, with the files that they have mapped.
-pub(super) fn written_in(mount_namespace: &File) -> BTreeSet<PathBuf> {
-    let Ok(namespace) = mount_namespace.metadata() else { return BTreeSet::new() };
-    let is_inside = |process: &PathBuf| process.join("ns/mnt").metadata().is_ok_and(|it| is_same_file(&it, &namespace));
-    processes().filter(is_inside).flat_map(|process| by_descriptor(&process).chain(mapped(&process))).collect()
+/// The files that the trial's processes have open for writing, by their paths as those processes see them.
+pub(super) struct OfTrial {
+    /// The mapped ones too.
+    pub all: BTreeSet<PathBuf>,
+    write_only: BTreeSet<PathBuf>,
+}
+
+impl OfTrial {
+    pub fn find() -> Self {
+        let pid_of = |process: &Path| process.file_name()?.to_str()?.parse().ok();
+        let of_trial = |process: &PathBuf| pid_of(process).is_some_and(process_tree::all_descend_from_worker);
+        let processes: Vec<_> = processes().filter(of_trial).collect();
+        let all = processes.iter().flat_map(|process| by_descriptor(process, |_| true).chain(mapped(process)));
+        let write_only = processes.iter().flat_map(|process| by_descriptor(process, |mode| mode & 0o400 == 0));
+        Self { all: all.collect(), write_only: write_only.collect() }
+    }
+
+    /// `stored` is where the worker finds the file that the trial has open at `path`.
+    pub fn at_seal(&self, path: &Path, stored: PathBuf) -> OpenAtSeal {
+        // The rest of a file that is only being written may wait in a buffer, and is lost when the trial is killed.
+        OpenAtSeal { checksum: (!self.write_only.contains(path)).then(|| checksum(&stored)).flatten(), path: stored }
+    }
 }
 
 fn processes() -> impl Iterator<Item = PathBuf> {
@@ -60,9 +78,11 @@ fn processes() -> impl Iterator<Item = PathBuf> {
     children(Path::new("/proc")).filter(is_process)
 }
 
-fn by_descriptor(process: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+fn by_descriptor(process: &Path, has_mode: fn(u32) -> bool) -> impl Iterator<Item = PathBuf> + use<> {
     // The mode of a descriptor's link says what the file was opened for.
-    let is_for_writing = |link: &PathBuf| link.symlink_metadata().is_ok_and(|link| link.mode() & 0o200 != 0);
+    let is_for_writing = move |link: &PathBuf| {
+        link.symlink_metadata().is_ok_and(|link| link.mode() & 0o200 != 0 && has_mode(link.mode()))
+    };
     children(&process.join("fd")).filter(is_for_writing).filter_map(|link| fs::read_link(link).ok())
 }
 
@@ -88,11 +108,7 @@ pub(super) struct OpenAtSeal {
 }
 
 impl OpenAtSeal {
-    pub fn new(path: PathBuf) -> Self {
-        Self { checksum: checksum(&path), path }
-    }
-
-    /// Ask once the trial has ended. An empty file's content may have been lost in a buffer.
+    /// Ask once the trial has ended.
     pub fn was_finished(&self) -> bool {
         self.checksum.is_some() && self.checksum == checksum(&self.path)
     }

@@ -22,40 +22,45 @@ use crate::worker::script::process_tree;
 
 /// A template finds this file in its folder after it was refused a write. It then leaves that import to the trials.
 const REFUSED_WRITE_MARK: &str = "refused-write";
+const SHARED_MEMORY: &str = "/dev/shm";
 
 pub(super) struct Policy {
     pub kept: Kept,
     network: Network,
     pub trial: Option<Trial>,
+    /// What the templates have made in /dev/shm, as OpenMP does when it is loaded.
+    templates_shared_memory: BTreeSet<PathBuf>,
 }
 
 /// The protection of the trial that is running.
 pub(super) struct Trial {
     pub overlay: Option<Overlay>,
-    /// Under the overlay it has only what gets past that: /dev/shm and, if the trial is emulated, the kept paths.
+    /// Under the overlay it has only what gets past that: /dev/shm, and what the seal drops.
     pub undo: Option<Undo>,
-    /// Only an emulated trial has one.
-    pub seal: Option<Seal>,
+    pub seal: Seal,
     pub warnings: BTreeSet<String>,
 }
 
 impl Policy {
     pub fn new(kept: Kept, network: Network) -> Self {
-        Self { kept, network, trial: None }
+        Self { kept, network, trial: None, templates_shared_memory: BTreeSet::new() }
+    }
+
+    /// The templates must have ended.
+    pub fn clean_up_after_templates(&mut self) {
+        self.templates_shared_memory.iter().for_each(|path| _ = fs::remove_file(path));
     }
 
     /// Removes what the trial wrote, and returns the connections that it was refused. Its processes must have ended.
     pub fn end_trial(&mut self, warnings: &mut Vec<String>) -> BTreeSet<Withheld> {
-        if let Some(Trial { overlay, mut undo, mut seal, warnings: of_trial }) = self.trial.take() {
+        if let Some(Trial { overlay, undo, mut seal, warnings: of_trial }) = self.trial.take() {
             warnings.extend(of_trial);
-            if let (Some(seal), Some(undo)) = (&mut seal, &mut undo) {
+            if let Some(mut undo) = undo {
                 seal.keep_finished_files(&mut undo.recorder, &self.kept);
-            }
-            if let Some(undo) = undo {
                 undo.end(warnings);
             }
             let unfinished = overlay.map(|overlay| overlay.end(warnings)).unwrap_or_default();
-            warnings.extend(seal.map(|seal| seal.end(&unfinished, &self.kept)).unwrap_or_default());
+            warnings.extend(seal.end(&unfinished, &self.kept));
         }
         self.network.end_trial()
     }
@@ -72,7 +77,7 @@ impl Policy {
                 peer.is_some_and(|peer| self.network.is_own_server(thread, peer))
             }
             ["seal-kept-paths"] => {
-                if let Some(Trial { overlay, undo: Some(undo), seal: Some(seal), .. }) = &mut self.trial {
+                if let Some(Trial { overlay, undo: Some(undo), seal, .. }) = &mut self.trial {
                     seal.close(&mut undo.recorder, overlay.as_mut(), &self.kept);
                 }
                 true
@@ -87,11 +92,27 @@ impl Policy {
             return Ok(());
         }
         match (template, &mut self.trial) {
-            (Some(template), _) => judge_templates_change(template, change, &self.kept),
+            (Some(template), _) => self.judge_templates_change(template, change),
             (None, Some(trial)) if opens_shared_memory_of_cuda(change) && !trial.has_made(&change.location) => Ok(()),
             (None, Some(trial)) => trial.before_change(thread, change, &self.kept),
             (None, None) => Err(Errno::PERM.into()),
         }
+    }
+
+    /// The trials that are forked from a template would not see its writes, or would all see the same.
+    fn judge_templates_change(&mut self, template: &Template, change: &Change) -> io::Result<()> {
+        let is_new_shared_memory = |location: &&Location| {
+            let is_folder = change.effect == Effect::Create;
+            !location.exists && !is_folder && location.path.parent() == Some(Path::new(SHARED_MEMORY))
+        };
+        self.templates_shared_memory.extend(change.locations().filter(is_new_shared_memory).map(|it| it.path.clone()));
+        let may_change = |path: &Path| self.kept.contains(path) || self.templates_shared_memory.contains(path);
+        let makes_folder_for_cache = change.effect == Effect::Create && self.kept.is_inside_of(&change.location.path);
+        if makes_folder_for_cache || change.locations().all(|location| may_change(&location.path)) {
+            return Ok(());
+        }
+        File::create(template.folder.join(REFUSED_WRITE_MARK))?;
+        Err(Errno::ACCESS.into())
     }
 
     /// A script's `pkill python` would end the user's other jobs.
@@ -157,18 +178,13 @@ impl Judge for Policy {
 impl Trial {
     fn before_change(&mut self, thread: u32, change: &Change, kept: &Kept) -> io::Result<()> {
         let (old, new) = (self.real_path(&change.location), change.destination.as_ref().map(|to| self.real_path(to)));
-        if let Some(seal) = &mut self.seal {
-            let changed = change.destination.as_ref().unwrap_or(&change.location);
-            seal.on_change(new.as_ref().unwrap_or(&old).as_ref().unwrap_or(&changed.path), kept);
-        }
+        let changed = change.destination.as_ref().unwrap_or(&change.location);
+        self.seal.on_change(new.as_ref().unwrap_or(&old).as_ref().unwrap_or(&changed.path), kept);
         if let Some(overlay) = self.overlay.as_mut().filter(|_| old.is_none()) {
             overlay.before_change(change)?;
         }
 
-        let is_emulated = self.seal.is_some();
-        let is_undone = |path: &&Path| {
-            !is_system_file(path) && if is_emulated { !kept.is_always(path) } else { !kept.contains(path) }
-        };
+        let is_undone = |path: &&Path| !is_system_file(path) && !self.seal.lets_stay(path, kept);
         let Some(Undo { recorder, .. }) = &mut self.undo else { return Ok(()) };
         recorder.on_call_of(thread);
         if change.location.is_descriptor && change.destination.is_none() {
@@ -201,20 +217,10 @@ impl Trial {
     }
 }
 
-/// The trials that are forked from a template would not see its writes, or would all see the same.
-fn judge_templates_change(template: &Template, change: &Change, kept: &Kept) -> io::Result<()> {
-    let makes_folder_for_cache = change.effect == Effect::Create && kept.is_inside_of(&change.location.path);
-    if makes_folder_for_cache || change.locations().all(|location| kept.contains(&location.path)) {
-        return Ok(());
-    }
-    File::create(template.folder.join(REFUSED_WRITE_MARK))?;
-    Err(Errno::ACCESS.into())
-}
-
 /// The kernel's own files and the devices hold no data.
 fn is_system_file(path: &Path) -> bool {
     let is_in_system_folder = ["/dev", "/proc", "/sys"].iter().any(|folder| path.starts_with(folder));
-    !path.is_absolute() || (is_in_system_folder && !path.starts_with("/dev/shm"))
+    !path.is_absolute() || (is_in_system_folder && !path.starts_with(SHARED_MEMORY))
 }
 
 /// NVIDIA's MPS talks to its clients through these files, so a trial must write to the real ones.

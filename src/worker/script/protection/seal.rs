@@ -1,8 +1,11 @@
-//! Keeps the values that the emulator makes up out of the caches and the paths of `--keep`.
+//! Keeps made-up values out of the caches and the paths of `--keep`. They come from the emulator, or from the response
+//! to a withheld request.
 //!
-//! An emulated trial's changes to them are journaled like any other. Just before the script first reads a made-up
-//! value, the hook asks for the seal: the changes so far are taken out of the journal, and so only later ones are undone.
-//! The overlay also covers the kept paths from then on, so that no other job sees those meanwhile.
+//! Just before the script first reads one, the hook asks for the seal. From then on, changes to the kept paths are
+//! journaled and undone like any other, and the overlay covers those paths so that no other job sees them meanwhile.
+//!
+//! An emulated trial is sure to be sealed, perhaps with a file half written. So its changes are journaled from the
+//! start, and the seal takes those that are finished out of the journal.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -10,12 +13,13 @@ use std::path::{Path, PathBuf};
 
 use super::folders::is_folder;
 use super::kept::Kept;
-use super::open_files::OpenAtSeal;
+use super::open_files::{OfTrial, OpenAtSeal};
 use super::overlay::Overlay;
 use super::undo::Recorder;
 
 #[derive(Default)]
 pub(super) struct Seal {
+    is_expected: bool,
     is_closed: bool,
     open_files: Vec<OpenAtSeal>,
     /// The folders that the trial had made in kept paths by then. A folder comes before those inside it.
@@ -25,18 +29,28 @@ pub(super) struct Seal {
 }
 
 impl Seal {
+    pub fn new(is_expected: bool) -> Self {
+        Self { is_expected, ..Self::default() }
+    }
+
+    /// Whether a change to this path, made now, stays in any case.
+    pub fn lets_stay(&self, path: &Path, kept: &Kept) -> bool {
+        if self.is_expected || self.is_closed { kept.is_always(path) } else { kept.contains(path) }
+    }
+
     pub fn close(&mut self, recorder: &mut Recorder, overlay: Option<&mut Overlay>, kept: &Kept) {
         if self.is_closed {
             return;
         }
         self.is_closed = true;
+        let open_files = OfTrial::find();
         if let Some(overlay) = overlay {
-            overlay.cover_kept_paths();
+            overlay.cover_kept_paths(&open_files);
         }
         recorder.catch_up();
-        for path in recorder.paths(|path| kept.contains(path)) {
+        for path in recorder.paths(|path| self.is_expected && kept.contains(path)) {
             if recorder.is_open(&path) {
-                self.open_files.push(OpenAtSeal::new(path));
+                self.open_files.push(open_files.at_seal(&path, path.clone()));
                 continue;
             }
             if recorder.was_absent(&path) && is_folder(&path) {
@@ -56,7 +70,7 @@ impl Seal {
 
     /// Call it once the trial has ended, and before the rollback.
     pub fn keep_finished_files(&mut self, recorder: &mut Recorder, kept: &Kept) {
-        if !self.is_closed {
+        if self.is_expected && !self.is_closed {
             recorder.paths(|path| kept.contains(path)).iter().for_each(|path| recorder.keep(path));
         }
         for file in std::mem::take(&mut self.open_files) {

@@ -23,7 +23,7 @@ const SYS_REMOVEXATTRAT: c_long = 466;
 pub(in crate::worker::script::protection) enum Call {
     /// It changes nothing, or is bound to fail.
     Harmless,
-    Change(Change),
+    Change(Box<Change>),
     /// The socket gets an address, or with `None` begins to listen on the one that it has.
     Serve {
         socket: c_int,
@@ -195,7 +195,7 @@ impl PathArgument<'_> {
 }
 
 fn change_if(is_possible: bool, effect: Effect, location: Location, destination: Option<Location>) -> io::Result<Call> {
-    Ok(if is_possible { Call::Change(Change { effect, location, destination }) } else { Call::Harmless })
+    Ok(if is_possible { Call::Change(Change { effect, location, destination }.into()) } else { Call::Harmless })
 }
 
 fn open(path: PathArgument, flags: c_int) -> io::Result<Call> {

@@ -247,7 +247,6 @@ impl<'a> Layout<'a> {
         fs::create_dir(self.scratch.join(SHOWN))?;
         File::create(self.scratch.join(SHOWN).join(MARKER))?;
         self.mounted_kept = kept.paths().filter(|path| path.exists()).cloned().collect();
-        self.sealable = kept.until_seal.iter().filter(|path| self.mounted_kept.contains(path)).cloned().collect();
 
         // These stay on top of a kept folder that holds them, before the seal and after it.
         let bind_real = |path: &Path| Action::Bind { source: c_path(path), target: in_new_root(path) };
@@ -270,11 +269,15 @@ impl<'a> Layout<'a> {
         };
         self.steps.extend(sockets.iter().map(|socket| Step { action: bind_real(socket), purpose: None }));
         self.steps.extend(exceptions_in(Path::new("/")));
-        for (index, path) in self.sealable.iter().enumerate() {
-            let view = Path::new(SHOWN).join(index.to_string());
-            make_mount_point(&self.scratch.join(&view), path.is_dir())?;
-            let set_aside = Action::Bind { source: in_new_root(path), target: c_path(&view) };
-            self.steps.push(Step::required(set_aside, format!("set aside the view of {}", path.display())));
+        for path in self.mounted_kept.iter().filter(|path| kept.until_seal.contains(path)) {
+            // Downloads must still get through after the seal, so around them the journal alone drops the rest.
+            if !kept.hubs.iter().any(|hub| hub.starts_with(path)) {
+                let view = Path::new(SHOWN).join(self.sealable.len().to_string());
+                make_mount_point(&self.scratch.join(&view), path.is_dir())?;
+                let set_aside = Action::Bind { source: in_new_root(path), target: c_path(&view) };
+                self.steps.push(Step::required(set_aside, format!("set aside the view of {}", path.display())));
+                self.sealable.push(path.clone());
+            }
             self.steps.push(let_writes_through(path));
             self.steps.extend(exceptions_in(path));
         }

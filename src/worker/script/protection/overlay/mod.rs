@@ -27,7 +27,7 @@ use super::edits::EditedCopy;
 use super::folders::{self, Content, exists, is_writable};
 use super::kept::Kept;
 use super::listener::{Change, Effect, Location, Namespaces};
-use super::open_files;
+use super::open_files::OfTrial;
 use super::steps::{self, Action, Step, c_path};
 use crate::host::size::show;
 
@@ -171,7 +171,7 @@ impl Overlay {
     }
 
     /// From now on the overlay takes the writes to the caches and to the paths of `--keep` too.
-    pub fn cover_kept_paths(&mut self) {
+    pub fn cover_kept_paths(&mut self, open_files: &OfTrial) {
         let Some(Namespaces { user, mount, root }) = &self.namespaces else { return };
         let actions = self.has_user_namespace.then(|| Action::JoinNamespace(user.clone())).into_iter().chain([
             Action::JoinNamespace(mount.clone()),
@@ -191,10 +191,8 @@ impl Overlay {
         // What is not covered is still journaled, and rolled back.
         let _ = steps::run_in_child(&steps);
 
-        let is_written = self.new_kept.iter().any(NewKept::is_written);
-        let open_files = is_written.then(|| open_files::written_in(mount)).unwrap_or_default();
         for (index, new) in self.new_kept.iter_mut().enumerate().filter(|(_, new)| !self.kept.is_always(&new.path)) {
-            new.seal(self.scratch.0.join(format!("sealed-{index}")), &open_files);
+            new.seal(self.scratch.0.join(format!("sealed-{index}")), open_files, &self.kept);
         }
     }
 
@@ -204,7 +202,7 @@ impl Overlay {
         let mut unfinished = Vec::new();
         for new in self.new_kept.drain(..).filter(|_| self.missing_copy.is_none()) {
             let path = new.path.display().to_string();
-            match new.move_out() {
+            match new.move_out(&self.kept) {
                 Ok(files) => unfinished.extend(files),
                 Err(error) => warnings.push(format!("cannot keep what a trial wrote to {path}: {error}")),
             }

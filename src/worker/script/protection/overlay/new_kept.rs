@@ -1,12 +1,12 @@
 //! A kept path that does not exist when a trial begins. It cannot be mounted, so it is moved out of the overlay after.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::store::Scratch;
 use crate::worker::script::protection::folders::{self, exists, is_folder};
-use crate::worker::script::protection::open_files::OpenAtSeal;
+use crate::worker::script::protection::kept::Kept;
+use crate::worker::script::protection::open_files::{OfTrial, OpenAtSeal};
 
 pub(super) struct NewKept {
     pub path: PathBuf,
@@ -26,28 +26,32 @@ impl NewKept {
         Self { path, written, at_seal: None }
     }
 
-    pub fn is_written(&self) -> bool {
-        exists(&self.written)
-    }
-
-    /// Only what has been written so far will be moved out. `open_files` are paths as the trial sees them.
-    pub fn seal(&mut self, copy: PathBuf, open_files: &BTreeSet<PathBuf>) {
+    /// Only downloads and what has been written so far will be moved out.
+    pub fn seal(&mut self, copy: PathBuf, open_files: &OfTrial, kept: &Kept) {
+        let is_download =
+            |path: &Path| moved(path, &self.written, &self.path).is_some_and(|path| kept.is_download(&path));
         // Half a copy, as on a full disk, could pass for a whole cache.
-        if folders::copy_all(&self.written, &copy).is_err() {
+        if folders::copy_all_but(&self.written, &copy, &is_download).is_err() {
             let _ = folders::remove_all(&copy);
         }
-        let open_files = open_files.iter().filter_map(|file| moved(file, &self.path, &self.written));
-        self.at_seal = Some(Snapshot { copy, open_files: open_files.map(OpenAtSeal::new).collect() });
+        let at_seal = |path: &PathBuf| Some(open_files.at_seal(path, moved(path, &self.path, &self.written)?));
+        let open_files = open_files.all.iter().filter(|path| !kept.is_download(path)).filter_map(at_seal).collect();
+        self.at_seal = Some(Snapshot { copy, open_files });
     }
 
     /// Returns the files that were dropped because they were unfinished at the seal.
-    pub fn move_out(self) -> io::Result<Vec<PathBuf>> {
+    pub fn move_out(self, kept: &Kept) -> io::Result<Vec<PathBuf>> {
         let Some(Snapshot { copy, open_files }) = self.at_seal else {
             return merge(&self.written, &self.path).map(|()| Vec::new());
         };
         let unfinished: Vec<_> = open_files.iter().filter(|file| !file.was_finished()).collect();
         for file in unfinished.iter().filter_map(|file| moved(&file.path, &self.written, &copy)) {
             fs::remove_file(&file).or_else(|error| if exists(&file) { Err(error) } else { Ok(()) })?;
+        }
+        let hubs = kept.hubs.iter().filter_map(|hub| moved(hub, &self.path, &self.written));
+        for written in hubs.flat_map(|hub| folders::children(&hub)) {
+            let download = moved(&written, &self.written, &self.path).filter(|path| kept.is_download(path));
+            download.into_iter().try_for_each(|download| merge(&written, &download))?;
         }
         remove_empty_folders(&copy);
         merge(&copy, &self.path)?;
