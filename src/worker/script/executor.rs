@@ -5,7 +5,6 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fs, io, thread};
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sweep_engine::{Hardware, Target};
 use tempfile::TempDir;
@@ -19,7 +18,7 @@ use super::nvml::VisibleGpus;
 use super::process_tree::{self, ProcessTree};
 use super::protection::Protector;
 use super::templates::{self, Templates};
-use super::{End, PLACEHOLDER, Plan, RecordingMode, Run, hook, module, program};
+use super::{Attempt, End, PLACEHOLDER, Plan, RecordingMode, Run, hook, module, program};
 use crate::host::{interrupt, machine, output};
 use crate::worker::DeviceInfo;
 
@@ -42,24 +41,11 @@ pub(crate) struct ScriptExecutor {
     emulator: Option<Emulator>,
 }
 
-/// What came of a request to run a trial. Unless it ran, the parent asks again.
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Attempt {
-    Ran(Box<Run>),
-    /// Another sweep's trial is changing the working folder under undo.
-    FolderInUse,
-    /// The script changed a folder or file of another owner or group, of which the next attempt's overlay has a copy.
-    OverlayExtended,
-    /// The trial may have failed only because it was forked, and the next attempt avoids that.
-    ForkInDoubt,
-}
-
 impl ScriptExecutor {
     /// Prepares to run commands on the GPU with this ordinal, or on the CPU if there is none.
     pub fn open(ordinal: Option<usize>) -> Result<Self, String> {
         if !Path::new("/proc/self/stat").exists() {
-            return Err("sweep exec follows a command's processes through /proc, and so needs Linux".into());
+            return Err("sweep follows a command's processes through /proc, which is not mounted".into());
         }
         let (gpus, device) = match ordinal {
             Some(ordinal) => VisibleGpus::open(ordinal).map(|(gpus, device)| (Some(gpus), device))?,

@@ -1,32 +1,38 @@
 //! Somebody else's training script as the subject of a trial.
 //!
 //! The worker's [`ScriptExecutor`] runs the command and sends back what it saw, as a [`Run`]. The parent judges that.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux runs scripts"))]
 
 mod emulation;
 mod ending;
 mod events;
+#[cfg_attr(not(target_os = "linux"), path = "no_executor.rs")]
 mod executor;
 pub(crate) mod failure;
 mod gpu_room;
 mod hook;
 mod log;
+#[cfg(target_os = "linux")]
 mod meter;
 mod module;
 mod nvml;
+#[cfg(target_os = "linux")]
 mod process_tree;
 mod program;
+#[cfg(target_os = "linux")]
 mod protection;
 mod protection_request;
 mod rank;
 mod records;
 mod run;
+#[cfg(target_os = "linux")]
 mod templates;
 
 use std::time::Duration;
 
 pub(crate) use emulation::{Emulation, Guess};
 pub(crate) use events::{Framework, HookReport};
-pub(crate) use executor::{Attempt, ScriptExecutor};
+pub(crate) use executor::ScriptExecutor;
 pub(crate) use gpu_room::GpuRoom;
 pub(crate) use log::log_folder;
 pub(crate) use module::ModuleSummary;
@@ -34,7 +40,7 @@ pub(crate) use program::{find, folder};
 pub(crate) use protection_request::{AllowedHost, Protection, ProtectionChoice, ProtectionRequest, Withheld};
 pub(crate) use rank::Rank;
 pub(crate) use records::{Allocations, HostRequests, LeakClues, LeakStep, Omitted, Records};
-pub(crate) use run::{End, Run};
+pub(crate) use run::{Attempt, End, Run};
 use serde::{Deserialize, Serialize};
 
 /// What stands for the batch size in a command's words.

@@ -137,7 +137,6 @@ pub(super) fn spawn_in_session(mut command: Command) -> io::Result<u32> {
         command.pre_exec(|| {
             // A new session has no terminal, so a prompt fails instead of stopping the trial.
             libc::setsid();
-            #[cfg(target_os = "linux")]
             libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong);
             Ok(())
         });
@@ -179,10 +178,8 @@ pub(super) fn all_descend_from_worker(target: libc::c_int) -> bool {
 }
 
 /// Sets whether a descendant whose parent exits becomes the worker's child.
-#[cfg_attr(not(target_os = "linux"), allow(unused_variables, reason = "only Linux can do it"))]
 pub(super) fn adopt_orphans(adopts: bool) {
     // SAFETY: this `prctl` takes no pointer.
-    #[cfg(target_os = "linux")]
     unsafe {
         libc::prctl(libc::PR_SET_CHILD_SUBREAPER, libc::c_ulong::from(adopts));
     }

@@ -15,6 +15,19 @@ use crate::worker::death;
 /// A signal is explained only by what was printed just before it.
 const LINES_BEFORE_A_SIGNAL: usize = 4;
 
+/// What came of a request to run a trial. Unless it ran, the parent asks again.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Attempt {
+    Ran(Box<Run>),
+    /// Another sweep's trial is changing the working folder under undo.
+    FolderInUse,
+    /// The script changed a folder or file of another owner or group, of which the next attempt's overlay has a copy.
+    OverlayExtended,
+    /// The trial may have failed only because it was forked, and the next attempt avoids that.
+    ForkInDoubt,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Run {
     pub end: End,
