@@ -1,7 +1,7 @@
 //! A lab's folder: it has another group than the user's own, and holds colleagues' files.
 
 use std::fs::{self, Permissions};
-use std::os::unix::fs::{PermissionsExt, lchown};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown};
 
 use crate::project::{LAB, PROTECTIONS, Project, is_root, ordinary_user, walk};
 use crate::support::{Run, assert_has};
@@ -95,5 +95,18 @@ fn what_the_user_may_not_write_cannot_be_written_in_a_trial_either() {
         let run = Run::of(&mut project.command("exec", "--batch-sizes 1", "open('theirs.csv', 'w')")).exits(3);
         assert_has(&run.stdout, &["PermissionError"]);
         assert_eq!(project.read("theirs.csv"), "theirs");
+    }
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_new_cache_belongs_to_the_lab_as_a_real_runs_would() {
+    for project in PROTECTIONS.into_iter().filter_map(lab_project) {
+        share(&project, ".", COLLEAGUE);
+        project.assert_passed(
+            project.exec("--keep cache", "os.makedirs('cache/a', exist_ok=True); open('cache/a/x', 'w')"),
+        );
+        assert_eq!(project.path("cache/a/x").metadata().unwrap().gid(), LAB);
+        assert_ne!(project.path("cache/a").metadata().unwrap().mode() & libc::S_ISGID, 0);
     }
 }

@@ -1,7 +1,7 @@
 //! Small operations on paths and folders that both protections use.
 
 use std::fs::{self, File, FileTimes, Metadata, Permissions};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown, symlink};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
@@ -86,7 +86,7 @@ pub(super) enum Content {
     Dropped,
 }
 
-/// Copies a symbolic link, or a file with its mode, its dates and as far as possible its owner. `target` must be free.
+/// Copies a symbolic link, or a file with its mode and its dates. `target` must be free.
 pub(super) fn copy_entry(source: &Path, target: &Path, content: Content) -> io::Result<()> {
     let metadata = source.symlink_metadata()?;
     if metadata.is_symlink() {
@@ -98,14 +98,25 @@ pub(super) fn copy_entry(source: &Path, target: &Path, content: Content) -> io::
         // On a full disk, the room is needed.
         copied.inspect_err(|_| _ = fs::remove_file(target))?;
     }
-    // Only root can give a file away, and not every file system has owners and modes.
-    let _ = fchown(&copy, Some(metadata.uid()), Some(metadata.gid()))
-        .or_else(|_| fchown(&copy, None, Some(metadata.gid())));
+    // Not every file system has modes.
     let _ = copy.set_permissions(metadata.permissions());
     copy.set_times(FileTimes::new().set_accessed(metadata.accessed()?).set_modified(metadata.modified()?))
 }
 
-/// Copies a file, a link or a whole folder.
+/// Like [`copy_entry`], and with the owner and the group as far as the user may set them.
+pub(super) fn copy_with_owner(source: &Path, target: &Path, content: Content) -> io::Result<()> {
+    let metadata = source.symlink_metadata()?;
+    copy_entry(source, target, content)?;
+    set_owner(target, Some(metadata.uid()), metadata.gid());
+    Ok(())
+}
+
+/// Only root can give a file away, and only a member can give it to a group. What is not allowed is left as it is.
+pub(super) fn set_owner(path: &Path, owner: Option<u32>, group: u32) {
+    let _ = lchown(path, owner, Some(group)).or_else(|_| lchown(path, None, Some(group)));
+}
+
+/// Copies a file, a link or a whole folder. In a folder that hands its group on, the copies get that group.
 pub(super) fn copy_all(source: &Path, target: &Path) -> io::Result<()> {
     copy_all_but(source, target, &|_| false)
 }
@@ -121,7 +132,7 @@ pub(super) fn copy_all_but(source: &Path, target: &Path, is_left_out: &dyn Fn(&P
             let name = entry?.file_name();
             copy_all_but(&source.join(&name), &target.join(&name), is_left_out)?;
         }
-        fs::set_permissions(target, metadata.permissions())?;
+        set_mode(target, metadata.mode() | target.metadata()?.mode() & libc::S_ISGID)?;
     } else if metadata.is_file() || metadata.is_symlink() {
         copy_entry(source, target, Content::Copied)?;
     }

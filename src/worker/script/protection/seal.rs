@@ -7,6 +7,7 @@
 //! An emulated trial is sure to be sealed, perhaps with a file half written. So its changes are journaled from the
 //! start, and the seal takes those that are finished out of the journal.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -43,7 +44,8 @@ impl Seal {
             return;
         }
         self.is_closed = true;
-        let open_files = OfTrial::find();
+        // Finding them reads all of /proc, which is large on a login node.
+        let open_files: LazyCell<OfTrial> = LazyCell::new(OfTrial::find);
         if let Some(overlay) = overlay {
             overlay.cover_kept_paths(&open_files);
         }

@@ -10,6 +10,7 @@ mod places;
 mod store;
 mod support;
 
+use std::cell::LazyCell;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
@@ -65,7 +66,7 @@ impl Overlay {
     /// Returns the overlay, and the steps by which a command enters it.
     pub fn prepare(support: &OverlaySupport, kept: &Kept, edited: &[EditedCopy]) -> io::Result<(Self, Vec<Step>)> {
         let explain = |error: io::Error| io::Error::other(support.no_room(&format!("cannot be written ({error})")));
-        let scratch = Scratch::new(&support.store).map_err(explain)?;
+        let scratch = Scratch::for_overlay(&support.store).map_err(explain)?;
         let Layout { steps, layers, sealable, mounted_kept, .. } =
             Layout::build(support, &scratch.0, kept, edited).map_err(explain)?;
         let is_mounted = |path: &&PathBuf| mounted_kept.iter().any(|mounted| path.starts_with(mounted));
@@ -171,7 +172,7 @@ impl Overlay {
     }
 
     /// From now on the overlay takes the writes to the caches and to the paths of `--keep` too.
-    pub fn cover_kept_paths(&mut self, open_files: &OfTrial) {
+    pub fn cover_kept_paths(&mut self, open_files: &LazyCell<OfTrial>) {
         let Some(Namespaces { user, mount, root }) = &self.namespaces else { return };
         let actions = self.has_user_namespace.then(|| Action::JoinNamespace(user.clone())).into_iter().chain([
             Action::JoinNamespace(mount.clone()),

@@ -1,5 +1,7 @@
 //! A kept path that does not exist when a trial begins. It cannot be mounted, so it is moved out of the overlay after.
 
+use std::cell::LazyCell;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -27,7 +29,7 @@ impl NewKept {
     }
 
     /// Only downloads and what has been written so far will be moved out.
-    pub fn seal(&mut self, copy: PathBuf, open_files: &OfTrial, kept: &Kept) {
+    pub fn seal(&mut self, copy: PathBuf, open_files: &LazyCell<OfTrial>, kept: &Kept) {
         let is_download =
             |path: &Path| moved(path, &self.written, &self.path).is_some_and(|path| kept.is_download(&path));
         // Half a copy, as on a full disk, could pass for a whole cache.
@@ -35,7 +37,8 @@ impl NewKept {
             let _ = folders::remove_all(&copy);
         }
         let at_seal = |path: &PathBuf| Some(open_files.at_seal(path, moved(path, &self.path, &self.written)?));
-        let open_files = open_files.all.iter().filter(|path| !kept.is_download(path)).filter_map(at_seal).collect();
+        let candidates = exists(&copy).then(|| &open_files.all).into_iter().flatten();
+        let open_files = candidates.filter(|path| !kept.is_download(path)).filter_map(at_seal).collect();
         self.at_seal = Some(Snapshot { copy, open_files });
     }
 
@@ -83,7 +86,9 @@ fn merge(written: &Path, target: &Path) -> io::Result<()> {
     }
     let parent = target.parent().unwrap_or(target);
     fs::create_dir_all(parent)?;
-    if fs::rename(written, target).is_ok() {
+    // Only a copy gets the group that a lab's folder hands on, by which colleagues read it and quotas count it.
+    let hands_group_on = parent.metadata()?.mode() & libc::S_ISGID != 0;
+    if !hands_group_on && fs::rename(written, target).is_ok() {
         return Ok(());
     }
     let staging = Scratch::new(parent)?;

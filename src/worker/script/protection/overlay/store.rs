@@ -1,10 +1,10 @@
 //! The temporary folder that holds a trial's writes.
 
-use std::fs::Permissions;
 use std::io;
-use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::fs::chown;
 use std::path::{Path, PathBuf};
 
+use crate::host::output;
 use crate::worker::script::protection::folders;
 
 pub(super) fn free_bytes(folder: &Path) -> io::Result<u64> {
@@ -18,10 +18,12 @@ pub(super) struct Scratch(pub PathBuf);
 
 impl Scratch {
     pub fn new(parent: &Path) -> io::Result<Self> {
-        let private = Permissions::from_mode(0o700);
-        let scratch =
-            Self(tempfile::Builder::new().prefix("sweep-writes-").permissions(private).tempdir_in(parent)?.keep());
-        // In a lab's folder it would hand its group on, which a user namespace does not know.
+        Ok(Self(output::private_folder("sweep-writes-", parent)?.keep()))
+    }
+
+    /// In a lab's folder it would otherwise hand on a group that a user namespace does not know.
+    pub fn for_overlay(store: &Path) -> io::Result<Self> {
+        let scratch = Self::new(store)?;
         chown(&scratch.0, None, Some(folders::group_id()))?;
         folders::set_mode(&scratch.0, 0o700).map(|()| scratch)
     }

@@ -85,7 +85,7 @@ impl OverlaySupport {
     }
 
     fn try_once(&self, kept: &Kept) -> io::Result<()> {
-        let scratch = Scratch::new(&self.store)?;
+        let scratch = Scratch::for_overlay(&self.store)?;
         // Without such attributes the kernel mounts an overlay all the same, but a removed folder cannot be made anew.
         rustix::fs::setxattr(&scratch.0, "user.sweep", b"", XattrFlags::empty()).map_err(|error| {
             io::Error::other(format!("{} does not take extended attributes: {error}", self.store.display()))

@@ -233,7 +233,7 @@ impl Recorder {
         let staging = partial(&saved);
         if let Saving::Movable(content) = saving
             && !self.kept.contains(path)
-            && folders::copy_entry(path, &staging, content).is_ok()
+            && folders::copy_with_owner(path, &staging, content).is_ok()
         {
             self.writer.note(Line::Closed(Stamp::of(&staging.symlink_metadata()?)));
             if fs::rename(path, &saved).is_ok() {
@@ -282,7 +282,7 @@ impl Recorder {
         let has_no_other_name = file.nlink() as usize == links.len() + 1;
         if !(has_no_other_name && self.kept.contains(path) && self.writer.journal.paths.contains_key(path)) {
             let staging = partial(first);
-            folders::copy_entry(path, &staging, content)?;
+            folders::copy_with_owner(path, &staging, content)?;
             self.writer.note(Line::Closed(Stamp::of(&staging.symlink_metadata()?)));
             if fs::rename(&staging, path).is_ok() {
                 return Ok(());
@@ -303,7 +303,7 @@ fn save_copy(path: &Path, saved: &Path) -> io::Result<()> {
     if exists(&staging) {
         fs::remove_file(&staging)?;
     }
-    folders::copy_entry(path, &staging, Content::Copied)?;
+    folders::copy_with_owner(path, &staging, Content::Copied)?;
     if !staging.is_symlink() {
         File::open(&staging)?.sync_all()?;
     }

@@ -7,14 +7,14 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File, Metadata};
 use std::io;
-use std::os::unix::fs::{MetadataExt, chown};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use super::journal::{Before, Journal, Original};
 use super::originals_folders_above;
-use crate::worker::script::protection::folders::{self, NANOSECONDS, exists, is_folder, modified_ns};
+use crate::worker::script::protection::folders::{self, Content, NANOSECONDS, exists, is_folder, modified_ns};
 
 /// How many of the paths that stay are named in the warning.
 const PATHS_NAMED: usize = 3;
@@ -114,8 +114,8 @@ impl Rollback<'_> {
                 && has_real_parent(path)
                 && is_folder(path)
             {
-                // These fail for a folder of another user, which the trial could not have changed either.
-                let _ = chown(path, *owner, Some(*group)).or_else(|_| chown(path, None, Some(*group)));
+                folders::set_owner(path, *owner, *group);
+                // This fails for a folder of another user, which the trial could not have changed either.
                 let _ = folders::set_mode(path, *mode);
             }
         }
@@ -182,7 +182,7 @@ fn copy_back(saved: &Path, path: &Path) -> io::Result<()> {
     if fs::remove_file(path).is_err() && exists(path) {
         return write_back(saved, path);
     }
-    folders::copy_all(saved, path)?;
+    folders::copy_with_owner(saved, path, Content::Copied)?;
     if !path.is_symlink() {
         File::open(path)?.sync_all()?;
     }
