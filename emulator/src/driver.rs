@@ -190,7 +190,7 @@ extern "C" fn cuCtxGetLimit(limit: Out<usize>) -> Status {
 
 // Memory.
 
-succeed!(cuMemMap cuMemUnmap cuMemSetAccess cuMemAddressFree cuMemsetD8Async cuMemsetD32Async cuStreamWriteValue32_v2);
+succeed!(cuMemMap cuMemUnmap cuMemSetAccess cuMemsetD8Async cuMemsetD32Async cuStreamWriteValue32_v2);
 succeed!(cuMemcpyHtoD_v2 cuMemcpyHtoDAsync_v2 cuMemcpyDtoD_v2 cuMemcpyDtoDAsync_v2);
 
 #[unsafe(no_mangle)]
@@ -211,6 +211,11 @@ extern "C" fn cuMemGetInfo_v2(free_bytes: Out<usize>, total_bytes: Out<usize>) -
 #[unsafe(no_mangle)]
 extern "C" fn cuMemAddressReserve(address: Out<Handle>, bytes: usize) -> Status {
     memory::reserve_addresses(bytes).map_or(OUT_OF_MEMORY, |reserved| address.set(reserved))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemAddressFree(address: Handle) -> Status {
+    runtime::cudaFree(address)
 }
 
 /// The handle of physical memory is an allocation's address.

@@ -12,8 +12,11 @@ use crate::gpu::GPU;
 /// The driver hands out memory in pages of this size.
 pub const PAGE_BYTES: usize = 2 << 20;
 
-/// Linux maps nothing here: programs lie above or far below this range, and libraries far above it.
-const ADDRESSES: Range<usize> = 0x0100_0000_0000..0x4000_0000_0000;
+/// These addresses lie above 48 bits, where Linux puts no host memory under any limit or layout. On a processor with
+/// wider addresses it does so only on request, and then begins far above this range.
+///
+/// A mapping with no access could reserve a lower range, but all of it would count against `ulimit -v`.
+const ADDRESSES: Range<usize> = 1 << 48..1 << 51;
 
 static LEDGER: Mutex<Ledger> = Mutex::new(Ledger::new());
 
@@ -31,9 +34,9 @@ pub fn allocate(bytes: usize) -> Option<Handle> {
     lock(&LEDGER).allocate(CURRENT_DEVICE.get(), bytes, capacity_bytes())
 }
 
-/// Takes addresses alone.
+/// Takes addresses with no memory behind them. `free` gives them back.
 pub fn reserve_addresses(bytes: usize) -> Option<Handle> {
-    lock(&LEDGER).take_addresses(bytes)
+    lock(&LEDGER).add_block(None, bytes)
 }
 
 pub fn free(address: Handle) {
@@ -48,7 +51,7 @@ pub fn free_bytes(device: c_int) -> usize {
 pub fn device_of(address: usize) -> c_int {
     let ledger = lock(&LEDGER);
     let block = ledger.blocks.range(..=address).next_back().filter(|(start, block)| address < *start + block.bytes);
-    block.map_or(CURRENT_DEVICE.get(), |(_, block)| block.device)
+    block.and_then(|(_, block)| block.device).unwrap_or(CURRENT_DEVICE.get())
 }
 
 fn capacity_bytes() -> usize {
@@ -56,36 +59,40 @@ fn capacity_bytes() -> usize {
 }
 
 struct Ledger {
-    /// The lowest address that was handed out. None is used twice.
-    lowest_address: usize,
     blocks: BTreeMap<Handle, Block>,
 }
 
 struct Block {
-    device: c_int,
+    /// The GPU whose memory the block takes. It is `None` for addresses that are only reserved.
+    device: Option<c_int>,
     bytes: usize,
 }
 
 impl Ledger {
     const fn new() -> Self {
-        Self { lowest_address: ADDRESSES.end, blocks: BTreeMap::new() }
+        Self { blocks: BTreeMap::new() }
     }
 
     fn allocate(&mut self, device: c_int, bytes: usize, capacity_bytes: usize) -> Option<Handle> {
-        let bytes = bytes.max(1).checked_next_multiple_of(PAGE_BYTES)?;
-        if bytes > capacity_bytes - self.used_bytes(device) {
+        if whole_pages(bytes)? > capacity_bytes - self.used_bytes(device) {
             return None;
         }
-        let address = self.take_addresses(bytes)?;
-        self.blocks.insert(address, Block { device, bytes });
-        Some(address)
+        self.add_block(Some(device), bytes)
     }
 
-    /// Addresses fall, as the driver's do. PyTorch takes the lower of two free blocks of one size, so the order decides
-    /// how its cache fragments.
-    fn take_addresses(&mut self, bytes: usize) -> Option<Handle> {
-        let address = self.lowest_address.checked_sub(bytes.checked_next_multiple_of(PAGE_BYTES)?)?;
-        self.lowest_address = Some(address).filter(|address| ADDRESSES.contains(address))?;
+    /// Puts a block at the top of the highest gap that holds it, so addresses fall as the driver's do. PyTorch takes the
+    /// lower of two free blocks of one size, so the order decides how its cache fragments.
+    fn add_block(&mut self, device: Option<c_int>, bytes: usize) -> Option<Handle> {
+        let bytes = whole_pages(bytes)?;
+        let mut gap_end = ADDRESSES.end;
+        for (&start, block) in self.blocks.iter().rev() {
+            if gap_end - (start + block.bytes) >= bytes {
+                break;
+            }
+            gap_end = start;
+        }
+        let address = gap_end.checked_sub(bytes).filter(|&address| is_on_gpu(address))?;
+        self.blocks.insert(address, Block { device, bytes });
         Some(address)
     }
 
@@ -94,8 +101,12 @@ impl Ledger {
     }
 
     fn used_bytes(&self, device: c_int) -> usize {
-        self.blocks.values().filter(|block| block.device == device).map(|block| block.bytes).sum()
+        self.blocks.values().filter(|block| block.device == Some(device)).map(|block| block.bytes).sum()
     }
+}
+
+fn whole_pages(bytes: usize) -> Option<usize> {
+    bytes.max(1).checked_next_multiple_of(PAGE_BYTES)
 }
 
 #[cfg(test)]
@@ -111,6 +122,18 @@ mod tests {
         assert_eq!(ledger.allocate(1, capacity_bytes, capacity_bytes), Some(first - capacity_bytes));
         ledger.free(first);
         assert!(ledger.allocate(0, capacity_bytes, capacity_bytes).is_some_and(is_on_gpu));
+    }
+
+    #[test]
+    fn a_freed_range_joins_its_free_neighbours_and_is_used_again() {
+        let mut ledger = Ledger::new();
+        let [_, upper, lower, last] =
+            [Some(0), Some(0), None, Some(0)].map(|device| ledger.add_block(device, PAGE_BYTES).unwrap());
+        assert_eq!(ledger.used_bytes(0), 3 * PAGE_BYTES);
+        ledger.free(upper);
+        assert_eq!(ledger.add_block(None, 2 * PAGE_BYTES), Some(last - 2 * PAGE_BYTES));
+        ledger.free(lower);
+        assert_eq!(ledger.add_block(None, 2 * PAGE_BYTES), Some(lower));
     }
 
     #[test]

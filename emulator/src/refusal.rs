@@ -1,4 +1,5 @@
-//! Tells sweep of a call that is not emulated. That ends the trial, even if the script catches the call's error.
+//! Tells sweep of a call that is not emulated, or that the host cannot serve. That ends the trial, even if the script
+//! catches the call's error.
 
 use std::fs::OpenOptions;
 use std::io::Write;
@@ -42,13 +43,23 @@ fn not_emulated(name: &str) -> String {
     format!("it calls {name}, which is not emulated")
 }
 
-/// Appends to the trial's events, in the form that `events.rs` in src/worker/script/ reads.
 fn send(reason: &str) {
-    let reason: String = reason.chars().filter(|&letter| !letter.is_control() && !"\"\\".contains(letter)).collect();
-    let line = format!("{{\"pid\":{},\"event\":\"not_emulated\",\"reason\":\"{reason}\"}}\n", process::id());
+    send_event("not_emulated", "reason", reason);
+}
+
+/// Tells sweep that the host's memory has run out. CUDA has one error for that and for a full GPU, so the script's own
+/// exception would blame the GPU. `failure.rs` in src/worker/script/ knows the phrase "cannot allocate memory".
+pub fn report_lack_of_pinned_memory(bytes: usize) {
+    send_event("raised", "text", &format!("the host cannot allocate memory for {bytes} pinned bytes"));
+}
+
+/// Appends to the trial's events, in the form that `events.rs` in src/worker/script/ reads.
+fn send_event(event: &str, field: &str, text: &str) {
+    let text: String = text.chars().filter(|&letter| !letter.is_control() && !"\"\\".contains(letter)).collect();
+    let line = format!("{{\"pid\":{},\"event\":\"{event}\",\"{field}\":\"{text}\"}}\n", process::id());
     let events = OpenOptions::new().append(true).open(env::var_os("SWEEP_EVENTS").unwrap_or_default());
     if events.and_then(|mut events| events.write_all(line.as_bytes())).is_err() {
-        eprintln!("sweep's emulator: {reason}");
+        eprintln!("sweep's emulator: {text}");
     }
 }
 

@@ -9,7 +9,7 @@ use std::{ptr, slice};
 use crate::ffi::{Handle, Out, SUCCESS, Status, Text, create_handle, new_handle, refuse, succeed};
 use crate::gpu::{self, DRIVER_VERSION, GPU};
 use crate::memory::{self, CURRENT_DEVICE};
-use crate::{driver, hook, libraries, pinned, properties, streams};
+use crate::{driver, hook, libraries, pinned, properties, refusal, streams};
 
 const INVALID_VALUE: Status = 1;
 const OUT_OF_MEMORY: Status = 2;
@@ -183,6 +183,7 @@ extern "C" fn cudaHostAlloc(address: Out<usize>, bytes: usize) -> Status {
     let mut allocated = 0;
     // SAFETY: the alignment is a power of two.
     if unsafe { posix_memalign(&mut allocated, HOST_PAGE_BYTES, bytes) } != 0 {
+        refusal::report_lack_of_pinned_memory(bytes);
         return fail(OUT_OF_MEMORY);
     }
     pinned::add(allocated, bytes);
