@@ -57,6 +57,7 @@ pub use {
     atomic_write::{temporary_file_beside, write_atomically},
     catalog::{AnyWorkload, WorkloadSpec},
     cpu::cgroup::oom_kills,
+    cpu::threads::start_threads,
     driver::driver_to_install,
     gpu_limits::{OLDEST_ARCHITECTURE, OLDEST_ARCHITECTURE_WITH_BF16},
     hardware::POOL_STEP_BYTES,

@@ -7,3 +7,4 @@ pub(crate) mod output;
 pub(crate) mod overhead;
 pub(crate) mod process_memory;
 pub(crate) mod size;
+pub(crate) mod threads;

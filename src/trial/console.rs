@@ -2,11 +2,13 @@
 
 use std::cell::RefCell;
 use std::io::{IsTerminal, Write, stderr};
+use std::thread;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::host::size::show;
+use crate::host::threads;
 use crate::trial::warning::Warning;
 use crate::trial::{Source, Trial};
 
@@ -102,7 +104,13 @@ fn progress_bar(trials: Option<usize>) -> ProgressBar {
         None => (ProgressBar::no_length(), "{spinner} {pos} done {elapsed} {wide_msg}"),
     };
     bar.set_style(ProgressStyle::with_template(template).expect("the template is valid").progress_chars("=> "));
-    bar.enable_steady_tick(Duration::from_millis(120));
+    // indicatif's own ticker panics if its thread is refused. Without this thread, the bar moves only with the trials.
+    let weak_bar = bar.downgrade();
+    let _ = threads::spawn(move || {
+        while weak_bar.upgrade().filter(|bar| !bar.is_finished()).map(|bar| bar.tick()).is_some() {
+            thread::sleep(Duration::from_millis(120));
+        }
+    });
     bar
 }
 

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::protocol::{REPLY_PREFIX, Reply, Request};
 use crate::host::interrupt::{self, Interrupted};
+use crate::host::threads;
 
 /// How often a wait looks for a signal and for the worker's exit.
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -58,16 +59,18 @@ impl WorkerProcess {
                 Ok(())
             });
         }
-        let mut child = command.spawn()?;
+        let mut child = command.spawn().map_err(threads::name_the_limit)?;
         let (sender, events) = mpsc::sync_channel(16);
         let (stdout, stderr) = child.stdout.take().zip(child.stderr.take()).expect("both are piped");
+        // If a thread is refused, dropping this value ends the worker.
+        let process = Self { child, events, log: VecDeque::new(), stop_signal, idle: false };
         let log_sender = sender.clone();
-        thread::spawn(move || forward(stderr, &log_sender));
-        thread::spawn(move || {
+        threads::spawn(move || forward(stderr, &log_sender))?;
+        threads::spawn(move || {
             forward(stdout, &sender);
             let _ = sender.send(Event::StdoutClosed);
-        });
-        Ok(Self { child, events, log: VecDeque::new(), stop_signal, idle: false })
+        })?;
+        Ok(process)
     }
 
     pub fn is_running(&mut self) -> bool {

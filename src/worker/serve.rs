@@ -1,8 +1,8 @@
 //! The worker's side: opens the device and runs the trials that arrive on stdin.
 
+use std::env;
 use std::io::{self, Write};
 use std::process::ExitCode;
-use std::{env, thread};
 
 use sweep_engine::{AnyWorkload, HAS_CUDA, Hardware, Target, TrialPlan};
 
@@ -10,7 +10,7 @@ use super::cuda::{CUDA_WORKER, become_cuda_worker};
 use super::protocol::{DeviceInfo, Outcome, REPLY_PREFIX, Reply, Request, VERSION};
 use super::{Device, Role};
 use crate::config::Catalog;
-use crate::host::{interrupt, machine, output, process_memory};
+use crate::host::{interrupt, machine, output, process_memory, threads};
 use crate::trial::console::say;
 use crate::trial::exit::Exit;
 use crate::worker::script::{self, ScriptExecutor};
@@ -56,6 +56,7 @@ fn serve_gpu(ordinal: usize, catalog: &Catalog) -> ExitCode {
 }
 
 fn engine(hardware: Hardware, target: Target) -> Result<(DeviceInfo, Opened), String> {
+    sweep_engine::start_threads();
     Ok((DeviceInfo::of(&hardware, target)?, Opened::Engine(hardware)))
 }
 
@@ -77,8 +78,8 @@ fn serve_requests(
     catalog: &Catalog,
     open: impl FnOnce() -> Result<(DeviceInfo, Opened), String>,
 ) -> ExitCode {
-    end_with_parent(role);
-    match answer_requests(catalog, open) {
+    let watch = end_with_parent(role).map_err(|error| format!("the worker cannot start: {error}"));
+    match answer_requests(catalog, || watch.and_then(|()| open())) {
         Ok(()) => Exit::Success.into(),
         Err(error) => {
             say(&format!("the worker cannot talk to sweep: {error}"));
@@ -146,7 +147,7 @@ fn send(reply: &Reply) -> io::Result<()> {
 
 /// Ends this process, even in mid-trial, once stdin is closed. That is the one sign of the parent's death that also
 /// arrives through a launcher.
-fn end_with_parent(role: Role) {
+fn end_with_parent(role: Role) -> io::Result<()> {
     #[cfg(target_os = "linux")]
     const CLOSED: libc::c_short = libc::POLLRDHUP;
     #[cfg(not(target_os = "linux"))]
@@ -154,7 +155,7 @@ fn end_with_parent(role: Role) {
 
     // A thread allocates as it starts. That must be over before a trial takes its baseline.
     let (started, has_started) = std::sync::mpsc::sync_channel(1);
-    thread::spawn(move || {
+    threads::spawn(move || {
         let mut stdin = libc::pollfd { fd: libc::STDIN_FILENO, events: CLOSED, revents: 0 };
         let _ = started.send(());
         // SAFETY: `poll` is given one valid entry, `_exit` runs no code of this process, and SIGTERM is caught.
@@ -162,9 +163,10 @@ fn end_with_parent(role: Role) {
             while libc::poll(&mut stdin, 1, -1) <= 0 {}
             match role {
                 Role::Engine => libc::_exit(0),
-                Role::Script => libc::raise(libc::SIGTERM),
+                Role::Script => _ = libc::raise(libc::SIGTERM),
             }
         }
-    });
+    })?;
     let _ = has_started.recv();
+    Ok(())
 }

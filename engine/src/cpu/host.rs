@@ -4,7 +4,7 @@ use std::fs;
 
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
-use super::cgroup;
+use super::{cgroup, threads};
 use crate::error::{Error, Result};
 use crate::hardware::HardwareInfo;
 
@@ -14,7 +14,7 @@ pub(crate) fn describe_host() -> Result<HardwareInfo> {
     let system =
         system.map_err(|error| Error::Unavailable(format!("cannot read how much memory this host has: {error}")))?;
     let brand = system.cpus().first().map(|cpu| cpu.brand().trim()).filter(|brand| !brand.is_empty());
-    let threads = rayon::current_num_threads();
+    let threads = threads::count();
     let limits = cgroup::memory_limits();
     Ok(HardwareInfo {
         name: format!("{}, {threads} thread{}", brand.unwrap_or("CPU"), if threads == 1 { "" } else { "s" }),

@@ -4,6 +4,7 @@ pub(crate) mod allocator;
 pub(crate) mod cgroup;
 mod host;
 pub(crate) mod math;
+pub(crate) mod threads;
 mod tiles;
 mod view;
 
