@@ -113,7 +113,8 @@ fn estimates_equal_measurements() {
 #[test]
 fn each_variant_keeps_to_its_budget() {
     for (variant, values, arrays) in [("pairwise", 512, 2), ("prefix", 1, 6), ("fused", 1, 4), ("flat", 1, 5)] {
-        let report = run(variant, 512, "--device cpu --estimate").exits(0).json();
+        // Without `--memory`, the estimate would be held against what this machine has free.
+        let report = run(variant, 512, "--device cpu --estimate --memory 32GiB").exits(0).json();
         assert_eq!(report["trials"][0]["batch"], 8192);
         let peak = number(&report["trials"][0]["allocated_bytes"]) as f64 / (8192.0 * 512.0 * 4.0 * f64::from(values));
         assert!((0.0..0.05).contains(&(peak - f64::from(arrays))), "{variant} takes {peak} arrays, not {arrays}");
