@@ -228,3 +228,16 @@ fn cuda_sees_the_batch_norm_that_would_refuse_the_last_batch_and_peaks_that_diff
     assert_has(&report["warnings"].to_string(), &["the steps' peaks differ"]);
     assert_eq!(on_cuda(&Scratch::new(), "--batch-sizes 4", &case("update_in_parts"))["warnings"], json!([]));
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn cuda_keeps_a_scripts_own_fraction_of_the_gpu_that_is_planned_for() {
+    let scratch = Scratch::new();
+    let words = format!("{} {{batch}}", support::scripts::case_path("own_fraction"));
+    for (flags, total_of) in [("", "device"), ("--gpu a100-40gb", "card")] {
+        let report = on_cuda(&scratch, &format!("--batch-sizes 8 80000 {flags}"), &words);
+        assert_eq!(column(&report, "status"), json!(["ok", "oom"]));
+        let share = number(&report["limit_bytes"]) as f64 / number(&report[total_of]["capacity_bytes"]) as f64;
+        assert!((share - 0.25).abs() < 0.005, "{report:#}");
+    }
+}

@@ -193,6 +193,7 @@ impl SweepRequest {
         Some(Policy {
             limit_bytes: placement.limit_bytes?,
             gpu_room: placement.gpu_room,
+            is_about_host: placement.is_about_host(),
             margin: self.margin,
             sizes: self.sizes,
             cluster: self.cluster,

@@ -18,6 +18,8 @@ const MOST_BYTES: u64 = 256 * MIB;
 pub(crate) struct Baseline {
     file: String,
     tolerance_percent: f64,
+    /// Whether the present sweep is a search, whose largest batch always only just fits.
+    is_search: bool,
     report: SavedReport,
 }
 
@@ -58,14 +60,16 @@ struct ComparedRow {
     batch: usize,
     variant: Map<String, Value>,
     card: Option<String>,
+    status: Status,
     baseline_bytes: Option<u64>,
-    /// `None` if the row ran out of memory before its peak.
+    /// `None` if the row failed before its peak.
     bytes: Option<u64>,
+    /// Whether the row fails the check: it has grown by more than the tolerance, or has failed and has no figure.
     has_grown: bool,
 }
 
 impl Baseline {
-    pub fn read(path: &Path, tolerance_percent: f64) -> Result<Self, String> {
+    pub fn read(path: &Path, tolerance_percent: f64, is_search: bool) -> Result<Self, String> {
         let file = path.display().to_string();
         let mut bytes = Vec::new();
         File::open(path)
@@ -79,7 +83,7 @@ impl Baseline {
         if report.schema != SCHEMA {
             return Err(not_a_report(format!("its schema is {}, not {SCHEMA}", report.schema)));
         }
-        Ok(Self { file, tolerance_percent, report })
+        Ok(Self { file, tolerance_percent, is_search, report })
     }
 
     /// Refuses a list of batch sizes of which none can match, so that no trial is run in vain.
@@ -108,7 +112,7 @@ impl Baseline {
         Comparison { baseline: self, rows }
     }
 
-    /// `None` if the two rows have no figure in common.
+    /// `None` if nothing shows whether the row has got worse.
     fn compare_rows(&self, earlier: &Row, row: &Row, limit_bytes: Option<u64>) -> Option<ComparedRow> {
         let exceeds = |earlier_bytes: u64, bytes: u64| {
             (bytes as f64 - earlier_bytes as f64) * 100.0 > earlier_bytes as f64 * self.tolerance_percent
@@ -118,15 +122,20 @@ impl Baseline {
             (None, None) => (earlier.reserved_bytes, row.reserved_bytes),
             allocated => allocated,
         };
-        let has_reached_peak = row.status == Status::Ok || row.source.as_deref() == Some("estimated");
-        let bytes = bytes.filter(|_| has_reached_peak);
-        let has_grown = match bytes {
-            Some(bytes) => exceeds(baseline_bytes?, bytes),
-            // A row that had only just fitted can run out of memory without growing by more than the tolerance.
-            None if row.status == Status::Oom && exceeds(earlier.reserved_bytes.unwrap_or(0), limit_bytes?) => true,
-            None => return None,
+        let is_estimated_oom = row.status == Status::Oom && row.source.as_deref() == Some("estimated");
+        let bytes = bytes.filter(|_| row.status == Status::Ok || is_estimated_oom);
+        // A row that had only just fitted can run out of memory without growing by more than the tolerance. A search
+        // always has such a row, and its smaller ones show the growth.
+        let had_only_just_fitted =
+            earlier.reserved_bytes.zip(limit_bytes).is_some_and(|(bytes, limit)| !exceeds(bytes, limit));
+        let has_grown = match (bytes, row.status) {
+            (Some(bytes), _) => exceeds(baseline_bytes?, bytes),
+            (None, Status::Ok) => return None,
+            (None, Status::Oom) if self.is_search && had_only_just_fitted => return None,
+            (None, _) => true,
         };
-        Some(ComparedRow { batch: row.batch, variant: row.variant(), card: None, baseline_bytes, bytes, has_grown })
+        let Row { batch, status, .. } = *row;
+        Some(ComparedRow { batch, variant: row.variant(), card: None, status, baseline_bytes, bytes, has_grown })
     }
 
     fn passes(&self) -> impl Iterator<Item = &Row> {
@@ -178,6 +187,9 @@ impl Comparison<'_> {
         let verdict = match grown.len() {
             _ if self.rows.is_empty() => return Vec::new(),
             0 => format!("Memory is at most {tolerance_percent}% above {file}, in {compared} compared."),
+            count if self.rows.iter().any(|row| row.bytes.is_none()) => {
+                format!("The result is worse than in {file}, in {count} of {compared}:")
+            }
             count => format!("Memory is more than {tolerance_percent}% above {file}, in {count} of {compared}:"),
         };
         [verdict].into_iter().chain(grown).collect()
@@ -194,7 +206,8 @@ impl ComparedRow {
                 let percent = 100.0 * (now - before) as f64 / before.max(1) as f64;
                 format!("grew from {} to {} (+{percent:.1}%)", show(before), show(now))
             }
-            None => "passed then, and now runs out of memory".into(),
+            None if self.status == Status::Oom => "passed then, and now runs out of memory".into(),
+            None => format!("passed then, and now gives {}", self.status.label()),
         };
         format!("{} {change}.", name.join(" "))
     }

@@ -36,7 +36,7 @@ use crate::host::overhead::COMMUNICATION_BYTES;
 use crate::runner::Shortfall;
 use crate::runner::placement::Placement;
 use crate::search::Batches;
-use crate::search::{Answer, Cluster, EmulatedJob};
+use crate::search::{Answer, Cluster, EmulatedJob, HostBound};
 use crate::trial::exit::Exit;
 use crate::trial::warning::Warning;
 use crate::trial::{Source, Trial};
@@ -98,6 +98,7 @@ impl Report {
         match self.interrupted {
             Some(interrupted) => Exit::Interrupted(interrupted),
             None if self.rows().any(|(_, trial)| trial.status.is_fault()) => Exit::TrialFailed,
+            None if self.sweeps.iter().any(|sweep| sweep.host_bound().is_some()) => Exit::TrialFailed,
             None if check && trials.all(Trial::passed) => Exit::Success,
             None if !check && self.sweeps.iter().any(fits) => Exit::Success,
             None => Exit::DoesNotFit,
@@ -170,6 +171,18 @@ impl Sweep {
     /// The largest batch, or the largest value of `--maximize`.
     pub fn largest_size(&self) -> Option<usize> {
         self.answer.as_ref()?.max_batch
+    }
+
+    fn host_bound(&self) -> Option<HostBound> {
+        self.answer.as_ref()?.host_bound
+    }
+
+    /// Says at which size the host's memory ran out, if that has left the sweep with no answer.
+    fn host_bound_in_words(&self) -> Option<String> {
+        let HostBound { failed, passed } = self.host_bound()?;
+        let name = |size| self.maximized_key.as_ref().map_or(format!("batch {size}"), |key| format!("{key}={size}"));
+        let known = passed.map_or(String::new(), |size| format!("; {} fits, and more may", name(size)));
+        Some(format!("the host ran out of memory at {}{known}", name(failed)))
     }
 
     pub fn max_batch(&self) -> Option<usize> {

@@ -10,7 +10,9 @@ impl Sweep {
     pub fn own_batch_fits(&self) -> Option<bool> {
         let size = self.own_batch.as_ref().filter(|_| self.answer.is_some())?.size;
         if let Some(trial) = self.trials.iter().find(|trial| trial.batch == size) {
-            return (!trial.status.is_fault()).then_some(trial.passed());
+            let is_undecided =
+                trial.status.is_fault() || (trial.status == Status::HostOom && self.host_bound().is_some());
+            return (!is_undecided).then_some(trial.passed());
         }
         // A search has seldom tried this very size.
         if lowest_failure(&self.trials).is_some_and(|failure| failure.status == Status::Oom && failure.batch < size) {

@@ -11,6 +11,8 @@ use crate::search::Batches;
 use crate::trial::{Source, Status, lowest_failure, not_emulated};
 use crate::worker::script::Guess;
 
+pub(super) const MORE_HOST_MEMORY: &str = "Run sweep with more host memory (check `ulimit -v` and the job's --mem), or ask only about sizes that the host holds.";
+
 /// The lines of a report's header, as labels and values.
 pub(crate) fn header(placement: &Placement, source: Source, run_info: &RunInfo) -> Vec<(&'static str, String)> {
     header_of_variants(placement, source, &[run_info])
@@ -117,6 +119,7 @@ pub(crate) fn conclusion(report: &Report) -> Vec<String> {
     let mut lines = Vec::new();
     for sweep in report.sweeps.iter().filter(|sweep| sweep.answer.is_some()) {
         let sentences = match sweep.largest_size() {
+            _ if let Some(words) = sweep.host_bound_in_words() => vec![format!("There is no answer: {words}.")],
             Some(_) if report.is_varied() => Vec::new(),
             _ if report.is_maximized() => maximum::sentences(sweep, report.size_name(), report.source),
             None if sweep.answer.as_ref().is_some_and(|answer| answer.has_pass) => {
@@ -142,9 +145,7 @@ pub(crate) fn conclusion(report: &Report) -> Vec<String> {
     if is_emulated && report.rows().any(|(_, trial)| trial.status.is_fault()) {
         lines.push("An emulated GPU computes no values. If the script fails only there, measure it instead.".into());
     }
-    if is_emulated && report.rows().any(|(_, trial)| trial.status == Status::HostOom) {
-        lines.push("HOST OOM means that this machine ran out of memory. The GPU may hold more.".into());
-    }
+    lines.extend(report.sweeps.iter().any(|sweep| sweep.host_bound().is_some()).then(|| MORE_HOST_MEMORY.into()));
     if report.interrupted.is_some() {
         lines.push("Interrupted: these are the trials that had finished.".into());
     }

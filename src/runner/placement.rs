@@ -89,7 +89,7 @@ impl From<&DeviceInfo> for TargetDevice {
     }
 }
 
-/// The most that sweep lets the allocator take.
+/// The most that sweep, or a script itself, lets the allocator take.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Cap {
     pub bytes: u64,
@@ -101,6 +101,7 @@ pub(crate) enum CapOrigin {
     MemoryFlag,
     Gpu,
     Host,
+    Script,
 }
 
 impl fmt::Display for CapOrigin {
@@ -109,6 +110,7 @@ impl fmt::Display for CapOrigin {
             Self::MemoryFlag => "--memory",
             Self::Gpu => "the card, less its context",
             Self::Host => "most of the host's free memory",
+            Self::Script => "the script's own limit",
         })
     }
 }
@@ -180,6 +182,11 @@ impl Placement {
         self.device.target == Target::Cpu && self.limit_bytes < self.cap_bytes()
     }
 
+    /// Whether the answer is for this host's own memory, and not for a GPU or for `--memory`.
+    pub fn is_about_host(&self) -> bool {
+        self.cap.is_some_and(|cap| cap.origin == CapOrigin::Host)
+    }
+
     /// Turns an `Oom` into a `HostOom` if the trial met the host's limit and not its own cap.
     pub fn reclassify_host_oom(&self, (status, message): (Status, String)) -> (Status, String) {
         if status == Status::Oom && self.is_bound_by_host() {
@@ -195,6 +202,16 @@ impl Placement {
         let is_capped_to_planned_gpu = |cap: Cap| cap.origin == CapOrigin::Gpu || cap.bytes > limit_bytes;
         if self.planned_gpu.is_some() && self.cap.is_some_and(is_capped_to_planned_gpu) {
             self.cap = Some(Cap { bytes: limit_bytes, origin: CapOrigin::Gpu });
+        }
+    }
+
+    /// Lowers the cap and the limit to what a script allows itself.
+    pub fn keep_to_own_limit(&mut self, bytes: u64) {
+        if let Some(room) = &mut self.gpu_room {
+            room.allocator_cap_bytes = Some(room.allocator_cap_bytes.map_or(bytes, |cap_bytes| cap_bytes.min(bytes)));
+        }
+        if self.limit_bytes > Some(bytes) {
+            (self.cap, self.limit_bytes) = (Some(Cap { bytes, origin: CapOrigin::Script }), Some(bytes));
         }
     }
 

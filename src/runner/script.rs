@@ -21,7 +21,7 @@ use crate::trial::console::Console;
 use crate::trial::exit::Stop;
 use crate::trial::statistics::median;
 use crate::trial::warning::Warning;
-use crate::trial::{Runner, ScriptTrial, Source, Status, Trial, Undelivered};
+use crate::trial::{OwnLimit, Runner, ScriptTrial, Source, Status, Trial, Undelivered};
 use crate::worker::script::failure::{Cause, allocated_at_failure};
 use crate::worker::script::{
     self, End, Framework, Guess, HookReport, ModuleSummary, Plan, Protection, ProtectionRequest, Rank, RecordingMode,
@@ -88,6 +88,7 @@ pub(crate) struct ScriptFacts {
     pub guesses: Vec<Guess>,
     pub withheld: BTreeSet<Withheld>,
     pub module: Option<ModuleSummary>,
+    pub own_limit: Option<OwnLimit>,
 }
 
 impl Runner for ScriptRunner<'_> {
@@ -267,6 +268,15 @@ impl<'a> ScriptRunner<'a> {
         }
     }
 
+    /// An emulated GPU of unknown size has memory for anything, so a fraction of it limits nothing.
+    fn note_own_limit(&mut self, limit: Option<OwnLimit>) {
+        let Some(limit) = limit else { return };
+        self.facts.own_limit = Some(limit);
+        if self.placement.device.capacity_bytes.is_none() && limit.bytes > self.plan.limit_bytes {
+            self.console.warn(Warning::FractionOfUnknownGpu);
+        }
+    }
+
     fn record(&mut self, batch: Option<usize>, run: &Run) -> Trial {
         let (log, batch) = (self.keep_log(batch, &run.log), batch.unwrap_or_default());
         self.note_protection(run);
@@ -276,6 +286,7 @@ impl<'a> ScriptRunner<'a> {
             self.facts.framework.clone_from(&hook_report.framework);
         }
         self.facts.precision = hook_report.precision.or(self.facts.precision);
+        self.note_own_limit(hook_report.own_limit);
         for guess in &hook_report.guesses {
             if !self.facts.guesses.contains(guess) {
                 self.facts.guesses.push(guess.clone());
@@ -305,6 +316,7 @@ impl<'a> ScriptRunner<'a> {
             is_not_emulated,
             is_module: self.plan.module.is_some(),
             refusal: hook_report.refusal.clone(),
+            own_limit: hook_report.own_limit,
             reached_bytes: failure.as_ref().and_then(|(_, cause)| allocated_at_failure(cause)),
             ..what_the_hook_saw(run)
         };

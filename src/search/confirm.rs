@@ -19,7 +19,7 @@ pub(super) fn confirm(
 
     runner.add_trial(batch, long_trials)?;
     let trial = &long_trials[0];
-    let budget_bytes = policy.beside_context_of(long_trials).budget_bytes();
+    let budget_bytes = policy.under_limit_of(long_trials).budget_bytes();
     let passed = trial.passed();
     // A size from the user's own list is kept as long as it passes.
     let keeps_headroom = !policy.after_search || trial.footprint_bytes() <= Some(budget_bytes);
@@ -36,7 +36,7 @@ pub(super) fn confirm(
     if answer.recommended_batch() != Some(batch) {
         answer.warnings.push(Warning::Lowered { batch, passed });
     }
-    if passed {
+    if passed && answer.host_bound.is_none() {
         answer.max_batch = short_answer.max_batch;
     }
     answer.saturation_batch = short_answer.saturation_batch.filter(|_| is_confirmed);

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use super::find_max::{ExtraTrials, find_max};
 use super::{Batches, Policy, Sizes, Strategy, SweepOutcome};
 use crate::host::interrupt::Interrupted;
-use crate::trial::{Runner, Status, Trial, lowest_failure};
+use crate::trial::{Runner, ScriptTrial, Status, Trial, lowest_failure};
 
 /// `runner` takes a value where others take a batch size, and gives a trial that has this `value`.
 pub(crate) fn maximize(values: &Batches, policy: Option<Policy>, runner: &mut dyn Runner) -> SweepOutcome {
@@ -65,7 +65,9 @@ pub(super) fn with_sizes_as_batches(trials: &[Trial]) -> Cow<'_, [Trial]> {
 
 /// The speed and what a script's loader showed are left out, since they are about the real batch.
 fn with_value_as_batch(trial: &Trial) -> Trial {
-    Trial { batch: trial.size(), script: None, step_seconds: None, ..trial.clone() }
+    let own_limit = trial.script().own_limit;
+    let script = own_limit.map(|_| ScriptTrial { own_limit, ..ScriptTrial::default() });
+    Trial { batch: trial.size(), script, step_seconds: None, ..trial.clone() }
 }
 
 fn judged(trial: Trial, earlier: &[Trial]) -> Trial {

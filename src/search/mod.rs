@@ -22,7 +22,7 @@ pub(crate) use cluster::Cluster;
 pub(crate) use driver::{Batches, Driver, Estimator, SweepOutcome};
 pub(crate) use emulated_job::EmulatedJob;
 pub(crate) use maximize::maximize;
-pub(crate) use recommend::{Answer, Margin, Policy, Recommendation};
+pub(crate) use recommend::{Answer, HostBound, Margin, Policy, Recommendation};
 pub(crate) use script::FIRST_BATCH;
 pub(crate) use sizes::Sizes;
 pub(crate) use strategy::Strategy;

@@ -5,11 +5,13 @@ mod tests;
 
 use std::ops::RangeInclusive;
 
+use serde::Serialize;
+
 use super::maximize::with_sizes_as_batches;
 use super::{Cluster, EmulatedJob, Sizes};
 use crate::host::size::show;
 use crate::trial::warning::Warning;
-use crate::trial::{Source, Status, Trial, Undelivered, lowest_failure, not_emulated, trusted_passes};
+use crate::trial::{Source, Status, Trial, Undelivered, lowest_failure, not_emulated, own_limit, trusted_passes};
 use crate::worker::script::GpuRoom;
 
 /// A larger batch counts as faster only if its images/s is higher by this factor.
@@ -28,6 +30,8 @@ pub(crate) struct Policy {
     pub limit_bytes: u64,
     /// For a script on a GPU. The limit then depends on what it holds outside its allocator.
     pub gpu_room: Option<GpuRoom>,
+    /// Whether the question is what this host holds. Otherwise a size that the host's memory fails decides nothing.
+    pub is_about_host: bool,
     pub margin: Margin,
     pub sizes: Sizes,
     pub cluster: Cluster,
@@ -57,7 +61,18 @@ pub(crate) struct Answer {
     pub recommendation: Option<Recommendation>,
     /// The measured batch past which images/s stops rising.
     pub saturation_batch: Option<usize>,
+    /// If this is set, there is no largest batch and no recommendation.
+    pub host_bound: Option<HostBound>,
     pub warnings: Vec<Warning>,
+}
+
+/// The host's memory ran out before the device's, so the trials do not show how much the device holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub(crate) struct HostBound {
+    /// The smallest size for which the host had too little memory.
+    pub failed: usize,
+    /// The largest size below it that passed. The device holds at least that.
+    pub passed: Option<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -82,7 +97,13 @@ impl Policy {
             return Answer::default();
         }
         let trials = &*with_sizes_as_batches(trials);
-        let policy = Self { sizes: self.sizes.narrowed_by(trials), ..self.beside_context_of(trials) };
+        let policy = Self { sizes: self.sizes.narrowed_by(trials), ..self.under_limit_of(trials) };
+        let points = policy.points_to_interpolate(&delivered_passes(trials));
+        let largest_with_headroom = policy.largest_within_budget(&points);
+        let has_pass = trials.iter().any(Trial::passed);
+        if let host_bound @ Some(_) = policy.host_bound(trials) {
+            return Answer { largest_with_headroom, has_pass, host_bound, ..Answer::default() };
+        }
         let cluster = EmulatedJob::of(trials).map_or(Ok(self.cluster), |job| job.cluster(self.cluster.effective_batch));
         let mut warnings = Vec::from_iter(hole(trials));
         let recommendation = match cluster {
@@ -95,13 +116,21 @@ impl Policy {
         Answer {
             max_batch: trials.iter().filter(|trial| policy.counts_as_largest(trial)).map(|trial| trial.batch).max(),
             is_interpolated: false,
-            largest_with_headroom: policy
-                .largest_within_budget(&policy.points_to_interpolate(&delivered_passes(trials))),
-            has_pass: trials.iter().any(Trial::passed),
+            largest_with_headroom,
+            has_pass,
+            host_bound: None,
             recommendation,
             saturation_batch: saturation(trials),
             warnings,
         }
+    }
+
+    fn host_bound(&self, trials: &[Trial]) -> Option<HostBound> {
+        let failure = lowest_failure(trials).filter(|trial| trial.status == Status::HostOom && !self.is_about_host)?;
+        // The trials that several GPUs share have no limit. One that passed above this limit has bounded the answer.
+        let is_over_limit = |trial: &&Trial| trial.footprint_bytes() > Some(self.limit_bytes);
+        let passed = delivered_passes(trials).last().map(|trial| trial.batch);
+        (!trusted_passes(trials).iter().any(is_over_limit)).then_some(HostBound { failed: failure.batch, passed })
     }
 
     /// After a search on one GPU, with the default headroom.
@@ -110,6 +139,7 @@ impl Policy {
         Self {
             limit_bytes,
             gpu_room: None,
+            is_about_host: false,
             margin: Margin { headroom_percent: 10.0, reserve_bytes: 0 },
             sizes: Sizes::ANY,
             cluster: Cluster { gpus: 1, effective_batch: None },
@@ -122,10 +152,12 @@ impl Policy {
         }
     }
 
-    /// The same rules, under the limit that is left beside what these trials held outside their allocator.
-    pub fn beside_context_of(&self, trials: &[Trial]) -> Self {
+    /// The same rules, under the limit that these trials had: what is left beside their memory outside the allocator,
+    /// or the script's own limit if that is lower.
+    pub fn under_limit_of(&self, trials: &[Trial]) -> Self {
         let limit_bytes = self.gpu_room.and_then(|room| room.limit_beside_context_of(trials));
-        Self { limit_bytes: limit_bytes.unwrap_or(self.limit_bytes), ..self.clone() }
+        let own_bytes = own_limit(trials).map_or(u64::MAX, |limit| limit.bytes);
+        Self { limit_bytes: limit_bytes.unwrap_or(self.limit_bytes).min(own_bytes), ..self.clone() }
     }
 
     fn counts_as_largest(&self, trial: &Trial) -> bool {

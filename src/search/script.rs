@@ -6,7 +6,7 @@
 //! is then bisected.
 
 use super::{Bisection, Sizes, Strategy, Window};
-use crate::trial::{Source, Status, Trial, Undelivered, lowest_failure, not_emulated, trusted_passes};
+use crate::trial::{Source, Status, Trial, Undelivered, lowest_failure, not_emulated, own_limit, trusted_passes};
 
 /// Large enough that a line through the origin is a fair guess, and small enough to fit.
 pub(crate) const FIRST_BATCH: usize = 8;
@@ -38,12 +38,22 @@ impl Strategy for ScriptSearch {
             _ if not_emulated(trials).is_some() => None,
             // A script that is broken would fail at every size.
             [first] if first.status == Status::Error && !first.script().perhaps_memory => None,
-            _ => self.next_toward_largest(trials).or_else(|| self.small_batch_for_interpolation(trials)),
+            _ => {
+                let search = self.within_own_limit(trials);
+                search.next_toward_largest(trials).or_else(|| search.small_batch_for_interpolation(trials))
+            }
         }
     }
 }
 
 impl ScriptSearch {
+    /// The same search under the script's own limit, if that is lower. The budget falls by as many bytes.
+    fn within_own_limit(&self, trials: &[Trial]) -> Self {
+        let lost_bytes = own_limit(trials).map_or(0, |limit| self.limit_bytes.saturating_sub(limit.bytes));
+        let budget_bytes = self.budget_bytes.saturating_sub(lost_bytes);
+        Self { limit_bytes: self.limit_bytes - lost_bytes, budget_bytes, ..*self }
+    }
+
     fn bisection(&self, window: Option<Window>) -> Bisection {
         Bisection { limit_bytes: self.limit_bytes, sizes: self.sizes, window }
     }

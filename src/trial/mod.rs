@@ -12,7 +12,7 @@ pub(crate) mod warning;
 use std::borrow::Cow;
 
 pub(crate) use runner::Runner;
-pub(crate) use script::{Loader, ScriptTrial, Undelivered};
+pub(crate) use script::{Loader, OwnLimit, ScriptTrial, Undelivered};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -198,6 +198,11 @@ pub(crate) fn not_emulated(trials: &[Trial]) -> Option<&Trial> {
 /// Why a user's module cannot be trained at any size, if one of its trials has said so.
 pub(crate) fn refusal(trials: &[Trial]) -> Option<String> {
     trials.iter().find_map(|trial| trial.script().refusal.clone())
+}
+
+/// The lowest limit that the script set for itself in these trials.
+pub(crate) fn own_limit(trials: &[Trial]) -> Option<OwnLimit> {
+    trials.iter().filter_map(|trial| trial.script().own_limit).min_by_key(|limit| limit.bytes)
 }
 
 /// The trials that passed below every failure, smallest first.

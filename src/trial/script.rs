@@ -52,6 +52,17 @@ pub(crate) struct ScriptTrial {
     /// What it had allocated when it ran out of memory.
     #[serde(skip)]
     pub reached_bytes: Option<u64>,
+    #[serde(skip)]
+    pub own_limit: Option<OwnLimit>,
+}
+
+/// The limit that a script or its environment sets on PyTorch's allocator.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct OwnLimit {
+    /// The share of the GPU's total memory.
+    pub fraction: f64,
+    /// That share of the GPU that is planned for, or else of the one that the trial ran on.
+    pub bytes: u64,
 }
 
 impl ScriptTrial {

@@ -41,6 +41,7 @@ pub(crate) enum Warning {
     UnevenEffectiveBatch(String),
     NoReading,
     JaxFraction,
+    FractionOfUnknownGpu,
     NoStepsToConfirm,
     Lowered { batch: usize, passed: bool },
     LogLost(String),
@@ -85,8 +86,10 @@ impl fmt::Display for Warning {
             Self::CapAboveFree { target, cap_bytes, usable_bytes } => {
                 let (cap, usable) = (show(*cap_bytes), show(*usable_bytes));
                 let place = if *target == Target::Cpu { "host" } else { "card" };
+                let effect =
+                    if *target == Target::Cpu { "no trial may take more" } else { "the answer holds for that" };
                 write!(f, "--memory is {cap}, but the {place} can spare only {usable}, ")?;
-                f.write_str("so the answer holds for that; add --estimate to plan for more")
+                write!(f, "so {effect}; add --estimate to plan for more")
             }
             Self::LauncherFoundNoGpu => f.write_str(
                 "the launcher's machine shows no GPU, so the trials run on its CPU; ask the launcher for a GPU, \
@@ -189,6 +192,10 @@ impl fmt::Display for Warning {
             Self::JaxFraction => f.write_str(
                 "the trials let JAX use the whole card, but by default it takes 75%; train with \
                  XLA_CLIENT_MEM_FRACTION=0.95, or give that 75% as --memory",
+            ),
+            Self::FractionOfUnknownGpu => f.write_str(
+                "the script limits itself to a fraction of the GPU, which the answer ignores, since the GPU's size is \
+                 not known; name it with --gpu",
             ),
             Self::NoStepsToConfirm => {
                 f.write_str("--confirm was skipped: it counts the steps of PyTorch or JAX; raise --watch instead")

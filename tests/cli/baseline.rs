@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::support::Run;
 use crate::support::scripts::Scratch;
-use crate::{assert_has, command};
+use crate::{TINY, assert_has, command};
 
 /// A folder whose base.json is the report of a sweep with these arguments.
 fn with_baseline(arguments: &str) -> Scratch {
@@ -55,6 +55,33 @@ fn a_row_that_now_runs_out_of_memory_has_grown() {
     let scratch = Scratch::new().with("base.json", &json!({"schema": 1, "trials": [row]}).to_string());
     let mut measured = command("--baseline base.json --batch-sizes 1 --memory 20MiB");
     assert_has(&Run::of(measured.current_dir(scratch.path(""))).exits(1).stdout, &["now runs out of memory"]);
+}
+
+#[test]
+fn a_listed_row_that_had_only_just_fitted_and_now_runs_out_of_memory_fails() {
+    let rows = [1, 64]
+        .map(|batch| json!({"batch": batch, "status": "ok", "allocated_bytes": 1 << 30, "reserved_bytes": 1 << 30}));
+    let scratch = Scratch::new().with("base.json", &json!({"schema": 1, "trials": rows}).to_string());
+    let mut measured = command(&format!("{TINY} --baseline base.json --batch-sizes 1 64 --memory 2MiB"));
+    let run = Run::of(measured.current_dir(scratch.path(""))).exits(1);
+    assert_has(&run.stdout, &["in 1 of 2 rows", "batch 64 passed then, and now runs out of memory"]);
+}
+
+#[test]
+fn a_row_that_passed_and_now_fails_in_any_way_fails_the_check() {
+    let rows = [1, 2].map(|batch| json!({"batch": batch, "status": "ok", "reserved_bytes": 1 << 30}));
+    let scratch = Scratch::new().with("base.json", &json!({"schema": 1, "trials": rows}).to_string());
+    for (error, status) in [
+        ("slurmstepd: error: Detected 1 oom-kill event(s)", "host_oom"),
+        ("RuntimeError: canUse32BitIndexMath failed", "size_limit"),
+        ("ValueError: Expected more than 1 value per channel", "too_small"),
+    ] {
+        let words = format!("sh -c 'test {{batch}} = 1 || {{ echo \"{error}\"; exit 1; }}'");
+        let run = scratch.exec("--batch-sizes 1 2 --baseline base.json", &words).exits(1);
+        assert_has(&run.stderr, &["batch 2 passed then, and now gives"]);
+        let row = &run.json()["baseline"]["rows"][1];
+        assert_eq!([&row["status"], &row["has_grown"]], [&json!(status), &json!(true)]);
+    }
 }
 
 #[test]

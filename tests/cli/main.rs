@@ -6,6 +6,7 @@ mod estimate;
 mod find_max;
 mod formats;
 mod gpu_limits;
+mod host_limits;
 mod maximize;
 mod measured_searches;
 mod mock_gpu;

@@ -3,7 +3,9 @@
 
 mod architectures;
 mod forks;
+mod host_limits;
 mod inspections;
+mod own_limit;
 mod proposals;
 mod ranks;
 mod refusals;

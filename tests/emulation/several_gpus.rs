@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use crate::support::scripts::Scratch;
+use crate::on_gpu;
+use crate::support::scripts::{Scratch, cuda_python};
 use crate::support::{assert_has, number};
 
 /// A sample takes 256 MiB. With an argument after the batch, it needs Ampere.
@@ -23,7 +24,7 @@ fn sweep(flags: &str, arguments: &str) -> (Value, usize) {
     (report, scratch.path("logs").read_dir().unwrap().count())
 }
 
-fn row<'a>(report: &'a Value, gpu: &str) -> &'a Value {
+pub fn row<'a>(report: &'a Value, gpu: &str) -> &'a Value {
     report["answers"].as_array().unwrap().iter().find(|answer| answer["card"]["name"] == gpu).unwrap()
 }
 
@@ -50,4 +51,17 @@ fn a_listed_size_fits_the_larger_gpus_and_an_error_on_some_fails_nothing() {
     assert_has(row(&all, "t4")["note"].as_str().unwrap(), &["this kernel needs Ampere"]);
     assert_has(row(&all, "l4")["note"].as_str().unwrap(), &["batch 120 gives OOM"]);
     assert_eq!(row(&all, "a100-40gb")["max_batch"], 120);
+}
+
+#[test]
+#[ignore = "needs PyTorch for CUDA"]
+fn a_gpu_that_is_advised_for_several_ranks_holds_the_batch_beside_the_communication_allowance() {
+    let scratch = on_gpu("kept = kept or [torch.empty(batch << 20, dtype=torch.uint8, device='cuda')]");
+    let words = format!("'{}' train.py {{batch}}", cuda_python());
+    let report =
+        |flags: &str| scratch.exec(&format!("--device auto --estimate --batch-sizes 23000 --gpus 4 {flags}"), &words);
+    let advised = report("--memory 8GiB").exits(1).json()["advice"][0]["cards"][0].clone();
+    let on_advised = report(&format!("--gpu {}", advised["name"])).exits(0).json();
+    // The advice rounds its limit down to a multiple of 32 MiB.
+    assert_eq!(number(&on_advised["limit_bytes"]) >> 25 << 25, advised["limit_bytes"]);
 }

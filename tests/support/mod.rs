@@ -68,6 +68,15 @@ pub fn command_of(program: PathBuf, arguments: &str) -> Command {
     command
 }
 
+/// The same command, started by a shell after `ulimit` with these arguments.
+pub fn under_ulimit(arguments: &str, command: &Command) -> Command {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &format!("ulimit {arguments} && exec \"$@\""), "sh"]).arg(command.get_program());
+    shell.args(command.get_args()).current_dir(command.get_current_dir().unwrap_or(".".as_ref()));
+    shell.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    shell
+}
+
 #[derive(Debug)]
 pub struct Run {
     pub status: Option<i32>,

@@ -20,8 +20,12 @@ pub fn cuda_python() -> String {
 
 /// A script of tests/cases/scripts, as words that give it the batch.
 pub fn case(name: &str) -> String {
-    let path = std::path::absolute(format!("tests/cases/scripts/{name}.py")).unwrap();
-    format!("'{}' --batch-size {{batch}}", path.display())
+    format!("{} --batch-size {{batch}}", case_path(name))
+}
+
+/// The quoted path of a script of tests/cases/scripts.
+pub fn case_path(name: &str) -> String {
+    format!("'{}'", std::path::absolute(format!("tests/cases/scripts/{name}.py")).unwrap().display())
 }
 
 pub struct Scratch(TempDir);
@@ -67,8 +71,12 @@ impl Scratch {
 
     /// Runs `cuda_python()` with `words` on an emulated H100. `name` is `exec`, `profile` or `leak`.
     pub fn emulate(&self, name: &str, flags: &str, words: &str) -> Run {
-        let python = cuda_python();
-        Run::of(&mut self.sweep(name, &format!("--estimate --gpu h100-80gb {flags}"), &format!("'{python}' {words}")))
+        Run::of(&mut self.emulation(name, flags, words))
+    }
+
+    /// The command that `emulate` runs.
+    pub fn emulation(&self, name: &str, flags: &str, words: &str) -> Command {
+        self.sweep(name, &format!("--estimate --gpu h100-80gb {flags}"), &format!("'{}' {words}", cuda_python()))
     }
 
     /// The processes that have this folder as their working directory.

@@ -18,7 +18,7 @@ class CudaAllocator:
         self.peak_allocated_bytes = 0
         self.peak_reserved_bytes = 0
         self.peak_outside_bytes = 0
-        self.capped_gpus: set[int] = set()
+        self.limits = _Limits(torch)
         for name in ("_cuda_resetPeakMemoryStats", "_accelerator_resetPeakStats"):
             wrap(torch._C, name, self._reset_peaks)
         if link.CAP_BYTES is not None or link.IN_TEMPLATE:  # A template does not know its trials' caps yet.
@@ -36,6 +36,7 @@ class CudaAllocator:
             self.cuda.synchronize(gpu)
             self._cap(gpu)
             self._count_outside_memory(gpu)
+        self.limits.report_own(gpus)
         return {
             "allocated_bytes": self.peak_allocated_bytes,
             "reserved_bytes": self.peak_reserved_bytes,
@@ -72,7 +73,7 @@ class CudaAllocator:
             return
         cap_bytes = max(0, link.GPU_ROOM["bytes"] - self.peak_outside_bytes)
         cap_bytes = min(cap_bytes, link.GPU_ROOM["allocator_cap_bytes"] or cap_bytes)
-        self._set_cap(gpu, cap_bytes)
+        self.limits.set_cap(gpu, cap_bytes)
         if self.cuda.memory_reserved(gpu) > cap_bytes:  # A lower cap does not take back what is cached.
             self.cuda.empty_cache()
 
@@ -103,15 +104,64 @@ class CudaAllocator:
             self._cap(self.cuda.current_device())
 
     def _cap(self, gpu: int) -> None:
-        if link.CAP_BYTES is None or gpu in self.capped_gpus:
-            return
-        self.capped_gpus.add(gpu)
-        self._set_cap(gpu, link.CAP_BYTES)
+        if link.CAP_BYTES is not None and gpu not in self.limits.cap_bytes:
+            self.limits.set_cap(gpu, link.CAP_BYTES)
+            self.limits.report_own([gpu])
 
-    def _set_cap(self, gpu: int, cap_bytes: int) -> None:
+
+class _Limits:
+    """PyTorch has one limit for each GPU. This keeps it at the lower of sweep's cap and the script's own fraction."""
+
+    def __init__(self, torch: Any) -> None:
+        self.cuda = torch.cuda
+        self.set_fraction: Any = getattr(torch._C, "_cuda_setMemoryFraction", None)
+        # A PyTorch that cannot tell its fraction is too old to take one from the environment.
+        self.get_fraction = getattr(torch._C, "_cuda_getMemoryFraction", lambda gpu: 1.0)
+        self.cap_bytes: dict[int, int] = {}
+        self.own_fractions: dict[int, float] = {}
+        self.reported: dict[str, float] | None = None
+        wrap(torch._C, "_cuda_setMemoryFraction", self._set_own_fraction)
+
+    def set_cap(self, gpu: int, cap_bytes: int) -> None:
+        self.cap_bytes[gpu] = cap_bytes
+        self._apply_lower(gpu)
+
+    def report_own(self, gpus: list[int]) -> None:
+        """Tells sweep the script's lowest limit on these GPUs, if that has changed."""
+        gpu = min(gpus, key=self._own_fraction)
+        fraction = self._own_fraction(gpu)
+        limit = {"fraction": fraction, "bytes": self._own_bytes(gpu)} if fraction < 1 else None
+        if limit != self.reported:
+            self.reported = limit
+            link.send("own_limit", limit=limit)
+
+    def _set_own_fraction(self, set_fraction: Callable[[float, int], None], fraction: float, gpu: int) -> None:
+        set_fraction(fraction, gpu)  # PyTorch checks the arguments.
+        self.own_fractions[gpu] = fraction
+        if gpu in self.cap_bytes:
+            self._apply_lower(gpu)
+        if gpu == self.cuda.current_device():
+            self.report_own([gpu])
+
+    def _own_fraction(self, gpu: int) -> float:
+        """Until the script or sweep sets a fraction, PyTorch has the one from PYTORCH_CUDA_ALLOC_CONF, or 1."""
+        if gpu not in self.own_fractions:
+            with self.cuda.device(gpu):
+                self.own_fractions[gpu] = min(1.0, self.get_fraction(gpu))
+        return self.own_fractions[gpu]
+
+    def _own_bytes(self, gpu: int) -> int:
+        """With --gpu on a larger GPU, the script's fraction is one of the GPU that is planned for."""
+        planned_bytes = link.GPU_ROOM and link.GPU_ROOM["planned_total_bytes"]
+        return round(self._own_fraction(gpu) * (planned_bytes or self._total_bytes(gpu)))
+
+    def _total_bytes(self, gpu: int) -> int:
+        return int(self.cuda.get_device_properties(gpu).total_memory)
+
+    def _apply_lower(self, gpu: int) -> None:
+        lower_bytes = min(self.cap_bytes[gpu], self._own_bytes(gpu))
         with self.cuda.device(gpu):  # Without this, setting the fraction would leave this GPU the current one.
-            total_bytes = self.cuda.get_device_properties(gpu).total_memory
-            self.cuda.set_per_process_memory_fraction(min(1.0, cap_bytes / total_bytes), gpu)
+            self.set_fraction(min(1.0, lower_bytes / self._total_bytes(gpu)), gpu)
 
 
 def _free_bytes_before_trial(gpu: int) -> int | None:

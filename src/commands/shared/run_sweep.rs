@@ -12,7 +12,7 @@ use crate::search::{Batches, Driver, Estimator, Policy, SweepOutcome};
 use crate::trial::console::Console;
 use crate::trial::exit::{Exit, Stop};
 use crate::trial::warning::Warning;
-use crate::trial::{Source, Trial, refusal};
+use crate::trial::{Source, Trial, own_limit, refusal};
 
 /// `subjects` has one entry for each variant. `warnings` are those about the flags and the config.
 pub(crate) fn run_sweep(
@@ -49,7 +49,7 @@ fn read_baseline(
     flags: &ReportFlags,
 ) -> Result<Option<Baseline>, String> {
     let Some(path) = &flags.baseline else { return Ok(None) };
-    let baseline = Baseline::read(path, flags.tolerance)?;
+    let baseline = Baseline::read(path, flags.tolerance, request.batches.is_search())?;
     let listed_sizes =
         |subject| if let Batches::Listed(sizes) = request.batches_of(subject) { Some(sizes) } else { None };
     if let Some(lists) = subjects.iter().map(listed_sizes).collect::<Option<Vec<_>>>() {
@@ -139,6 +139,11 @@ pub(super) fn run_batches(
         });
     }
     placement.count_context_of(sweeps.iter().flat_map(|sweep| &sweep.trials));
+    // The variants share one header, which shows the highest of their limits.
+    let own_limits: Option<Vec<_>> = sweeps.iter().map(|sweep| Some(own_limit(&sweep.trials)?.bytes)).collect();
+    if let Some(bytes) = own_limits.and_then(|limits| limits.into_iter().max()) {
+        placement.keep_to_own_limit(bytes);
+    }
     let (batches, cluster) = (request.batches.clone(), request.cluster);
     let report = Report { placement, source, batches, cluster, sweeps, warnings: console.warnings(), interrupted };
     Ok(report.with_emulated_gpus())
@@ -157,8 +162,9 @@ fn advise(
         (Some(mut estimator), _) => Shortfall::of_sweep(&asked, trials, policy, &mut estimator),
         (None, AnyRunner::Script(runner)) => {
             let module = if let Subject::Module(module) = subject { Some(&**module) } else { None };
-            let limit_bytes = policy.beside_context_of(trials).limit_bytes;
-            Shortfall::of_sweep(&asked, trials, policy, &mut ScriptEstimates { runner, module, limit_bytes })
+            let limit_bytes = policy.under_limit_of(trials).limit_bytes;
+            let mut estimates = ScriptEstimates { runner, module, limit_bytes, gpus: request.cluster.gpus };
+            Shortfall::of_sweep(&asked, trials, policy, &mut estimates)
         }
         (None, _) => Ok(Vec::new()),
     }

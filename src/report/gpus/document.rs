@@ -101,6 +101,8 @@ fn conclusion(report: &GpuReport) -> Vec<String> {
     let is_about_batches = !report.any_report().is_maximized();
     let mut lines: Vec<_> = variants.into_iter().filter(|_| is_about_batches).map(sentence_for).collect();
     lines.extend(report.rows.iter().any(GpuRow::is_interpolated).then(|| INTERPOLATED.into()));
+    let is_any_host_bound = report.rows.iter().filter_map(GpuRow::sweep).any(|sweep| sweep.host_bound().is_some());
+    lines.extend(is_any_host_bound.then(|| sentences::MORE_HOST_MEMORY.into()));
     lines
 }
 
@@ -118,7 +120,7 @@ fn gpu_to_ask_for(rows: &[&GpuRow], batches: &Batches) -> String {
     let smallest_where = |holds: &dyn Fn(&Sweep) -> bool| {
         rows.iter().find(|row| row.sweep().is_some_and(holds)).map(|row| &row.gpu.name)
     };
-    let fits = |sweep: &Sweep| sweep.max_batch() >= Some(batch);
+    let fits = |sweep: &Sweep| sweep.max_batch().or(sweep.host_bound().and_then(|bound| bound.passed)) >= Some(batch);
     let keeps_headroom = |sweep: &Sweep| sweep.answer.as_ref().and_then(|it| it.largest_with_headroom) >= Some(batch);
     let opening = format!("The smallest of these GPUs that holds {name}");
     match (smallest_where(&fits), smallest_where(&keeps_headroom)) {

@@ -98,7 +98,9 @@ impl GpuRow {
     }
 
     fn is_interpolated(&self) -> bool {
-        self.sweep().and_then(|sweep| sweep.answer.as_ref()).is_some_and(|answer| answer.is_interpolated)
+        self.sweep()
+            .and_then(|sweep| sweep.answer.as_ref())
+            .is_some_and(|answer| answer.is_interpolated && answer.host_bound.is_none())
     }
 
     /// Why the row has no answer, or what other than the GPU's memory ended its sweep.
@@ -108,6 +110,9 @@ impl GpuRow {
             Err(obstacle) => return Some(obstacle.clone()),
         };
         let Some(answer) = &sweep.answer else { return Some("interrupted".into()) };
+        if let Some(words) = sweep.host_bound_in_words() {
+            return Some(words);
+        }
         let failure = lowest_failure(&sweep.trials).or(sweep.trials.iter().rfind(|trial| !trial.passed()));
         let failure = failure.filter(|trial| answer.max_batch.is_none() || trial.status != Status::Oom)?;
         // PyTorch's message on a lack of memory is a paragraph, of which the first sentence is enough here.

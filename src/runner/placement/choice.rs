@@ -10,7 +10,7 @@ use crate::host::size::show;
 use crate::trial::console::Console;
 use crate::trial::exit::Stop;
 use crate::trial::warning::Warning;
-use crate::worker::script::Emulation;
+use crate::worker::script::{Emulation, GpuRoom};
 use crate::worker::{Device, DeviceInfo, Role, Supervisor};
 
 impl Placement {
@@ -121,7 +121,9 @@ fn for_planned_gpu(
                     device: TargetDevice::from(&info),
                     cap: Some(cap),
                     limit_bytes: Some(cap.bytes),
-                    gpu_room: request.gpu_room(total_bytes)?,
+                    gpu_room: request
+                        .gpu_room(total_bytes)?
+                        .map(|room| GpuRoom { planned_total_bytes: Some(total_bytes), ..room }),
                     shared,
                     emulation: emulated::twin_of(&info, request),
                     ..planned

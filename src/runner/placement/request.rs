@@ -65,7 +65,7 @@ impl DeviceRequest {
     pub(super) fn gpu_room(&self, bytes: u64) -> Result<Option<GpuRoom>, String> {
         let bytes = bytes.saturating_sub(self.communication_bytes().unwrap_or(0));
         let allocator_cap_bytes = self.cuda_cap()?.map(|cap| cap.bytes);
-        Ok((self.role == Role::Script).then_some(GpuRoom { bytes, allocator_cap_bytes }))
+        Ok((self.role == Role::Script).then_some(GpuRoom { planned_total_bytes: None, bytes, allocator_cap_bytes }))
     }
 
     pub(super) fn cpu_cap(&self) -> Option<Cap> {

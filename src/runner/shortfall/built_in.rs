@@ -2,7 +2,7 @@
 
 use sweep_engine::{Optimizer, Precision, Target};
 
-use super::Estimates;
+use super::{Estimates, limit_beside};
 use crate::config::job::Job;
 use crate::host::gpus::GpuModel;
 use crate::host::interrupt::Interrupted;
@@ -26,8 +26,8 @@ impl Estimates for EstimatedRunner<'_> {
         leaner_jobs(self.job).into_iter().map(estimate).collect()
     }
 
-    fn outside_bytes(&self, _need: &Trial) -> u64 {
-        if self.job.plan.gradient_buckets { overhead::COMMUNICATION_BYTES } else { 0 }
+    fn limit_on(&self, gpu: &GpuModel, _need: &Trial) -> u64 {
+        limit_beside(gpu, if self.job.plan.gradient_buckets { overhead::COMMUNICATION_BYTES } else { 0 })
     }
 
     fn runs_on(&self, gpu: &GpuModel) -> bool {

@@ -62,8 +62,8 @@ pub(crate) trait Estimates {
     /// The batch under each change that the subject offers, with the flags that make it. A change may save nothing.
     fn under_changes(&mut self, batch: usize) -> Result<Vec<(String, Trial)>, Interrupted>;
 
-    /// What the subject would hold on another GPU beside its allocator and a usual context.
-    fn outside_bytes(&self, need: &Trial) -> u64;
+    /// What the subject's allocator could have of that GPU.
+    fn limit_on(&self, gpu: &GpuModel, need: &Trial) -> u64;
 
     /// Whether that GPU could run the subject, if it had the memory.
     fn runs_on(&self, gpu: &GpuModel) -> bool;
@@ -77,9 +77,9 @@ impl Shortfall {
         policy: &Policy,
         estimates: &mut dyn Estimates,
     ) -> Result<Vec<Self>, Interrupted> {
-        let policy = policy.beside_context_of(trials);
+        let policy = policy.under_limit_of(trials);
         let mut batches: Vec<_> = asked.iter().copied().filter(|&batch| is_too_large(batch, trials)).collect();
-        batches.extend(smallest_that_ran_out(trials));
+        batches.extend(smallest_that_ran_out(trials, &policy));
         batches.sort_unstable();
         batches.dedup();
 
@@ -121,12 +121,10 @@ fn is_too_large(batch: usize, trials: &[Trial]) -> bool {
     trials.iter().find(|trial| trial.batch == batch).or(below).is_some_and(|trial| trial.status == Status::Oom)
 }
 
-/// `None` if a batch fits, or if memory is not the reason.
-fn smallest_that_ran_out(trials: &[Trial]) -> Option<usize> {
+/// `None` if a batch fits, or if the memory that is asked about is not the reason.
+fn smallest_that_ran_out(trials: &[Trial], policy: &Policy) -> Option<usize> {
     let failure = lowest_failure(trials).filter(|_| !trials.iter().any(Trial::passed))?;
-    // The host's memory has nothing to do with the GPU that a script needs.
-    let is_about_device =
-        failure.status == Status::Oom || (failure.status == Status::HostOom && failure.script.is_none());
+    let is_about_device = failure.status == Status::Oom || (failure.status == Status::HostOom && policy.is_about_host);
     is_about_device.then_some(failure.batch)
 }
 
@@ -169,13 +167,17 @@ fn headroom_percent(needed_bytes: u64, limit_bytes: u64) -> u64 {
     (100.0 * limit_bytes.saturating_sub(needed_bytes) as f64 / limit_bytes.max(1) as f64) as u64
 }
 
+/// What a GPU leaves to the allocator beside a usual context and `outside_bytes` more.
+fn limit_beside(gpu: &GpuModel, outside_bytes: u64) -> u64 {
+    overhead::pool_cap(gpu.total_bytes.saturating_sub(overhead::CONTEXT_BYTES + outside_bytes))
+}
+
 fn larger_gpus(need: &Trial, policy: Option<&Policy>, estimates: &dyn Estimates) -> Vec<LargerGpu> {
     let needed_bytes = need.reserved_bytes.unwrap_or_default();
     let mut gpus = gpus::all();
     gpus.sort_by_key(|gpu| gpu.total_bytes);
-    let taken_bytes = overhead::CONTEXT_BYTES + estimates.outside_bytes(need);
     let if_suitable = |gpu: &GpuModel| {
-        let limit_bytes = overhead::pool_cap(gpu.total_bytes.saturating_sub(taken_bytes));
+        let limit_bytes = estimates.limit_on(gpu, need);
         let headroom_percent = headroom_percent(needed_bytes, limit_bytes);
         let is_suitable = needed_bytes <= limit_bytes && estimates.runs_on(gpu);
         is_suitable.then(|| LargerGpu { name: gpu.name.clone(), limit_bytes, headroom_percent })

@@ -2,7 +2,7 @@
 
 use sweep_engine::Precision;
 
-use super::{Estimates, Shortfall};
+use super::{Estimates, Shortfall, limit_beside};
 use crate::config::module::ModuleJob;
 use crate::host::gpus::{AMPERE, GpuModel};
 use crate::host::interrupt::Interrupted;
@@ -15,13 +15,17 @@ pub(crate) struct ScriptEstimates<'r, 'a> {
     /// Only a module can be changed. sweep does not know a script's own flags.
     pub module: Option<&'r ModuleSubject>,
     pub limit_bytes: u64,
+    /// The value of `--gpus`.
+    pub gpus: usize,
 }
 
 impl Shortfall {
     /// For a script that ran out of GPU memory at this batch, or with `None` at its own.
     pub fn of_script_at(batch: Option<usize>, runner: &mut ScriptRunner) -> Result<Option<Self>, Interrupted> {
         let Some(limit_bytes) = runner.placement.limit_bytes else { return Ok(None) };
-        let mut estimates = ScriptEstimates { runner, module: None, limit_bytes };
+        let limit_bytes = runner.facts.own_limit.map_or(limit_bytes, |own| own.bytes.min(limit_bytes));
+        let gpus = runner.placement.emulation.as_ref().map_or(1, |emulation| emulation.ranks);
+        let mut estimates = ScriptEstimates { runner, module: None, limit_bytes, gpus };
         let shortfall = Self::without_remedies(batch, limit_bytes, None, &mut estimates)?;
         Ok(shortfall.needed_bytes.is_some().then_some(shortfall))
     }
@@ -49,9 +53,12 @@ impl Estimates for ScriptEstimates<'_, '_> {
         Ok(estimates)
     }
 
-    fn outside_bytes(&self, need: &Trial) -> u64 {
+    fn limit_on(&self, gpu: &GpuModel, need: &Trial) -> u64 {
+        // Where a command's own launcher decides the ranks, the emulated trial has taken the allowance itself.
         let beyond_context_bytes = need.context_bytes.unwrap_or(0).saturating_sub(overhead::CONTEXT_BYTES);
-        beyond_context_bytes + self.runner.placement.communication_bytes.unwrap_or(0)
+        let communication_bytes = if self.gpus > 1 { overhead::COMMUNICATION_BYTES } else { 0 };
+        let fraction = self.runner.facts.own_limit.map_or(1.0, |limit| limit.fraction);
+        limit_beside(gpu, beyond_context_bytes.max(communication_bytes)).min((fraction * gpu.total_bytes as f64) as u64)
     }
 
     fn runs_on(&self, gpu: &GpuModel) -> bool {

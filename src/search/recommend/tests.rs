@@ -167,7 +167,8 @@ fn a_recommendation_keeps_to_the_floor_and_the_stride_and_is_round_where_that_co
 
 #[test]
 fn what_a_script_holds_outside_its_allocator_comes_off_the_limit() {
-    let room = GpuRoom { bytes: FakeRunner::bytes(100) + 672 * MIB, allocator_cap_bytes: None };
+    let room =
+        GpuRoom { bytes: FakeRunner::bytes(100) + 672 * MIB, allocator_cap_bytes: None, planned_total_bytes: None };
     let policy = Policy { gpu_room: Some(room), ..policy(100) };
     let with_context = |mib: u64| {
         let mut trials = FakeRunner::new(100).trials(&[8, 100, 101]);

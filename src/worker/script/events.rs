@@ -15,7 +15,7 @@ use super::module::ModuleSummary;
 use super::protection_request::Withheld;
 use super::rank::{Peaks, Rank, Step};
 use super::records::{Allocator, HistoryEvent, LeakStep, Omitted, Records};
-use crate::trial::Loader;
+use crate::trial::{Loader, OwnLimit};
 
 #[derive(Deserialize)]
 struct Line {
@@ -49,6 +49,10 @@ enum Event {
     },
     /// A loader has too few samples for one batch, and drops what it has.
     EmptyLoader(Loader),
+    /// The script has set a limit on its allocator, or has lifted it.
+    OwnLimit {
+        limit: Option<OwnLimit>,
+    },
     Step(Box<Step>),
     /// The script has raised an out-of-memory error.
     Raised {
@@ -122,6 +126,7 @@ pub(crate) struct HookReport {
     pub precision: Option<Precision>,
     /// Of the loaders that deliver no batch, the one with the most samples.
     pub empty_loader: Option<Loader>,
+    pub own_limit: Option<OwnLimit>,
     pub failure: Option<(Cause, String)>,
     /// How many processes stepped.
     pub ranks: usize,
@@ -261,6 +266,7 @@ impl Events {
                 }
             }
             Event::Precision { precision } => hook_report.precision = precision,
+            Event::OwnLimit { limit } => hook_report.own_limit = limit,
             Event::EmptyLoader(loader) => {
                 let has_more_samples = hook_report.empty_loader.is_none_or(|other| loader.samples > other.samples);
                 if has_more_samples {

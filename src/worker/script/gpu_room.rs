@@ -6,9 +6,11 @@ use crate::trial::Trial;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct GpuRoom {
+    /// The memory of which a script's own limit is a fraction, where that is not the total that the script sees.
+    pub planned_total_bytes: Option<u64>,
     /// For the whole process, its CUDA context included.
     pub bytes: u64,
-    /// `--memory`, which holds for the allocator alone.
+    /// `--memory` or the script's own limit, which hold for the allocator alone.
     pub allocator_cap_bytes: Option<u64>,
 }
 

@@ -68,21 +68,16 @@ impl Generation<'_> {
         rows: &mut Vec<GpuRow>,
     ) -> Result<(), Stop> {
         let place = |gpu: &&GpuModel| Placement::on_stand_in(gpu, &self.request.device);
-        let placements = gpus.iter().map(place).collect::<Result<Vec<_>, _>>()?;
-        let policies: Vec<_> = placements.iter().map(|placement| self.policy(placement)).collect();
-        let Some(smallest) = policies.first() else { return Ok(()) };
+        let mut placements = gpus.iter().map(place).collect::<Result<Vec<_>, _>>()?;
+        let Some(first) = gpus.first() else { return Ok(()) };
 
-        let mut request = self.request.clone();
-        if request.batches.is_search() {
-            request.batches = Batches::Surveyed(Survey {
-                sizes: request.sizes,
-                first_size: request.first_size(),
-                limits_bytes: policies.iter().map(|policy| policy.limit_bytes).collect(),
-                smallest_budget_bytes: smallest.budget_bytes(),
-            });
+        self.console.set_gpu(&format!("like {}", first.stand_in().name));
+        let mut request = self.shared_request(&placements);
+        let mut unlimited = self.run(&request, placements[0].with_cap(None))?;
+        if self.keep_to_own_limit(&unlimited.sweeps[0].trials, &mut placements)? && request.batches.is_search() {
+            request = self.shared_request(&placements);
+            unlimited = self.run(&request, placements[0].with_cap(None))?;
         }
-        self.console.set_gpu(&format!("like {}", gpus[0].stand_in().name));
-        let unlimited = self.run(&request, placements[0].with_cap(None))?;
         let mut tightened = Vec::new();
         if let Batches::Surveyed(survey) = &request.batches {
             tightened =
@@ -96,6 +91,42 @@ impl Generation<'_> {
             rows.push(GpuRow::new(gpu, self.report_for(placement, &unlimited, &tightened)?));
         }
         Ok(())
+    }
+
+    /// The request for the trials that these placements share. The placements come smallest first.
+    fn shared_request(&self, placements: &[Placement]) -> SweepRequest {
+        let mut request = self.request.clone();
+        if request.batches.is_search() {
+            request.batches = Batches::Surveyed(Survey {
+                sizes: request.sizes,
+                first_size: request.first_size(),
+                limits_bytes: placements.iter().map(|placement| self.policy(placement).limit_bytes).collect(),
+                smallest_budget_bytes: self.policy(&placements[0]).budget_bytes(),
+            });
+        }
+        request
+    }
+
+    /// Lowers each placement to the limit that the script would set on its GPU. Returns whether the script sets one.
+    ///
+    /// A script may give a fixed fraction, or work its fraction out from a number of bytes. A second trial, on a GPU of
+    /// half the size, gives the line on which the limits of both kinds lie.
+    fn keep_to_own_limit(&mut self, shared: &[Trial], placements: &mut [Placement]) -> Result<bool, Stop> {
+        let own_bytes_of = |trial: &Trial| Some(trial.script().own_limit?.bytes);
+        let Some((trial, own_bytes)) = shared.iter().find_map(|trial| Some((trial, own_bytes_of(trial)?))) else {
+            return Ok(false);
+        };
+        let mut halved = placements[0].with_cap(None);
+        let emulation = halved.emulation.as_mut().expect("shared trials are emulated");
+        let total_bytes = emulation.total_bytes as f64;
+        emulation.total_bytes /= 2;
+        let halved_bytes = own_bytes_of(&self.run_again(trial, halved)?).unwrap_or(own_bytes / 2);
+        let slope = (own_bytes as f64 - halved_bytes as f64) / (total_bytes / 2.0);
+        for placement in placements {
+            let gpu_bytes = placement.device.capacity_bytes.expect("a known GPU has a size") as f64;
+            placement.keep_to_own_limit((own_bytes as f64 - slope * (total_bytes - gpu_bytes)).round() as u64);
+        }
+        Ok(true)
     }
 
     fn report_for(
