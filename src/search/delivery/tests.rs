@@ -46,6 +46,7 @@ fn sweep(batches: Batches, sizes: Sizes, script: impl Fn(usize) -> Trial) -> Swe
     let policy = Policy {
         limit_bytes: 24 * GIB,
         gpu_room: None,
+        is_about_host: false,
         margin: Margin { headroom_percent: 0.0, reserve_bytes: 0 },
         cluster: Cluster { gpus: 1, effective_batch: None },
         sizes,

@@ -44,6 +44,7 @@ impl FakeGpu {
         let policy = Policy {
             limit_bytes: FakeRunner::bytes(self.real.largest),
             gpu_room: None,
+            is_about_host: false,
             margin: Margin { headroom_percent: 10.0, reserve_bytes: 0 },
             sizes,
             cluster: Cluster { gpus: 1, effective_batch: None },

@@ -11,6 +11,7 @@ fn policy(largest: usize) -> Policy {
     Policy {
         limit_bytes: FakeRunner::bytes(largest),
         gpu_room: None,
+        is_about_host: false,
         sizes: Sizes::ANY,
         margin: Margin { headroom_percent: 10.0, reserve_bytes: 0 },
         cluster: Cluster { gpus: 1, effective_batch: None },
