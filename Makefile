@@ -10,6 +10,9 @@ PREFIX ?= $(HOME)/.local
 PRINT_PYTHON := 'import sys; print(sys.executable)'
 DEFAULT_WIDTHS := target/fixtures/default-widths
 SMALL_FIXTURES := $(filter-out %/default-widths,$(wildcard tests/fixtures/*))
+# A test that runs PyTorch takes 1 to 2.6 GiB, so the free memory bounds how many run at once, as the cores do.
+FREE_KIB = $(or $(shell awk '/^MemAvailable:/ { print $$2 }' /proc/meminfo 2>/dev/null),8388608)
+PYTORCH_TEST_THREADS = $(shell printf '%s\n' $$(nproc 2>/dev/null) $$((1 + $(FREE_KIB) / 2621440)) | sort -n | head -n 1)
 
 .PHONY: run build cuda wheel install dist test test-browser test-install gpu-test bench bench-kernels lint lint-cuda fixtures
 .NOTPARALLEL:
@@ -43,6 +46,7 @@ test: $(DEFAULT_WIDTHS)/expected.json
 	cargo test --locked --no-fail-fast
 	scripts/cuda-python -c 'import torch'
 	PYTHON=$$(scripts/python -c $(PRINT_PYTHON)) CUDA_PYTHON=$$(scripts/cuda-python -c $(PRINT_PYTHON)) \
+		RUST_TEST_THREADS=$(or $(RUST_TEST_THREADS),$(PYTORCH_TEST_THREADS)) \
 		cargo test --locked --no-fail-fast --test '*' -- --ignored --skip cuda
 	scripts/python -m unittest discover --start-directory bench
 	scripts/python -m unittest discover --start-directory tests/hook
