@@ -118,7 +118,9 @@ fn answer_requests(catalog: &Catalog, open: impl FnOnce() -> Result<(DeviceInfo,
             }
             (Request::Script(plan), Opened::Script(executor)) => match executor.run(&plan) {
                 Ok(attempt) => Reply::Attempted(attempt),
-                Err(error) => Reply::Refused(format!("cannot run {}: {error}", plan.command[0])),
+                Err(error) => {
+                    Reply::Refused(format!("cannot run {}: {}", plan.command[0], threads::name_the_limit(error)))
+                }
             },
             _ => Reply::Refused("the worker was started for other work".into()),
         })?;
