@@ -111,6 +111,10 @@ impl ScriptSearch {
                 // Fragmentation is worse than it looked. About as much can be allocated as the failed trial had.
                 let allocated_at_failure = failure.script().reached_bytes? as f64;
                 low = line.batch_at(allocated_at_failure).max(largest_pass.batch);
+                // The trial had more than the line allows at its size, so the line is too flat to give a window.
+                if low > failure.batch + NEAR_A_PASS {
+                    return None;
+                }
                 high = low + low / 8;
             }
             high = high.min(failure.batch - 1);

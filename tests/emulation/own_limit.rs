@@ -82,3 +82,12 @@ fn a_fraction_of_a_gpu_of_unknown_size_is_warned_of() {
     let run = limited_to("0.25").exec("--device auto --estimate --memory 8GiB --batch-sizes 1", &words).exits(0);
     assert_has(&run.stderr, &["limits itself to a fraction of the GPU", "--gpu"]);
 }
+
+#[test]
+#[ignore = "needs PyTorch for CUDA"]
+fn a_search_whose_small_batches_barely_move_memory_still_bisects() {
+    let words = format!("{} {{batch}}", case_path("own_fraction"));
+    let report = Scratch::new().emulate("exec", "--find-max --gpu a100-80gb", &words).exits(0).json();
+    exact_answer(&report);
+    assert!(report["trials"].as_array().unwrap().len() <= 60, "{}", column(&report, "batch"));
+}
