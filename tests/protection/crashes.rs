@@ -134,7 +134,10 @@ fn a_journal_of_version_1_is_rolled_back() {
         let before = furnish(&project);
         project.prepare(JOURNAL_OF_VERSION_1);
         assert_has(&project.exec("", "").exits(0).stderr, &["had not been rolled back"]);
-        project.assert_unchanged(&before, "an old journal");
+        // That version made a folder anew, so only the files are the same ones.
+        let files =
+            |snapshot: Snapshot| snapshot.into_iter().filter(|(path, _)| !path.ends_with("out")).collect::<Snapshot>();
+        assert_eq!(files(project.snapshot()), files(before));
     }
 }
 

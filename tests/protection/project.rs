@@ -41,7 +41,7 @@ pub fn each_project() -> impl Iterator<Item = Project> {
     users().into_iter().flat_map(|user| PROTECTIONS.map(|protection| Project::new(user, protection)))
 }
 
-/// For each path its mode, its owner, its content or link, and for a file its inode and date.
+/// For each path its mode, its owner, its link or else its inode, and for a file its content and date.
 pub type Snapshot = BTreeMap<PathBuf, String>;
 
 pub struct Project {
@@ -219,7 +219,7 @@ fn describe(path: &Path) -> Option<String> {
         let content = String::from_utf8_lossy(&fs::read(path).ok()?).into_owned();
         format!("inode {}, {} links, {:?}, {content:?}", file.ino(), file.nlink(), file.modified().ok()?)
     } else {
-        format!("{:?}", fs::read_link(path).ok())
+        format!("{:?}", fs::read_link(path).ok().ok_or(file.ino()))
     };
     Some(format!("mode {:o}, of {}:{}, {details}", file.mode(), file.uid(), file.gid()))
 }

@@ -56,7 +56,6 @@ fn a_shell_script_that_clears_the_output_folder_costs_no_checkpoint() {
         project.write("out/best.pt", "a week");
         project.write("theirs.csv", "theirs");
         share(&project, ".", COLLEAGUE);
-        lchown(project.path("out"), Some(project.user), None).unwrap();
         // The user may remove this file, but neither write it nor link to it.
         fs::set_permissions(project.path("out/best.pt"), Permissions::from_mode(0o644)).unwrap();
         let before = project.snapshot();
@@ -108,5 +107,21 @@ fn a_new_cache_belongs_to_the_lab_as_a_real_runs_would() {
         );
         assert_eq!(project.path("cache/a/x").metadata().unwrap().gid(), LAB);
         assert_ne!(project.path("cache/a").metadata().unwrap().mode() & libc::S_ISGID, 0);
+    }
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_script_can_share_its_files_with_the_lab() {
+    let script = format!(
+        "import struct\n\
+         entries = [(1, 6, -1), (4, 4, -1), (8, 6, {LAB}), (16, 6, -1), (32, 4, -1)]\n\
+         os.setxattr('results.csv', 'system.posix_acl_access', b'\\2\\0\\0\\0' + b''.join(struct.pack('<HHi', *it) for it in entries))\n\
+         subprocess.run('cp -a results.csv copy && chgrp {LAB} copy results.csv', shell=True, check=True)"
+    );
+    for project in PROTECTIONS.into_iter().filter_map(lab_project) {
+        let before = project.snapshot();
+        project.assert_passed(project.exec("", &script));
+        project.assert_unchanged(&before, "sharing");
     }
 }

@@ -157,7 +157,7 @@ impl ScriptExecutor {
         protector.apply_to(&mut command);
         let template_sessions = templates.as_deref().map(Templates::sessions).unwrap_or_default();
         let mut tree = ProcessTree::spawn(command, template_sessions).map_err(|error| protector.explain(error))?;
-        let log = Log::capture(reader);
+        let log = Log::capture(reader)?;
 
         let end = self.watch(plan, &mut tree, &mut events, &mut meter, protector, templates);
         drop(tree);

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
-use std::{env, fs, thread};
+use std::{env, fs};
 
 use tempfile::TempDir;
 
-use crate::host::output;
+use crate::host::{output, threads};
 
 const HEAD_BYTES: usize = 128 << 10;
 const TAIL_BYTES: usize = 384 << 10;
@@ -37,15 +37,15 @@ struct HeadAndTail {
 
 impl Log {
     /// Reads the pipe on a thread of its own until it closes.
-    pub fn capture(pipe: PipeReader) -> Self {
+    pub fn capture(pipe: PipeReader) -> io::Result<Self> {
         let buffer = SharedBuffer::default();
         let (sender, reader_ended) = mpsc::channel();
         let mut writer = buffer.clone();
-        thread::spawn(move || {
+        threads::spawn(move || {
             let _dropped_at_the_end = sender;
-            io::copy(&mut io::BufReader::with_capacity(64 << 10, pipe), &mut writer)
-        });
-        Self { buffer, reader_ended }
+            let _ = io::copy(&mut io::BufReader::with_capacity(64 << 10, pipe), &mut writer);
+        })?;
+        Ok(Self { buffer, reader_ended })
     }
 
     pub fn into_text(self) -> String {

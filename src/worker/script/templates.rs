@@ -5,12 +5,12 @@
 //! place.
 
 use std::fs::File;
+use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{self, Command, Stdio};
-use std::{io, thread};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -19,6 +19,7 @@ use super::emulation::Emulation;
 use super::failure::Cause;
 use super::protection::Protector;
 use super::{PLACEHOLDER, Plan, Run, process_tree, program};
+use crate::host::threads;
 
 /// Whether the command is `python ...` or `env NAME=VALUE python ...`.
 pub(super) fn starts_python(command: &[String]) -> bool {
@@ -200,9 +201,8 @@ fn spawn(mut command: Command) -> io::Result<u32> {
     // Python remembers what kind of file its streams are, so they must be pipes as a trial's are. The hook moves them.
     let (mut reader, writer) = io::pipe()?;
     command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
-    let pid = process_tree::spawn_in_session(command)?;
-    thread::spawn(move || io::copy(&mut reader, &mut io::sink()));
-    Ok(pid)
+    threads::spawn(move || _ = io::copy(&mut reader, &mut io::sink()))?;
+    process_tree::spawn_in_session(command)
 }
 
 #[cfg(test)]

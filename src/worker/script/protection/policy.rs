@@ -87,13 +87,15 @@ impl Policy {
         if answer { Ok(Verdict::Done) } else { Err(Errno::NOENT.into()) }
     }
 
-    fn judge_change(&mut self, thread: u32, template: Option<&Template>, change: &Change) -> io::Result<()> {
+    fn judge_change(&mut self, thread: u32, template: Option<&Template>, change: &Change) -> io::Result<Verdict> {
         if change.locations().all(|location| is_system_file(&location.path)) || change.location.is_read_only() {
-            return Ok(());
+            return Ok(Verdict::Proceed);
         }
         match (template, &mut self.trial) {
-            (Some(template), _) => self.judge_templates_change(template, change),
-            (None, Some(trial)) if opens_shared_memory_of_cuda(change) && !trial.has_made(&change.location) => Ok(()),
+            (Some(template), _) => self.judge_templates_change(template, change).map(|()| Verdict::Proceed),
+            (None, Some(trial)) if opens_shared_memory_of_cuda(change) && !trial.has_made(&change.location) => {
+                Ok(Verdict::Proceed)
+            }
             (None, Some(trial)) => trial.before_change(thread, change, &self.kept),
             (None, None) => Err(Errno::PERM.into()),
         }
@@ -139,7 +141,7 @@ impl Judge for Policy {
         match call {
             Call::Harmless => {}
             Call::Request(request) => return self.answer_request(thread, &request),
-            Call::Change(change) => self.judge_change(thread, template, &change)?,
+            Call::Change(change) => return self.judge_change(thread, template, &change),
             Call::Signal { target } => self.judge_signal(thread, target)?,
             Call::Connect { socket, address } => self.network.judge_connection(thread, socket, &address)?,
             Call::SendTo { socket, addresses } => {
@@ -176,7 +178,12 @@ impl Judge for Policy {
 }
 
 impl Trial {
-    fn before_change(&mut self, thread: u32, change: &Change, kept: &Kept) -> io::Result<()> {
+    fn before_change(&mut self, thread: u32, change: &Change, kept: &Kept) -> io::Result<Verdict> {
+        // A user namespace knows no other user or group, so `chgrp` and `cp -a` would fail in a lab's folder.
+        let has_user_namespace = self.overlay.as_ref().is_some_and(|overlay| overlay.has_user_namespace);
+        if has_user_namespace && change.effect == (Effect::SetAttributes { shares: true }) {
+            return Ok(Verdict::Done);
+        }
         let (old, new) = (self.real_path(&change.location), change.destination.as_ref().map(|to| self.real_path(to)));
         let changed = change.destination.as_ref().unwrap_or(&change.location);
         self.seal.on_change(new.as_ref().unwrap_or(&old).as_ref().unwrap_or(&changed.path), kept);
@@ -185,7 +192,7 @@ impl Trial {
         }
 
         let is_undone = |path: &&Path| !is_system_file(path) && !self.seal.lets_stay(path, kept);
-        let Some(Undo { recorder, .. }) = &mut self.undo else { return Ok(()) };
+        let Some(Undo { recorder, .. }) = &mut self.undo else { return Ok(Verdict::Proceed) };
         recorder.on_call_of(thread);
         if change.location.is_descriptor && change.destination.is_none() {
             recorder.before_change_through_descriptor(old.as_deref().filter(is_undone), &change.location.status)?;
@@ -194,12 +201,13 @@ impl Trial {
             (old, Some(new)) => {
                 let new = new.as_deref().filter(is_undone);
                 // A kept file that moves to a protected path must go back too, or it would be lost.
-                recorder.before_new_name(thread, old.filter(|old| new.is_some() || is_undone(old)), new)
+                recorder.before_new_name(thread, old.filter(|old| new.is_some() || is_undone(old)), new)?;
             }
-            (Some(path), None) if is_undone(&path) => recorder.before_change(thread, change.effect, path),
-            (Some(path), None) if matches!(change.effect, Effect::Write { .. }) => recorder.before_kept_write(path),
-            _ => Ok(()),
+            (Some(path), None) if is_undone(&path) => return recorder.before_change(thread, change.effect, path),
+            (Some(path), None) if matches!(change.effect, Effect::Write { .. }) => recorder.before_kept_write(path)?,
+            _ => {}
         }
+        Ok(Verdict::Proceed)
     }
 
     fn has_made(&self, location: &Location) -> bool {

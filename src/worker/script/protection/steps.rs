@@ -18,6 +18,7 @@ use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketType};
 
 use super::listener::Filter;
+use crate::host::threads;
 
 /// The child can report only one number, so the failed step's number is sent above the bits of the error code.
 const ERROR_CODE_BITS: u32 = 12;
@@ -98,7 +99,7 @@ pub(super) fn run_in_child(steps: &[Step]) -> io::Result<()> {
         unsafe { libc::_exit(0) }
     }
     if pid < 0 {
-        return Err(io::Error::last_os_error());
+        return Err(threads::name_the_limit(io::Error::last_os_error()));
     }
     drop(writer);
     let mut number = [0; size_of::<i32>()];

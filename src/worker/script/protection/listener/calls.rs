@@ -7,6 +7,7 @@ use libc::{AT_EMPTY_PATH, AT_FDCWD, AT_REMOVEDIR, AT_SYMLINK_FOLLOW, AT_SYMLINK_
 use super::address::{self, Address};
 use super::caller::Caller;
 use super::location::{LastLink, Location};
+use crate::worker::script::protection::folders;
 
 /// An `open` with none of these flags only reads.
 pub(super) const WRITE_FLAGS: c_int = libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC;
@@ -14,6 +15,9 @@ pub(super) const WRITE_FLAGS: c_int = libc::O_WRONLY | libc::O_RDWR | libc::O_CR
 pub(super) const UNAVAILABLE: [c_long; 2] = [libc::SYS_io_uring_setup, libc::SYS_open_by_handle_at];
 /// hook/sweep_hook/guard/listener.py makes a request by trying to make a folder in here.
 const REQUEST_FOLDER: &[u8] = b"/proc/sweep/";
+
+/// An access control list that names nobody has a header of 4 bytes, and at most four entries of 8.
+const PLAIN_ACL_BYTES: u64 = 4 + 4 * 8;
 
 // The libc crate lacks these. Calls this new have one number on every machine.
 const SYS_FCHMODAT2: c_long = 452;
@@ -67,8 +71,11 @@ pub(in crate::worker::script::protection) enum Effect {
         opened: bool,
         emptied: bool,
     },
-    /// The mode, the owner, the dates or an extended attribute.
-    SetAttributes,
+    /// The mode, the owner, the dates or an extended attribute. It `shares` the file if it gives it to another group
+    /// than the user's own, or names anyone in its access control list.
+    SetAttributes {
+        shares: bool,
+    },
     Remove,
     Rename,
     Link,
@@ -116,18 +123,18 @@ const CALLS: &[Watched] = &[
     always(libc::SYS_linkat, |caller| link(at(caller, 0), at(caller, 2), caller.int(4))),
     always(libc::SYS_fchmodat, |caller| set_attributes(at(caller, 0), 0)),
     always(SYS_FCHMODAT2, |caller| set_attributes(at(caller, 0), caller.int(3))),
-    always(libc::SYS_fchownat, |caller| set_attributes(at(caller, 0), caller.int(4))),
+    always(libc::SYS_fchownat, |caller| set_owner(at(caller, 0), caller.int(4), 2)),
     always(libc::SYS_utimensat, |caller| set_attributes(at(caller, 0), caller.int(3))),
     always(SYS_SETXATTRAT, |caller| set_attributes(at(caller, 0), caller.int(2))),
     always(SYS_REMOVEXATTRAT, |caller| set_attributes(at(caller, 0), caller.int(2))),
-    always(libc::SYS_setxattr, |caller| set_attributes(plain(caller, 0), 0)),
+    always(libc::SYS_setxattr, |caller| set_extended(plain(caller, 0), 0)),
     always(libc::SYS_removexattr, |caller| set_attributes(plain(caller, 0), 0)),
-    always(libc::SYS_lsetxattr, |caller| set_attributes(plain(caller, 0), AT_SYMLINK_NOFOLLOW)),
+    always(libc::SYS_lsetxattr, |caller| set_extended(plain(caller, 0), AT_SYMLINK_NOFOLLOW)),
     always(libc::SYS_lremovexattr, |caller| set_attributes(plain(caller, 0), AT_SYMLINK_NOFOLLOW)),
-    always(libc::SYS_fchmod, set_attributes_of_descriptor),
-    always(libc::SYS_fchown, set_attributes_of_descriptor),
-    always(libc::SYS_fsetxattr, set_attributes_of_descriptor),
-    always(libc::SYS_fremovexattr, set_attributes_of_descriptor),
+    always(libc::SYS_fchmod, |caller| set_attributes(descriptor(caller), 0)),
+    always(libc::SYS_fchown, |caller| set_owner(descriptor(caller), 0, 1)),
+    always(libc::SYS_fsetxattr, |caller| set_extended(descriptor(caller), 0)),
+    always(libc::SYS_fremovexattr, |caller| set_attributes(descriptor(caller), 0)),
     always(libc::SYS_bind, |caller| Ok(Call::Serve { socket: caller.int(0), address: Some(address_at(caller, 1)?) })),
     always(libc::SYS_listen, |caller| Ok(Call::Serve { socket: caller.int(0), address: None })),
     always(libc::SYS_connect, |caller| Ok(Call::Connect { socket: caller.int(0), address: address_at(caller, 1)? })),
@@ -156,8 +163,8 @@ const OLDER_CALLS: &[Watched] = &[
     always(libc::SYS_rename, |caller| rename(plain(caller, 0), plain(caller, 1))),
     always(libc::SYS_link, |caller| link(plain(caller, 0), plain(caller, 1), 0)),
     always(libc::SYS_chmod, |caller| set_attributes(plain(caller, 0), 0)),
-    always(libc::SYS_chown, |caller| set_attributes(plain(caller, 0), 0)),
-    always(libc::SYS_lchown, |caller| set_attributes(plain(caller, 0), AT_SYMLINK_NOFOLLOW)),
+    always(libc::SYS_chown, |caller| set_owner(plain(caller, 0), 0, 1)),
+    always(libc::SYS_lchown, |caller| set_owner(plain(caller, 0), AT_SYMLINK_NOFOLLOW, 1)),
     always(libc::SYS_utime, |caller| set_attributes(plain(caller, 0), 0)),
     always(libc::SYS_utimes, |caller| set_attributes(plain(caller, 0), 0)),
     always(libc::SYS_futimesat, |caller| set_attributes(at(caller, 0), 0)),
@@ -177,6 +184,11 @@ fn at(caller: &Caller, index: usize) -> PathArgument<'_> {
 
 fn plain(caller: &Caller, index: usize) -> PathArgument<'_> {
     PathArgument { caller, folder: AT_FDCWD, address: caller.args[index] }
+}
+
+/// The open file of a call such as `fchmod`.
+fn descriptor(caller: &Caller) -> PathArgument<'_> {
+    PathArgument { caller, folder: caller.int(0), address: 0 }
 }
 
 impl PathArgument<'_> {
@@ -248,13 +260,26 @@ fn link(old: PathArgument, new: PathArgument, flags: c_int) -> io::Result<Call> 
 }
 
 fn set_attributes(path: PathArgument, flags: c_int) -> io::Result<Call> {
-    let last_link = if flags & AT_SYMLINK_NOFOLLOW == 0 { LastLink::Follow } else { LastLink::Keep };
-    let location = path.locate_with(last_link, flags)?;
-    change_if(location.exists, Effect::SetAttributes, location, None)
+    set_or_share(path, flags, false)
 }
 
-fn set_attributes_of_descriptor(caller: &Caller) -> io::Result<Call> {
-    set_attributes(PathArgument { caller, folder: caller.int(0), address: 0 }, 0)
+/// The user is the argument with this index, and the group the next. -1 leaves either as it is.
+fn set_owner(path: PathArgument, flags: c_int, index: usize) -> io::Result<Call> {
+    let is_other = |index: usize, own: u32| ![own, u32::MAX].contains(&(path.caller.args[index] as u32));
+    let shares = !is_other(index, folders::user_id()) && is_other(index + 1, folders::group_id());
+    set_or_share(path, flags, shares)
+}
+
+fn set_extended(path: PathArgument, flags: c_int) -> io::Result<Call> {
+    let [_, name, _, bytes, ..] = path.caller.args;
+    let shares = bytes > PLAIN_ACL_BYTES && path.caller.read_path(name)?.starts_with(b"system.posix_acl_");
+    set_or_share(path, flags, shares)
+}
+
+fn set_or_share(path: PathArgument, flags: c_int, shares: bool) -> io::Result<Call> {
+    let last_link = if flags & AT_SYMLINK_NOFOLLOW == 0 { LastLink::Follow } else { LastLink::Keep };
+    let location = path.locate_with(last_link, flags)?;
+    change_if(location.exists, Effect::SetAttributes { shares }, location, None)
 }
 
 /// The socket address at the argument with this index, whose length is the next.

@@ -20,7 +20,6 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread;
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::net::{AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SocketFlags, SocketType};
@@ -31,6 +30,7 @@ pub(super) use self::calls::{Call, Change, Effect};
 pub(super) use self::filter::Filter;
 use self::filter::HANDOVER_DESCRIPTORS;
 pub(super) use self::location::Location;
+use crate::host::threads;
 
 /// With this flag, from Linux 6.6 on, a caller and the listener hand one core back and forth, which is much faster.
 const SYNC_WAKE_UP: u64 = 1;
@@ -80,7 +80,7 @@ impl Listener {
     pub fn start(judge: Arc<Mutex<impl Judge>>) -> io::Result<Self> {
         let (handover, arrivals) =
             rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
-        thread::Builder::new().name("listener".into()).spawn(move || listen(&arrivals, &judge))?;
+        threads::spawn(move || listen(&arrivals, &judge))?;
         Ok(Self { handover: handover.into() })
     }
 

@@ -49,7 +49,7 @@ pub(super) struct Overlay {
     /// The listener gets them when the command starts. They come first, so that the overlays go before their folders.
     pub namespaces: Option<Namespaces>,
     scratch: Scratch,
-    has_user_namespace: bool,
+    pub has_user_namespace: bool,
     layers: Vec<Layer>,
     /// The kept paths that the seal covers again, in the order of their views in the scratch folder.
     sealable: Vec<PathBuf>,
@@ -142,7 +142,7 @@ impl Overlay {
         let content = content.filter(|_| location.exists);
         let is_permitted = match (effect, content) {
             (Effect::Write { .. }, Some(_)) => is_writable(&in_view),
-            (Effect::SetAttributes, _) => location.status.uid() == folders::user_id() || is_writable(&in_view),
+            (Effect::SetAttributes { .. }, _) => location.status.uid() == folders::user_id() || is_writable(&in_view),
             _ => in_view.parent().is_some_and(is_writable),
         };
         if !is_permitted || !location.is_in_overlay() {

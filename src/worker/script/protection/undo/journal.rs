@@ -3,15 +3,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
-use std::fs::{File, Metadata};
+use std::fs::{self, DirBuilder, File, Metadata};
 use std::io::{self, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::worker::script::protection::folders::{is_same_file, modified_ns};
+use crate::worker::script::protection::folders::{exists, is_same_file, modified_ns};
 
 /// Version 1 has no line that says so. It was written from inside Python, and names few of the trial's own files.
 pub(super) const VERSION: u32 = 2;
@@ -40,6 +40,8 @@ pub(super) enum Line {
         mode: u32,
         group: u32,
         owner: Option<u32>,
+        saved: Option<String>,
+        inode: Option<u64>,
     },
     File {
         path: String,
@@ -89,10 +91,12 @@ pub(super) enum Before {
     Absent {
         leads_to_kept: bool,
     },
+    /// A journal of version 1 has neither the owner nor the inode.
     Folder {
         mode: u32,
         group: u32,
         owner: Option<u32>,
+        inode: Option<u64>,
     },
     File(Original),
 }
@@ -124,6 +128,9 @@ pub(super) struct Journal {
     /// The originals of paths at which another program has since put a newer file, which `paths` has.
     pub superseded: Vec<(PathBuf, Original)>,
     originals_by_inode: BTreeMap<u64, Vec<Original>>,
+    /// Where each of the user's folders goes in place of being removed, by its inode. It so keeps its owner and its
+    /// access control list.
+    pub saved_folders: BTreeMap<u64, PathBuf>,
     /// The inodes of the files that the trial is changing.
     pub changing: BTreeSet<u64>,
     closed: BTreeMap<u64, BTreeSet<Stamp>>,
@@ -148,8 +155,9 @@ impl Journal {
             Line::Absent { path, leads_to_kept } => {
                 self.paths.insert(absolute(&path), Before::Absent { leads_to_kept });
             }
-            Line::Folder { path, mode, group, owner } => {
-                self.paths.insert(absolute(&path), Before::Folder { mode, group, owner });
+            Line::Folder { path, mode, group, owner, saved, inode } => {
+                self.saved_folders.extend(inode.zip(saved.as_deref().map(absolute)));
+                self.paths.insert(absolute(&path), Before::Folder { mode, group, owner, inode });
             }
             Line::File { path, saved, mode, inode, size, modified_ns } => {
                 let original = Original { saved: absolute(&saved), mode, stamp: Stamp { inode, size, modified_ns } };
@@ -181,6 +189,15 @@ impl Journal {
         self.originals_by_inode.get(&file.ino()).map_or(&[], Vec::as_slice)
     }
 
+    /// Moves an empty folder of the user's to its saved place. Returns false if it is none, or cannot be moved.
+    pub fn set_aside(&self, folder: &Path) -> bool {
+        let saved = folder.symlink_metadata().ok().and_then(|status| self.saved_folders.get(&status.ino()));
+        let is_empty = || fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none());
+        saved.is_some_and(|saved| {
+            !exists(saved) && is_empty() && make_folder_for(saved).and_then(|()| fs::rename(folder, saved)).is_ok()
+        })
+    }
+
     /// Whether the trial has ever changed a file with this inode.
     pub fn has_owned(&self, file: &Metadata) -> bool {
         self.changing.contains(&file.ino()) || self.closed.contains_key(&file.ino())
@@ -196,6 +213,10 @@ impl Journal {
     pub fn accounts_for(&self, file: &Metadata) -> bool {
         self.is_own(file) || self.originals_like(file).iter().any(|original| original.preserves(file))
     }
+}
+
+pub(super) fn make_folder_for(saved: &Path) -> io::Result<()> {
+    saved.parent().into_iter().try_for_each(|folder| DirBuilder::new().mode(0o700).recursive(true).create(folder))
 }
 
 /// A journal that is being written.

@@ -7,21 +7,21 @@
 //!   a copy takes its name in one rename.
 //! - If anything fails, as on a full disk, the trial's call fails with that error and the change does not happen.
 
-use std::fs::{self, DirBuilder, File, Metadata};
-use std::io;
+use std::fs::{self, File, Metadata};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{io, mem};
 
 use rustix::io::Errno;
 
-use super::journal::{Before, Journal, Line, Stamp, Writer};
+use super::journal::{Before, Journal, Line, Stamp, Writer, make_folder_for};
 use super::own_files::OwnFiles;
 use super::{JOURNAL_PREFIX, ORIGINALS_PREFIX};
 use crate::worker::script::protection::folders::{self, Content, exists, is_folder, is_same_file, is_writable};
 use crate::worker::script::protection::kept::Kept;
-use crate::worker::script::protection::listener::Effect;
+use crate::worker::script::protection::listener::{Effect, Verdict};
 use crate::worker::script::protection::open_files::Writers;
 
 /// How much of a file's name its saved original bears, for a person who must look for it.
@@ -43,6 +43,7 @@ pub(in crate::worker::script::protection) struct Recorder {
     /// The name of this trial's folders of originals.
     originals_name: String,
     originals_saved: usize,
+    is_journal_on_disk: bool,
     kept: Kept,
 }
 
@@ -56,6 +57,7 @@ impl Recorder {
             journal_folder: journal_folder.into(),
             originals_name: name.replace(JOURNAL_PREFIX, ORIGINALS_PREFIX),
             originals_saved: 0,
+            is_journal_on_disk: false,
             kept: kept.clone(),
         })
     }
@@ -74,11 +76,11 @@ impl Recorder {
     }
 
     /// For a change that has one path.
-    pub fn before_change(&mut self, thread: u32, effect: Effect, path: &Path) -> io::Result<()> {
+    pub fn before_change(&mut self, thread: u32, effect: Effect, path: &Path) -> io::Result<Verdict> {
         let file = self.look_at(path);
         let is_permitted = match (&file, effect) {
             (Some(_), Effect::Write { .. }) => is_writable(path),
-            (Some(_), Effect::SetAttributes) => true,
+            (Some(_), Effect::SetAttributes { .. }) => true,
             _ => path.parent().is_some_and(is_writable),
         };
         if !is_permitted {
@@ -93,6 +95,9 @@ impl Recorder {
         let is_opened = matches!(effect, Effect::Write { opened: true, .. });
         match file {
             None => self.own_files.expect(path, thread, is_opened),
+            Some(file) if file.is_dir() && effect == Effect::Remove && self.writer.journal.set_aside(path) => {
+                return Ok(Verdict::Done);
+            }
             Some(file) if effect == Effect::Remove => self.own_files.before_losing_name(&file, &mut self.writer),
             Some(file) if file.is_dir() => {}
             Some(_) => {
@@ -100,7 +105,7 @@ impl Recorder {
                 self.own_files.claim(path, &path.symlink_metadata()?, is_opened, &mut self.writer);
             }
         }
-        Ok(())
+        Ok(Verdict::Proceed)
     }
 
     /// The change reaches the open file whatever is at its path, so the original must be saved as a copy.
@@ -204,26 +209,26 @@ impl Recorder {
             _ if before.is_some() => Ok(()),
             Some(folder) => {
                 let (mode, group, owner) = (folder.mode() & 0o7777, folder.gid(), Some(folder.uid()));
-                self.writer.announce(Line::Folder { path: encoded, mode, group, owner })
+                // A kept folder's removal may stay.
+                let saved = (!self.kept.contains(path)).then(|| self.new_saved_path(path)).transpose()?;
+                let (saved, inode) = (saved.map(|saved| self.writer.encode(&saved)), Some(folder.ino()));
+                self.writer.announce(Line::Folder { path: encoded, mode, group, owner, saved, inode })
             }
             None => self.writer.announce(Line::Absent { path: encoded, leads_to_kept: self.kept.is_inside_of(path) }),
         }
     }
 
     fn save(&mut self, path: &Path, file: &Metadata, saving: Saving) -> io::Result<()> {
-        let name: String = path.file_name().unwrap_or_default().to_string_lossy().chars().take(NAME_CHARS).collect();
-        let folder = self.originals_folder(path)?;
-        self.originals_saved += 1;
-        let saved = folder.join(format!("{}-{name}.saved", self.originals_saved));
+        let saved = self.new_saved_path(path)?;
         let Stamp { inode, size, modified_ns } = Stamp::of(file);
         let (encoded, mode) = (self.writer.encode(path), file.mode() & 0o7777);
         let line = Line::File { path: encoded, saved: self.writer.encode(&saved), mode, inode, size, modified_ns };
         self.writer.announce(line)?;
         self.writer.sync()?;
-        if self.originals_saved == 1 {
+        if !mem::replace(&mut self.is_journal_on_disk, true) {
             File::open(&self.journal_folder)?.sync_all()?;
         }
-        DirBuilder::new().mode(0o700).recursive(true).create(&folder)?;
+        make_folder_for(&saved)?;
         if fs::hard_link(path, &saved).is_ok() {
             return Ok(());
         }
@@ -241,6 +246,12 @@ impl Recorder {
             }
         }
         save_copy(path, &saved)
+    }
+
+    fn new_saved_path(&mut self, path: &Path) -> io::Result<PathBuf> {
+        let name: String = path.file_name().unwrap_or_default().to_string_lossy().chars().take(NAME_CHARS).collect();
+        self.originals_saved += 1;
+        Ok(self.originals_folder(path)?.join(format!("{}-{name}.saved", self.originals_saved)))
     }
 
     /// A folder on the file's own file system, as far as possible from the folders that the script works in.

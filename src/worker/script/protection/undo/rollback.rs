@@ -49,7 +49,12 @@ pub(super) fn roll_back(journal: &Journal, period: Period, warnings: &mut Vec<St
                 result = result.and(restored.or_else(|reason| keep_both(path, original, &reason, warnings)));
             }
             // If this fails, so does the restoring of each file in the folder, which says so.
-            Before::Folder { .. } if has_real_parent(path) => _ = fs::create_dir(path),
+            Before::Folder { inode, .. } if has_real_parent(path) && !exists(path) => {
+                let saved = inode.and_then(|inode| journal.saved_folders.get(&inode));
+                if saved.is_none_or(|saved| fs::rename(saved, path).is_err()) {
+                    let _ = fs::create_dir(path);
+                }
+            }
             _ => {}
         }
     }
@@ -57,7 +62,9 @@ pub(super) fn roll_back(journal: &Journal, period: Period, warnings: &mut Vec<St
         result = result.and(keep_both(path, original, CHANGED_BY_ANOTHER, warnings));
     }
     rollback.restore_folder_permissions();
-    for folder in journal.originals().filter_map(|original| original.saved.parent()).collect::<BTreeSet<_>>() {
+    journal.saved_folders.values().for_each(|unused| _ = fs::remove_dir(unused));
+    let saved = journal.originals().map(|original| &original.saved).chain(journal.saved_folders.values());
+    for folder in saved.filter_map(|saved| saved.parent()).collect::<BTreeSet<_>>() {
         remove_if_it_holds_no_original(folder);
     }
     result
@@ -110,7 +117,7 @@ impl Rollback<'_> {
 
     fn restore_folder_permissions(&self) {
         for (path, before) in self.journal.paths.iter().rev() {
-            if let Before::Folder { mode, group, owner } = before
+            if let Before::Folder { mode, group, owner, .. } = before
                 && has_real_parent(path)
                 && is_folder(path)
             {
@@ -121,14 +128,29 @@ impl Rollback<'_> {
         }
     }
 
-    /// Removes the files and folders that are where there was none. Returns those that must stay.
+    /// Whether a folder of the trial's stands where one of the user's was.
+    fn is_replaced(&self, folder: &Path) -> bool {
+        let Some(Before::Folder { inode: Some(inode), .. }) = self.journal.paths.get(folder) else { return false };
+        folder.symlink_metadata().is_ok_and(|status| status.ino() != *inode)
+    }
+
+    /// Removes the files and folders that are where there was none, and clears the replaced folders away. Returns those that must stay.
     fn remove_new_entries(&self, disposable: &BTreeSet<&PathBuf>) -> Vec<PathBuf> {
         let mut left: Vec<PathBuf> = Vec::new();
         for (path, before) in self.journal.paths.iter().rev().filter(|(path, _)| has_real_parent(path) && exists(path))
         {
             let is_gone = match (before, is_folder(path)) {
-                (Before::Folder { .. }, true) | (Before::File(_), false) => continue,
-                (Before::File(original), true) if !exists(&original.saved) => continue,
+                (Before::File(original), _) if !exists(&original.saved) => continue,
+                (Before::Folder { .. }, true) => {
+                    let _ = path.ancestors().any(|folder| self.is_replaced(folder)) && self.remove_folder(path);
+                    continue;
+                }
+                (Before::File(_), false) => {
+                    if disposable.contains(path) && path.ancestors().any(|folder| self.is_replaced(folder)) {
+                        let _ = fs::remove_file(path);
+                    }
+                    continue;
+                }
                 (_, true) => self.remove_folder(path),
                 (_, false) => disposable.contains(path) && fs::remove_file(path).is_ok(),
             };
@@ -152,7 +174,7 @@ impl Rollback<'_> {
                 }
             }
         }
-        fs::remove_dir(folder).is_ok()
+        self.journal.set_aside(folder) || fs::remove_dir(folder).is_ok()
     }
 }
 
