@@ -1,47 +1,39 @@
-//! Refuses a config that names no model, but shows that it is for another network than the one that sweep would assume.
+//! Decides whether XNet2d may be assumed for a config that has no `model.name`.
 //!
-//! A wrong refusal costs the user one `--set`, and a wrong answer costs them a job. So a likely sign is enough.
+//! XNet2d is assumed if the config sets a key that only XNet2d has, or says nothing of any model beyond XNet2d's keys.
+//! No list of other networks could be complete, so this module knows only the words in which any network is described.
+//! A wrong refusal costs the user one `--set`, and a wrong answer costs them a job, so a doubtful config is refused.
 
 use super::aliases::{Aliases, Meaning, Section};
 use super::error::{ConfigError, Result, excerpt};
 use super::interpolate::Interpolator;
 use super::names::{has_word, is_about_evaluation, is_among, is_disabled, is_harmless, normalize, words};
 use super::occurrence::KeyOccurrence;
-use super::origin::Origin;
 use super::tree::{Node, child_path, dotted};
+use super::workload::WorkloadKeys;
 use super::{typos, values};
 
-/// The words for a network, or for a part of one.
-const PARTS: &str = "model models network net arch architecture architectures backbone encoder decoder neck head \
-    trunk segmentor generator discriminator teacher student";
-/// The words that may stand beside those in a key that says which one it is, as in `arch_encoder` and `decode_head`.
-const QUALIFIERS: &str = "name type class cls id kind variant meta base seg sem decode aux auxiliary image vision or";
-/// The last word of a key whose value may be the name of a network.
-const NAME_WORDS: &str = "name type target class kind variant method algorithm pretrained";
-/// The keys that say which class their section describes.
-const CLASS_KEYS: &str = "name type target class class_path class_name kind";
-/// A word that holds one of these names a well-known network.
-const NETWORKS: &str = "unet resnet resnext deeplab segformer segnet segnext segmenter maskformer mask2former hrnet \
-    pspnet upernet bisenet ocrnet linknet efficientnet mobilenet densenet convnext xception mednext rcnn yolo vmamba";
-/// These names are so short that they count only as a whole word, with or without a number.
-const SHORT_NETWORKS: &str = "vit deit beit swin vgg fcn fpn dpt sam vnet dinov bert llama";
-/// Settings that other networks have.
-const SETTINGS_OF_OTHERS: &str = "encoder_weights replace_stride_with_dilation aspp_dilate atrous_rates \
-    f_maps init_features init_filters num_res_units feature_size embed_dim embed_dims num_heads num_attention_heads \
-    num_hidden_layers hidden_size n_embd n_head n_layer vocab_size mlp_ratio";
-/// A key with one of these words says nothing about which network the model's section describes.
+/// Many networks have these keys of XNet2d too, so they do not show which network a config is for.
+const SHARED_KEYS: &str = "encoder_channels decoder_channels stem_channels encoder_depths bottleneck_depth \
+    ssm_d_state d_state forward_type wavelet";
+/// A key with one of these words is about a network, a part of one, or the size of a part.
+const MODEL_WORDS: &str = "model models module net nets network arch architecture architectures backbone encoder \
+    decoder neck trunk segmentor generator discriminator transformer head heads layer layers block blocks depths \
+    widths filters feature features units hidden embed embd embedding vocab mlp attention conv kernel dilation \
+    dilations";
+/// A key with one of these words is about the data, the training or the run's records, and so is every key under it.
+const OTHER_SUBJECTS: &str = "data dataset datasets datamodule dataloader loader loaders transform transforms aug \
+    augment augmentation augmentations pipeline preprocessing postprocessing blur loss losses criterion optimizer \
+    optim scheduler lr decay freeze ema log logs logger logging wandb mlflow hydra path paths dir dirs folder root \
+    save saver load resume output checkpoint checkpoints ckpt callback callbacks export deploy cluster slurm cuda seed \
+    version metric metrics summary notes tags dropout drop";
+/// A key in a model's section that has one of these words would suit any model.
 const NEUTRAL_WORDS: &str = "pretrained pretrain weights weight checkpoint ckpt resume load save path dir init seed \
     device dropout drop sync bn version description comment notes out";
-/// The words of the keys that are about files and about the run's records, under which any name may stand.
-const BOOKKEEPING_WORDS: &str = "log logs logger logging wandb mlflow hydra path paths dir dirs folder root save saver \
-    output checkpoint checkpoints callback callbacks export deploy cluster slurm cuda metric metrics notes tags";
-
-const DIMENSION_KEYS: &str = "spatial_dims spatial_dim dims dim ndim ndims n_dims num_dims dimension dimensions";
-const VOLUME_SWITCHES: &str = "is_3d use_3d volumetric";
-const DEPTH_KEYS: &str = "roi_z patch_depth crop_depth";
-const SIZE_KEYS: &str = "patch_size patch_shape roi_size roi crop_size crop_shape image_size img_size image_shape \
-    img_shape input_size input_shape spatial_size target_size volume_size volume_shape";
-/// A side of an input that is no longer than this is taken for its channels.
+const NAME_WORDS: &str = "name type target class kind variant method algorithm teacher student";
+const INPUT_WORDS: &str = "patch roi crop image img input spatial target volume";
+const WEIGHT_FILES: [&str; 7] = [".pt", ".pth", ".ckpt", ".pkl", ".bin", ".onnx", ".safetensors"];
+/// A number that is no larger than this is taken for the channels of an image.
 const MOST_CHANNELS: usize = 4;
 
 /// What to type for a network that sweep does not have. `class` is its path, if the config gives that.
@@ -64,166 +56,148 @@ pub(super) fn is_class_path(name: &str) -> bool {
     name.contains('.') && name.split('.').all(is_identifier) && excerpt(name) == name
 }
 
-/// `config` has the overrides applied, `occurrences` are its known keys, and `assumed` is the name of the default model.
+/// `config` is `in_file` with the overrides applied, `occurrences` are its known keys, and `assumed` is XNet2d.
 pub(super) fn refuse(
+    in_file: &Node,
     config: &Node,
     occurrences: &[KeyOccurrence],
     aliases: &Aliases,
     file: &str,
-    assumed: &str,
+    assumed: &WorkloadKeys,
 ) -> Result<()> {
-    // Most networks have an `out_channels`.
-    let is_own_key = |key: &str| key.starts_with("model.") && !["model.name", "model.out_channels"].contains(&key);
-    let sets_own_key = occurrences.iter().any(|found| is_own_key(found.key) && !found.node.origin.is_command_line());
-    let mut search = Search { interpolator: Interpolator::new(config.clone()), aliases, assumed };
-    let sign = search.sign_under(config, &[]);
-    let sign = sign.or_else(|| search.foreign_model_section(config, Section::Root, &[]).filter(|_| !sets_own_key));
-    let Some(Sign { node, path, meaning }) = sign else { return Ok(()) };
+    // `out_channels` usually means the number of classes, which every network has.
+    let is_model_key = |key: &str| key.starts_with("model.") && key != "model.out_channels" && assumed.reads(key);
+    let is_set_in_file = |node: &Node| !values::is_unset(node) && !node.origin.is_command_line();
+    let set_keys = occurrences.iter().filter(|found| is_model_key(found.key) && is_set_in_file(&found.node));
+    let set_names: Vec<_> = set_keys.filter_map(|found| found.path.last()).collect();
+    if set_names.iter().any(|name| !is_among(name, SHARED_KEYS)) {
+        return Ok(());
+    }
+    let (assumed, sets_shared_key) = (assumed.name(), !set_names.is_empty());
+    let sets = |key| set_names.iter().any(|name| is_among(name, key));
+    let sets_stages = sets("encoder_channels") && sets("encoder_depths");
+    let interpolator = Interpolator::new(config.clone());
+    let mut search = Search { in_file, interpolator, aliases, assumed, sets_shared_key, sets_stages };
+    let mention = search.model_under(config, &[], false).map(|found| (found, "describes a model"));
+    let mention = mention.or_else(|| Some((search.volume_under(config, &[])?, "is for 3D volumes")));
+    let Some(((node, path), meaning)) = mention else { return Ok(()) };
     let (path, advice) = (excerpt(&dotted(&path)), advice(Some(file), None, assumed));
-    Err(ConfigError::at(&node.origin, format!("{path} {meaning}, so this config is not for {assumed}. {advice}")))
+    let problem = format!("{path} {meaning}, and nothing shows that this config is for {assumed}. {advice}");
+    Err(ConfigError::at(&node.origin, problem))
 }
 
-struct Sign {
-    node: Node,
-    path: Vec<String>,
-    /// It is worded to follow the key's name.
-    meaning: String,
-}
+/// A key's value, and the key's path.
+type Found = (Node, Vec<String>);
 
 struct Search<'a> {
+    in_file: &'a Node,
     interpolator: Interpolator,
     aliases: &'a Aliases,
     assumed: &'a str,
+    /// Beside one of the [`SHARED_KEYS`], an unknown key in the model's section counts only if its words are a model's.
+    sets_shared_key: bool,
+    /// Few other networks have both `encoder_channels` and `encoder_depths`, so beside the two only a name counts.
+    sets_stages: bool,
 }
 
 impl Search<'_> {
-    fn sign_under(&mut self, node: &Node, path: &[String]) -> Option<Sign> {
-        if let Some(items) = node.as_list() {
-            let mut sections = items.iter().enumerate().filter(|(_, item)| item.as_map().is_some());
-            return sections.find_map(|(index, item)| self.sign_under(item, &child_path(path, &index.to_string())));
-        }
-        for (name, child) in node.as_map()? {
-            // A Hugging Face model is named by `model_name_or_path`.
-            let is_class_path = ["classpath", "modelnameorpath"].contains(&normalize(name).as_str());
-            if is_disabled(name) || (has_word(name, BOOKKEEPING_WORDS) && !is_class_path) {
-                continue;
-            }
-            let path = child_path(path, name);
-            if let Some(meaning) = self.meaning_of(child, &path, is_class_path) {
-                return Some(Sign { node: child.clone(), path, meaning });
-            }
-            if let Some(sign) = self.sign_under(child, &path) {
-                return Some(sign);
-            }
-        }
-        None
-    }
-
-    /// What this key alone shows, if anything.
-    fn meaning_of(&mut self, node: &Node, path: &[String], is_class_path: bool) -> Option<String> {
-        let (name, parents) = path.split_last()?;
-        if node.as_map().is_some() {
-            return self.is_other_network(name).then(|| "is a section for another network".into());
-        }
-        let is_name_key = is_class_path || words(name).last().is_some_and(|word| is_among(word, NAME_WORDS));
-        let is_in_part = parents.last().is_some_and(|parent| is_part(parent));
-        let is_part_name = is_part(name) || (is_in_part && is_among(name, CLASS_KEYS));
-        // A network for images may well be evaluated on volumes.
-        let may_show_volume =
-            [DIMENSION_KEYS, VOLUME_SWITCHES, DEPTH_KEYS, SIZE_KEYS].iter().any(|keys| is_among(name, keys))
-                && !parents.iter().any(|parent| is_about_evaluation(parent));
-        let is_others_setting = is_among(name, SETTINGS_OF_OTHERS);
-        if !(is_name_key || is_part_name || may_show_volume || is_others_setting) {
-            return None;
-        }
-
-        let value = self.interpolator.resolve(node, path).ok().filter(|value| !values::is_off(value))?;
-        let names_network = value.items().iter().filter_map(Node::as_text).any(|text| {
-            let is_in_data = parents.iter().any(|parent| normalize(parent).contains("data"));
-            let is_known = (is_name_key || is_part_name) && !is_in_data && self.is_other_network(text);
-            is_known || (is_part_name && self.is_name(text))
-        });
-        if names_network {
-            Some(format!("is {value}, another network or a part of one"))
-        } else if may_show_volume && shows_volume(name, &value) {
-            Some(format!("is {value}, which is for 3D volumes"))
-        } else {
-            is_others_setting.then(|| "is a setting of another network".into())
-        }
-    }
-
-    /// The first key that sweep does not know in the model's section.
-    fn foreign_model_section(&mut self, node: &Node, section: Section, path: &[String]) -> Option<Sign> {
-        for (name, child) in node.as_map()? {
-            let path = child_path(path, name);
-            let inner = match self.aliases.meaning(section, name) {
-                Some(Meaning::Subsection(Section::Model)) => Section::Model,
-                Some(Meaning::Wrapper) => section,
-                None if section == Section::Model && self.describes_a_network(name, child) => {
-                    let meaning = format!("is no key of {}, and the model has none of those", self.assumed);
-                    return Some(Sign { node: child.clone(), path, meaning });
-                }
-                _ => continue,
+    /// The first key under `section` that says something of a model which XNet2d's keys do not say.
+    fn model_under(&mut self, section: &Node, path: &[String], is_in_model: bool) -> Option<Found> {
+        let aliases = self.aliases;
+        let meaning = |name: &str| aliases.meaning(Section::Model, name.rsplit('.').next().unwrap_or(name));
+        let is_model_section = |name: &str| meaning(name) == Some(Meaning::Subsection(Section::Model));
+        // In `model: {_target_: Module, net: {...}}`, the outer name is that of the training module.
+        let is_training_module =
+            is_in_model && entries(section).any(|(name, node)| is_model_section(&name) && node.as_map().is_some());
+        entries(section).find_map(|(name, node)| {
+            let is_name_key = meaning(&name) == Some(Meaning::Key("model.name")) && !is_training_module;
+            let is_known = match meaning(&name) {
+                // A misspelt key gets a message of its own later.
+                None => typos::intended_key(aliases, Section::Model, &name).is_some() && node.as_map().is_none(),
+                Some(known) => !(is_name_key || is_model_section(&name) || known == Meaning::Wrapper),
             };
-            // A reference is followed only from the top level, so that a circle of them ends.
-            let followed = if path.len() == 1 { self.interpolator.follow(child, &path).ok() } else { None };
-            let child = followed.as_ref().map_or(child, |(target, _)| target);
-            if let Some(sign) = self.foreign_model_section(child, inner, &path) {
-                return Some(sign);
+            // A path is about the run's records, unless it leads to the code of a model.
+            let is_source = has_word(&name, MODEL_WORDS) && node.as_text().is_some_and(|text| text.ends_with(".py"));
+            let is_code = is_source || normalize(&name).ends_with("nameorpath") || is_among(&name, "class_path");
+            let is_other_subject = !is_code && (has_word(&name, OTHER_SUBJECTS) || is_about_evaluation(&name));
+            let is_neutral = !is_code && (is_harmless(&name) || has_word(&name, NEUTRAL_WORDS));
+            let is_foreign = is_in_model && !self.sets_shared_key && !is_neutral;
+            let path = child_path(path, &name);
+            // A key that `--set` adds to the model's section gets a message of its own later.
+            let is_added = is_in_model && node.origin.is_command_line() && self.in_file.descendant(&path).is_none();
+            if is_known || is_added || (is_other_subject && !is_foreign) || self.mentions_assumed(&name) {
+                return None;
             }
-        }
-        None
+
+            let is_about_model = has_word(&name, MODEL_WORDS) || is_named_like_a_network(&name);
+            // A reference to a section is followed only from the top level, so that a circle of references ends.
+            let followed = (path.len() == 1 && is_model_section(&name)).then(|| self.interpolator.follow(node, &path));
+            let followed = followed.and_then(Result::ok);
+            let inner = followed.as_ref().map_or(node, |(target, _)| target);
+            if entries(inner).next().is_some() {
+                return self.model_under(inner, &path, is_about_model || is_foreign);
+            }
+
+            let describes: fn(&Node) -> bool = if is_about_model || is_foreign || (is_name_key && is_in_model) {
+                |value| !values::is_off(value) && value.as_map().is_none()
+            } else if is_name_key || words(&name).last().is_some_and(|word| is_among(word, NAME_WORDS)) {
+                |value| value.as_text().is_some_and(is_named_like_a_network)
+            } else {
+                has_word(&name, "channels").then_some(|value: &Node| long_sides(value) > 1)?
+            };
+            let value = self.interpolator.resolve(node, &path).unwrap_or_else(|_| node.clone());
+            let (text, is_boolean) = (value.as_text().unwrap_or_default(), values::boolean(&value).is_ok());
+            // A file of weights, or a switch such as `compile_model`, would suit any model.
+            let suits_any_model =
+                WEIGHT_FILES.iter().any(|ending| text.ends_with(ending)) || (is_boolean && has_word(&name, "model"));
+            let is_outweighed = self.sets_stages && (is_boolean || !text.contains(char::is_alphabetic));
+            let counts = describes(&value) && !suits_any_model && !is_outweighed && !self.mentions_assumed(text);
+            counts.then(|| (node.clone(), path))
+        })
     }
 
-    /// A misspelt key gets a message of its own later.
-    fn describes_a_network(&self, name: &str, value: &Node) -> bool {
-        let is_neutral = is_disabled(name) || is_harmless(name) || has_word(name, NEUTRAL_WORDS);
-        let is_set_in_file = !value.is_null() && !value.origin.is_command_line();
-        !is_neutral && is_set_in_file && typos::intended_key(self.aliases, Section::Model, name).is_none()
+    /// The first key under `section` that shows training on volumes. A 2D network may well be evaluated on volumes.
+    fn volume_under(&mut self, section: &Node, path: &[String]) -> Option<Found> {
+        entries(section).filter(|(name, _)| !is_about_evaluation(name)).find_map(|(name, node)| {
+            let path = child_path(path, &name);
+            let shows_volume: fn(&Node) -> bool = if has_word(&name, "dim dims ndim ndims dimension dimensions") {
+                |value| ["3", "3d"].contains(&values::word(value).as_str())
+            } else if is_among(&name, "is_3d use_3d volumetric") {
+                |value| values::boolean(value) == Ok(true)
+            } else if is_among(&name, "roi_z patch_depth crop_depth") {
+                |value| values::whole_number(value, MOST_CHANNELS + 1..=usize::MAX).is_ok()
+            } else if is_among(&name, "roi") || (has_word(&name, "size shape") && has_word(&name, INPUT_WORDS)) {
+                |value| long_sides(value) == 3
+            } else {
+                return self.volume_under(node, &path);
+            };
+            shows_volume(&self.interpolator.resolve(node, &path).ok()?).then(|| (node.clone(), path))
+        })
     }
 
-    /// Whether the text is the name of something other than the assumed model, and not a number, a switch or a file.
-    fn is_name(&self, text: &str) -> bool {
-        const WEIGHT_FILES: [&str; 7] = [".pt", ".pth", ".ckpt", ".pkl", ".bin", ".onnx", ".safetensors"];
-        let node = Node::text(text, &Origin::Template);
-        let is_plain_value = values::is_unset(&node) || values::number(&node).is_ok() || values::boolean(&node).is_ok();
-        !is_plain_value && !self.mentions_assumed(text) && !WEIGHT_FILES.iter().any(|ending| text.ends_with(ending))
-    }
-
-    fn is_other_network(&self, text: &str) -> bool {
-        let is_network = |word: &str| {
-            let without_number = word.trim_end_matches(|letter: char| letter.is_ascii_digit());
-            NETWORKS.split_whitespace().any(|known| word.contains(known)) || is_among(without_number, SHORT_NETWORKS)
-        };
-        let lower_case = text.to_lowercase().replace("u-net", "unet");
-        !self.mentions_assumed(text) && lower_case.split(|letter: char| !letter.is_alphanumeric()).any(is_network)
-    }
-
-    /// `XNet` counts for `xnet2d`, but `XNet3d` does not.
+    /// `XNet` counts for `xnet2d`, but `XNet3d` and `AlexNet` do not.
     fn mentions_assumed(&self, text: &str) -> bool {
-        let (text, stem) = (normalize(text), self.assumed.trim_end_matches("2d"));
-        text.contains(stem) && !text.contains("3d")
+        let (text, stem) = (text.to_lowercase(), self.assumed.trim_end_matches("2d"));
+        text.split(|letter: char| !letter.is_alphanumeric()).any(|word| word.starts_with(stem)) && !text.contains("3d")
     }
 }
 
-/// Whether the key says which network, or which part of one, is used.
-fn is_part(name: &str) -> bool {
-    let is_fitting = |word: &String| is_among(word, PARTS) || is_among(word, QUALIFIERS) || word == "path";
-    has_word(name, PARTS) && words(name).iter().all(is_fitting)
+/// The keys of a section that are not disabled, or the sections in a list under their indexes.
+fn entries(node: &Node) -> impl Iterator<Item = (String, &Node)> {
+    let keys = node.as_map().into_iter().flatten().map(|(name, child)| (name.to_string(), child));
+    let items = node.as_list().into_iter().flatten().enumerate().filter(|(_, item)| item.as_map().is_some());
+    keys.filter(|(name, _)| !is_disabled(name)).chain(items.map(|(index, item)| (index.to_string(), item)))
 }
 
-fn shows_volume(name: &str, value: &Node) -> bool {
-    let is_long = |side: &Node| values::whole_number(side, MOST_CHANNELS + 1..=usize::MAX).is_ok();
-    if is_among(name, DIMENSION_KEYS) {
-        return ["3", "3d"].contains(&values::word(value).as_str());
-    }
-    if is_among(name, VOLUME_SWITCHES) {
-        return values::boolean(value) == Ok(true);
-    }
-    if is_among(name, DEPTH_KEYS) {
-        return is_long(value);
-    }
+/// Whether a word of the text ends as the names of most networks do, as in `U-Net`, `resnet50` and `SegFormer`.
+fn is_named_like_a_network(text: &str) -> bool {
+    let text = text.to_lowercase().replace("imagenet", "").replace("planet", "");
+    text.split(|letter: char| !letter.is_alphabetic()).any(|word| word.ends_with("net") || word.ends_with("former"))
+}
+
+/// How many numbers of a list such as `[1, 96, 96]` or `96x96x96` are too large to be the channels of an image.
+fn long_sides(value: &Node) -> usize {
     let with_commas = value.as_text().map(|text| Node::text(&text.replace(['x', 'X', '×'], ","), &value.origin));
     let sides = values::list(with_commas.as_ref().unwrap_or(value)).unwrap_or_default();
-    sides.len() <= 4 && sides.iter().filter(|side| is_long(side)).count() == 3
+    sides.iter().filter(|side| values::whole_number(side, MOST_CHANNELS + 1..=usize::MAX).is_ok()).count()
 }

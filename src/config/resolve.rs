@@ -37,7 +37,7 @@ pub(crate) fn resolve(request: &Request, catalog: &Catalog) -> Result<Resolved> 
     // Another program's default model is that program's own, and may well have a backbone.
     let is_built_in_assumed = !reader.is_set("model.name") && workload.name() == Catalog::built_in().default_name();
     if is_built_in_assumed && path.is_some() {
-        other_network::refuse(&merged, &known_keys, &aliases, reader.file(), workload.name())?;
+        other_network::refuse(&file, &merged, &known_keys, &aliases, reader.file(), &workload)?;
     }
     workload.check_fields()?;
     let mut interpolator = reader.into_interpolator();

@@ -4,19 +4,28 @@ use serde_json::json;
 
 use super::{BASE, Request, assert_refused, load, load_after_base, load_files, sets};
 
-const OTHER_NETWORKS: [(&str, &str); 16] = [
-    ("backbone: my_own", "backbone is my_own"),
-    ("TRAIN: {arch: psa}", "TRAIN.arch is psa"),
-    ("MODEL: {arch_encoder: wide}", "MODEL.arch_encoder is wide"),
-    ("stages: [{decodeHead: {type: Light}}]", "stages.0.decodeHead.type is Light"),
-    ("kind: big\nencoder_name: ${kind}", "encoder_name is big"),
-    ("model_name_or_path: some/model", "model_name_or_path is some/model"),
-    ("module: {class_path: nets.SwinUNETR}", "module.class_path is nets.SwinUNETR"),
-    ("exp_name: u-net baseline", "another network"),
-    ("segformer: {depths: [2, 2]}", "segformer is a section for another network"),
-    ("embed_dim: 96", "embed_dim is a setting of another network"),
-    ("model: {features: [32, 64], out_channels: 2}", "model.features is no key of xnet2d"),
-    ("small: {bilinear: true}\nmodel: ${small}", "model.bilinear is no key of xnet2d"),
+const OTHER_NETWORKS: &[(&str, &str)] = &[
+    ("backbone: alexnet", "backbone describes a model"),
+    ("TRAIN: {arch: psa}", "TRAIN.arch describes"),
+    ("MODEL: {arch_encoder: wide}", "MODEL.arch_encoder describes"),
+    ("stages: [{decodeHead: {type: Light}}]", "stages.0.decodeHead.type describes"),
+    ("kind: big\nencoder_name: ${kind}", "encoder_name describes"),
+    ("model_name_or_path: some/model", "model_name_or_path describes"),
+    ("module: {class_path: nets.SwinUNETR}", "module.class_path describes"),
+    ("exp_name: u-net baseline", "exp_name describes"),
+    ("segformer: {reduction: 4}", "segformer.reduction describes"),
+    ("embed_dim: 96", "embed_dim describes"),
+    ("model_path: nets/mine.py", "model_path describes"),
+    ("encoder_channels: [8, 8, 8, 8]\nencoder_depths: [1, 1, 1, 1]\nbackbone: mine", "backbone describes"),
+    ("channels: [16, 32, 64]", "channels describes"),
+    ("model: {growth: 12, out_channels: 2, dropout: 0.1}", "model.growth describes"),
+    ("model: {init_features: 32}", "model.init_features describes"),
+    ("model: {output_stride: 16}", "model.output_stride describes"),
+    ("small: {bilinear: true}\nmodel: ${small}", "model.bilinear describes"),
+    ("model: {decoder_channels: [64, 32, 16], encoder_name: mine}", "model.encoder_name describes"),
+    ("model: {encoder_depths: [2, 2, 6, 2], num_heads: 8}", "model.num_heads describes"),
+    ("stem_channels: 32\nd_state: 16\nbackbone: {type: Mine}", "backbone.type describes"),
+    ("wavelet_type: null\nlayers: 4", "layers describes"),
     ("spatial_dims: 3", "3D volumes"),
     ("loaders: {train: {slices: {patch_shape: [80, 170, 170]}}}", "3D volumes"),
     ("input_shape: 1x96x96x96", "3D volumes"),
@@ -25,7 +34,7 @@ const OTHER_NETWORKS: [(&str, &str); 16] = [
 
 #[test]
 fn another_network_is_refused_with_the_command_to_try_unless_the_user_insists() {
-    for (text, words) in OTHER_NETWORKS {
+    for &(text, words) in OTHER_NETWORKS {
         assert_refused(load_after_base(text), words);
         assert_refused(load_after_base(text), "`sweep --config train.yaml --model MODULE:CALLABLE`");
         let insisted = load(&format!("{BASE}{text}"), sets(&["model.name=xnet2d"]));
@@ -34,9 +43,17 @@ fn another_network_is_refused_with_the_command_to_try_unless_the_user_insists() 
 }
 
 #[test]
-fn a_config_that_only_mentions_such_words_is_read() {
+fn a_config_that_sets_a_key_of_xnet2d_or_describes_no_model_is_read() {
     for text in [
-        "backbone: null\nencoder: false\nhead: 2",
+        "backbone: null\nencoder: false",
+        "model_dir: runs\nsave_model: best\ncompile_model: true\nencoder_lr: 0.1\nfreeze_encoder: true",
+        "loss: {name: dice, perceptual: {net: vgg}}\naugment: {kernel: 5}\nchannels: 3",
+        "model: {encoder_channels: [8, 8, 8, 8], encoder_depths: [1, 1, 1, 1], kernel_size: 3, attention: true}",
+        "model: {stem_channels: 16, head_dropout: 0.1}\nmodel_summary: {max_depth: 2}",
+        "name: imagenet_start\ntrain: {arch: XNet}",
+        "model.stem_channels: 16\nmodel.encoder_depths: [1, 1, 1, 1]",
+        "model: {_target_: tasks.Segmentation, net: {in_channels: 1}}",
+        "model: {global_ratio: 1.5, kernel_size: 3}\nteacher: {backbone: resnet50}",
         "data_root: nnUNet_raw/Task01\nsave_dir: runs/unet\nnotes: worse than resnet50",
         "wandb: {name: unet-comparison, model: all}",
         "exp_name: xnet_against_unet",
@@ -51,6 +68,12 @@ fn a_config_that_only_mentions_such_words_is_read() {
     ] {
         assert_eq!(load_after_base(text).map(|resolved| resolved.value("model.name")), Ok(json!("xnet2d")), "{text}");
     }
+}
+
+#[test]
+fn setting_a_key_on_the_command_line_does_not_make_the_file_one_for_xnet2d() {
+    assert_refused(load(&format!("{BASE}model: {{growth: 12}}"), sets(&["model.growth=24"])), "model.growth describes");
+    assert_refused(load(&format!("{BASE}layers: 24"), sets(&["model.global_ratio=1.5"])), "layers describes a model");
 }
 
 #[test]

@@ -32,7 +32,7 @@ fn a_setting_is_read_under_its_other_names() {
         ("loss: BCE + Dice", "loss.name", json!("dice_ce")),
         ("loss: [{type: DiceLoss}, {type: CrossEntropyLoss}]", "loss.name", json!("dice_ce")),
         ("'#amp': true\n_ema: true\n// precision: bf16", "train.amp", json!(false)),
-        ("type: seg\nbeta: 0.5\nlearning_rate_g: 1\nd_model: 8\ndim_size: 1", "optimizer.lr", json!(0.001)),
+        ("type: seg\nbeta: 0.5\nlearning_rate_g: 1\nd_model: ~\ndim_size: 1", "optimizer.lr", json!(0.001)),
         ("dtype: float32\nprecision: bf16-mixed", "train.precision", json!("bf16")),
         ("resize: true\nclasses: [cat, dog]", "dataset.image_size", json!([64, 64])),
         ("loss: [focal]", "loss.name", json!("focal")),
