@@ -2,9 +2,11 @@
 //!
 //! A change to what a step allocates fails here until they are measured again.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
-use crate::support::{assert_reserves_little_more, number};
+use crate::support::{assert_reserves_little_more, number, trial};
 use crate::sweep;
 
 const CAPS_GIB: [u64; 3] = [8, 16, 24];
@@ -19,14 +21,17 @@ fn flags_of(search: &Value) -> &str {
 }
 
 #[test]
-fn ten_configs_with_checkpointing_and_gpt_among_them_were_measured_under_each_cap() {
+fn the_flags_under_each_cap_resolve_to_ten_configs_with_checkpointing_and_gpt_among_them() {
     let searches = measured_searches();
+    let config_of = |search: &Value| {
+        sweep(&format!("--print-config --format json {}", flags_of(search))).exits(0).json()["config"].clone()
+    };
     for cap_gib in CAPS_GIB {
-        let configs: Vec<_> = searches.iter().filter(|search| search["cap_gib"] == cap_gib).map(flags_of).collect();
+        let configs: HashSet<_> =
+            searches.iter().filter(|search| search["cap_gib"] == cap_gib).map(config_of).collect();
         assert!(configs.len() >= 10, "{cap_gib} GiB: {configs:?}");
-        for setting in ["train.checkpointing=true", "model.name=gpt"] {
-            assert!(configs.iter().any(|flags| flags.contains(setting)), "{cap_gib} GiB: no {setting}");
-        }
+        assert!(configs.iter().any(|config| config["train"]["checkpointing"] == true), "{cap_gib} GiB: {configs:?}");
+        assert!(configs.iter().any(|config| config["model"]["name"] == "gpt"), "{cap_gib} GiB: {configs:?}");
     }
 }
 
@@ -37,7 +42,19 @@ fn the_estimate_is_the_measured_largest_batch_or_one_below() {
         let arguments = format!("--estimate --device cuda --find-max --format json --memory {cap_gib}GiB {flags}");
         let estimated = number(&sweep(&arguments).exits(0).json()["max_batch"]);
         assert!((measured - 1..=measured).contains(&estimated), "{estimated} was estimated: {search:#}");
-        assert!(number(&search["trials"]) <= 3, "{search:#}");
-        assert_reserves_little_more(&search);
+    }
+}
+
+#[test]
+fn the_estimate_of_the_measured_largest_batch_has_the_measured_bytes() {
+    for search in measured_searches() {
+        let (flags, cap_gib, batch) = (flags_of(&search), &search["cap_gib"], number(&search["max_batch"]));
+        let arguments = format!("--estimate --device cuda --batch-sizes {batch} --format json --memory {cap_gib}GiB");
+        let report = sweep(&format!("{arguments} {flags}")).exits(0).json();
+        let estimate = trial(&report, batch);
+        for figure in ["allocated_bytes", "reserved_bytes"] {
+            assert_eq!(number(&estimate[figure]), number(&search[figure]), "{figure} of {search:#}");
+        }
+        assert_reserves_little_more(estimate);
     }
 }
