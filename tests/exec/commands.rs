@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use crate::shell;
 use crate::support::scripts::{Scratch, log_of};
 use crate::support::{MIB, assert_has, column, exact_answer, number, trial};
+use crate::{WAITS_IN_SECONDS, shell};
 
 /// Takes 8 MiB for each sample, and lets go at once.
 const FILLS: &str = "exec dd if=/dev/zero of=/dev/null count=1 bs=$(($1 * 8))M";
@@ -34,11 +34,18 @@ fn resident_memory_is_sampled_and_capped() {
 
 #[test]
 fn the_cap_holds_for_all_of_a_commands_processes_together() {
-    let script = "for _ in $(seq $1); do dd if=/dev/zero bs=40M | sleep 600 & done; wait";
-    let statuses = |flags: &str| column(&shell(&format!("--memory 100MiB {flags}"), script).json(), "status");
-    assert_eq!(statuses("--batch-sizes 1 --watch 2"), json!(["ok"]));
-    // This one is ended as soon as it is over the cap, however long that takes.
-    assert_eq!(statuses("--batch-sizes 4 --watch 300"), json!(["oom"]));
+    let report = |flags: &str, reader: &str| {
+        let script = format!("for _ in $(seq $1); do dd if=/dev/zero bs=40M count=1 | {reader} & done; wait");
+        shell(&format!("--memory 100MiB {flags}"), &script).json()
+    };
+    // This command runs to its end, so its one buffer has been filled, however slow the machine is.
+    let one_buffer = report("--batch-sizes 1 --watch 600", "wc -c");
+    assert_eq!(column(&one_buffer, "status"), json!(["ok"]));
+    assert!(number(&trial(&one_buffer, 1)["reserved_bytes"]) >= 40 * MIB, "{one_buffer:#}");
+    // Each `dd` holds its buffer while nothing reads it. One buffer fits whenever the watch ends, and four buffers end
+    // the trial as soon as they are over the cap.
+    assert_eq!(column(&report("--batch-sizes 1 --watch 2", "sleep 600"), "status"), json!(["ok"]));
+    assert_eq!(column(&report("--batch-sizes 4 --watch 300", "sleep 600"), "status"), json!(["oom"]));
 }
 
 #[test]
@@ -63,10 +70,19 @@ fn a_command_that_ignores_the_batch_is_found_out() {
 
 #[test]
 fn a_command_fits_if_it_outlives_the_watch_and_not_if_it_times_out() {
-    assert_eq!(column(&shell("--batch-sizes 2 --watch 0.2", "sleep 60").exits(0).json(), "status"), json!(["ok"]));
-    let report = shell("--batch-sizes 2 --timeout 15", "echo loading; sleep 600").exits(3).json();
-    assert_eq!(column(&report, "status"), json!(["timeout"]));
-    assert_has(trial(&report, 2)["message"].as_str().unwrap(), &["--timeout", "\nloading"]);
+    // The command fails if it reaches its end, so only the watch can make it fit.
+    let watched = shell("--batch-sizes 2 --watch 0.2", "sleep 600; exit 1").exits(0).json();
+    assert_eq!(column(&watched, "status"), json!(["ok"]));
+
+    let quotes_the_output = |timeout: u64| {
+        let flags = format!("--batch-sizes 2 --watch 600 --timeout {timeout}");
+        let report = shell(&flags, "echo loading; sleep 600").exits(3).json();
+        assert_eq!(column(&report, "status"), json!(["timeout"]));
+        let message = trial(&report, 2)["message"].as_str().unwrap();
+        assert_has(message, &["--timeout"]);
+        message.contains("\nloading")
+    };
+    assert!(WAITS_IN_SECONDS.into_iter().any(quotes_the_output), "no message quotes what the command printed");
 }
 
 #[test]

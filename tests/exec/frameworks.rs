@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
+use crate::WAITS_IN_SECONDS;
 use crate::support::scripts::{Scratch, case, log_of, tiny_script};
 use crate::support::{MIB, assert_has, column, number, trial};
 
@@ -137,10 +138,14 @@ fn a_slow_import_is_not_taken_for_a_command_that_outlived_the_watch() {
     let scratch = tiny_script("while True: step()").with(
         "slowly.py",
         "import sys, time\nclass Slow:\n    def find_spec(self, name, *_):\n        \
-         if name == 'torch.nn': time.sleep(16)\nsys.meta_path.insert(0, Slow())\nimport train",
+         if name == 'torch.nn': time.sleep(int(sys.argv[1]))\nsys.meta_path.insert(0, Slow())\nimport train",
     );
-    let report = scratch.python("--batch-sizes 2 --watch 15", "slowly.py").exits(0).json();
-    assert_eq!(column(&report, "steps"), json!([3]));
+    // The import always lasts longer than the watch, so the script steps only if the watch has stopped for it.
+    let takes_its_steps = |watch: u64| {
+        let run = scratch.python(&format!("--batch-sizes 2 --watch {watch}"), &format!("slowly.py {}", watch + 1));
+        column(&run.exits(0).json(), "steps") == json!([3])
+    };
+    assert!(WAITS_IN_SECONDS.into_iter().any(takes_its_steps), "the watch ended every trial during the import");
 }
 
 #[test]

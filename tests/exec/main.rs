@@ -21,6 +21,9 @@ use support::Run;
 use support::scripts::Scratch;
 
 const DEVICE: &str = "cpu";
+/// A test whose command must start before a time limit tries these limits in turn. A busy machine then only makes the
+/// test slower, while a fault in sweep fails under every limit.
+const WAITS_IN_SECONDS: [u64; 4] = [1, 4, 16, 64];
 
 /// No test needs the CPU to itself.
 fn claim(_alone: bool) -> impl Sized {}

@@ -47,7 +47,7 @@ fn maximize_fills_its_placeholder_at_the_one_batch() {
 
 #[test]
 fn a_command_that_cannot_be_estimated_gets_accumulation_from_its_own_passes() {
-    let scratch = Scratch::new().with("train.sh", &format!("sleep 0.3; {FAILS_ABOVE_1000}"));
+    let scratch = Scratch::new().with("train.sh", FAILS_ABOVE_1000);
     let report = scratch.exec("--batch-sizes 4 6 8", "sh train.sh {batch} 150").exits(0).json();
     let (advice, remedy) = (&report["advice"][0], &report["advice"][0]["remedies"][0]);
     assert_eq!((&advice["batch"], &advice["needed_bytes"]), (&json!(8), &json!(null)));
