@@ -1,4 +1,8 @@
-"""More public architectures for zoo.py's loop. None of them was looked at while the emulator was written."""
+"""More public architectures for zoo.py's loop.
+
+All but `speech` are held out: they were estimated before they were measured, and the emulator was not changed for them.
+`speech` is not held out, because the rule for recurrent layers was fitted after its estimate had come out too low.
+"""
 
 import torch
 import zoo
