@@ -214,3 +214,14 @@ fn a_signal_does_not_fail_a_call_that_waits_for_the_listener() {
         project.assert_passed(project.exec("", script));
     }
 }
+
+#[test]
+#[ignore = "needs Python"]
+fn a_file_that_one_trial_moves_into_a_cache_is_safe_from_the_next() {
+    let script = "open('../marks/moved', 'w').write('new') if sys.argv[1] == '2' else shutil.move('results.csv', '../marks/moved')";
+    for project in each_project() {
+        let before = project.snapshot();
+        project.assert_passed(project.exec("", script));
+        project.assert_unchanged(&before, "a move into a cache");
+    }
+}

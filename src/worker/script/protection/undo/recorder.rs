@@ -127,6 +127,13 @@ impl Recorder {
         let mut unvisited = vec![[old.map(PathBuf::from), new.map(PathBuf::from)]];
         while let Some(pair) = unvisited.pop() {
             pair.iter().flatten().try_for_each(|path| self.record(path, Saving::Movable(Content::Copied)))?;
+            // An original that moves into a kept path would come back as a second link to a file that trials may change.
+            if let [Some(old), new] = &pair
+                && new.as_ref().is_none_or(|new| self.kept.contains(new))
+                && !(self.kept.contains(old) || is_folder(old))
+            {
+                self.detach_from_original(old, Content::Copied)?;
+            }
             // Both may be folders, if the two are exchanged.
             for folder in pair.iter().flatten().filter(|path| is_folder(path)) {
                 pair.iter().flatten().for_each(|path| self.own_files.watch(folder, path));
