@@ -251,7 +251,11 @@ impl<'a> ScriptRunner<'a> {
         let in_force = run.protection.in_force;
         self.facts.protection = Some(self.facts.protection.map_or(in_force, |earlier| earlier.min(in_force)));
         self.facts.missed_edits |= run.protection.missed_edits;
-        self.facts.withheld.extend(run.hook_report.withheld.iter().cloned());
+        for request in &run.hook_report.withheld {
+            if self.facts.withheld.insert(request.clone()) {
+                self.console.note(&format!("withheld: {request}"));
+            }
+        }
         for warning in &run.protection.warnings {
             self.console.warn(Warning::Protection(warning.clone()));
         }

@@ -125,3 +125,35 @@ fn a_script_can_share_its_files_with_the_lab() {
         project.assert_unchanged(&before, "sharing");
     }
 }
+
+#[test]
+#[ignore = "needs Python"]
+fn undo_renames_back_a_folder_that_only_a_colleague_may_write() {
+    let Some(project) = lab_project("undo") else { return };
+    for name in ["out/best.pt", "other/best.pt", "runs/first/best.pt", "runs/notes"] {
+        project.write(name, name);
+    }
+    share(&project, ".", COLLEAGUE);
+    for folder in ["out", "other", "runs/first"] {
+        fs::set_permissions(project.path(folder), Permissions::from_mode(0o755)).unwrap();
+        fs::set_permissions(project.path(folder).join("best.pt"), Permissions::from_mode(0o644)).unwrap();
+    }
+    let before = project.snapshot();
+    for command in [
+        "mv out old; mkdir out; echo new > out/best.pt",
+        "mv out t; mv other out; mv t other",
+        "mkdir archive; mv runs archive; mv archive/runs/first archive/runs/second; rm archive/runs/notes",
+    ] {
+        project.assert_passed(project.exec("", &format!("assert not os.system('set -e; {command}')")));
+        project.assert_unchanged(&before, command);
+    }
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_script_that_clears_the_labs_temporary_folder_is_not_started_again_and_again() {
+    let Some(project) = lab_project("overlay") else { return };
+    share(&project, "../tmp", COLLEAGUE);
+    project.exec("", "open('../marks/starts', 'a').write('.'); os.system('rm -rf $TMPDIR/sweep-undo-*')").exits(0);
+    assert_eq!(project.read("../marks/starts"), "..");
+}

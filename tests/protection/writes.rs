@@ -19,7 +19,7 @@ database = sqlite3.connect('m.db'); database.execute('create table m(x)'); datab
 os.symlink('out/ck3.pt', 'latest')";
 
 /// Each of these also checks that the script sees what it did.
-const HARDER_CASES: [(&str, &str); 14] = [
+const HARDER_CASES: [(&str, &str); 15] = [
     (
         "write_after_rename",
         "os.rename('out', 'old'); open('old/log.txt', 'a').write('!'); assert open('old/log.txt').read() == 'my out/log.txt!'",
@@ -65,6 +65,10 @@ const HARDER_CASES: [(&str, &str); 14] = [
     (
         "through_proc",
         "f = open('a.bin'); open(f'/proc/self/fd/{f.fileno()}', 'w').write('x'); open('/proc/self/cwd/a.npy', 'w'); os.symlink(os.path.abspath('out'), 'link'); os.remove('link/../out/ck1.pt'); assert open('a.bin').read() == 'x'",
+    ),
+    (
+        "whole_folder",
+        "subprocess.run('mkfifo pipe; cat pipe & echo x > pipe; wait; chmod -R g+rX .; cp -r . ../elsewhere/code; find . -mindepth 1 -delete', shell=True, check=True)",
     ),
     (
         "own_module",
@@ -200,8 +204,30 @@ fn a_write_through_an_old_descriptor_does_not_reach_the_saved_original() {
     let project = Project::new(*users().last().unwrap(), "undo");
     let script =
         "old = open('results.csv'); os.remove('results.csv'); open(f'/dev/fd/{old.fileno()}', 'w').write('new')";
+    let before = project.snapshot();
     project.assert_passed(project.exec("", script));
-    assert_eq!(project.read("results.csv"), "mine");
+    project.assert_unchanged(&before, "an old descriptor");
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_file_with_several_names_comes_back_under_all_of_them() {
+    let commands = [
+        "echo new > out/best.pt; echo newer > out/last.pt",
+        "echo new > out/best.pt; chmod 755 out; rm out/best.pt",
+        "echo new > out/best.pt; chmod 755 out; mv out old; echo newer > old/best.pt",
+        "chmod -R a-w out",
+    ];
+    for project in each_project() {
+        project.write("out/best.pt", "a week");
+        project.prepare("os.link('out/best.pt', 'out/last.pt'); os.chmod('out', 0o555)");
+        let before = project.snapshot();
+        for command in commands {
+            project.assert_passed(project.exec("", &format!("assert not os.system('set -e; {command}')")));
+            project.assert_unchanged(&before, command);
+        }
+        project.prepare("os.chmod('out', 0o755)");
+    }
 }
 
 #[test]

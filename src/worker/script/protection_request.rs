@@ -79,8 +79,11 @@ impl FromStr for AllowedHost {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        if text == "all" {
+        if text.eq_ignore_ascii_case("all") {
             return Ok(Self::All);
+        }
+        if text.eq_ignore_ascii_case("none") {
+            return Err("leave the flag out, and a trial may only download".into());
         }
         if text.starts_with(['/', '@']) {
             return Ok(Self::Socket { name: text.into() });
@@ -131,7 +134,7 @@ mod tests {
         assert_eq!("db:5432".parse(), host("db", Some(5432)));
         assert_eq!("::1".parse(), host("::1", None));
         assert_eq!("[::1]:80".parse(), host("::1", Some(80)));
-        for wrong in ["", "https://example.org", "example.org/path", "a,b", "db:99999"] {
+        for wrong in ["", "none", "https://example.org", "example.org/path", "a,b", "db:99999"] {
             assert!(wrong.parse::<AllowedHost>().is_err(), "{wrong}");
         }
     }

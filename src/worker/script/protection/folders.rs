@@ -40,6 +40,11 @@ pub(super) fn resolve(path: &Path) -> PathBuf {
     absolute.ancestors().find_map(resolve_from).unwrap_or_else(|| absolute.clone())
 }
 
+/// Where `path` lies once `from`, which is the path or a folder above it, is at `to`.
+pub(super) fn moved(path: &Path, from: &Path, to: &Path) -> Option<PathBuf> {
+    Some(to.iter().chain(path.strip_prefix(from).ok()?).collect())
+}
+
 /// The paths in a folder, or none if it cannot be read.
 pub(super) fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
@@ -66,6 +71,11 @@ pub(super) fn modified_ns(metadata: &Metadata) -> i64 {
 
 pub(super) fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
     fs::set_permissions(path, Permissions::from_mode(mode))
+}
+
+/// Gives a private folder the user's primary group, and keeps it from handing another on.
+pub(super) fn take_from_group(folder: &Path) -> io::Result<()> {
+    lchown(folder, None, Some(group_id())).and_then(|()| set_mode(folder, 0o700))
 }
 
 /// Removes one of sweep's own folders, even if folders in it are read-only.

@@ -21,11 +21,11 @@ use rustix::io::Errno;
 use sweep_engine::Hardware;
 
 use self::layout::{Layer, Layout};
-use self::new_kept::{NewKept, moved};
+use self::new_kept::NewKept;
 use self::store::{Scratch, free_bytes};
 pub(super) use self::support::OverlaySupport;
 use super::edits::EditedCopy;
-use super::folders::{self, Content, exists, is_writable};
+use super::folders::{self, Content, exists, is_writable, moved};
 use super::kept::Kept;
 use super::listener::{Change, Effect, Location, Namespaces};
 use super::open_files::OfTrial;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::store::Scratch;
-use crate::worker::script::protection::folders::{self, exists, is_folder};
+use crate::worker::script::protection::folders::{self, exists, is_folder, moved};
 use crate::worker::script::protection::kept::Kept;
 use crate::worker::script::protection::open_files::{OfTrial, OpenAtSeal};
 
@@ -60,11 +60,6 @@ impl NewKept {
         merge(&copy, &self.path)?;
         Ok(unfinished.iter().filter_map(|file| moved(&file.path, &self.written, &self.path)).collect())
     }
-}
-
-/// Where `path` lies once `from`, which is the path or a folder above it, is at `to`.
-pub(super) fn moved(path: &Path, from: &Path, to: &Path) -> Option<PathBuf> {
-    Some(to.iter().chain(path.strip_prefix(from).ok()?).collect())
 }
 
 /// A script may take the folder that it made for its cache as the sign that the cache is filled.

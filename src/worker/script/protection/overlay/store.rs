@@ -1,7 +1,6 @@
 //! The temporary folder that holds a trial's writes.
 
 use std::io;
-use std::os::unix::fs::chown;
 use std::path::{Path, PathBuf};
 
 use crate::host::output;
@@ -24,8 +23,7 @@ impl Scratch {
     /// In a lab's folder it would otherwise hand on a group that a user namespace does not know.
     pub fn for_overlay(store: &Path) -> io::Result<Self> {
         let scratch = Self::new(store)?;
-        chown(&scratch.0, None, Some(folders::group_id()))?;
-        folders::set_mode(&scratch.0, 0o700).map(|()| scratch)
+        folders::take_from_group(&scratch.0).map(|()| scratch)
     }
 }
 

@@ -20,6 +20,8 @@ use crate::worker::script::protection::steps::{self, Action, c_path};
 const LAST_LINES: usize = 100;
 /// How many foreign folders are copied at first. Each costs every trial about a tenth of a millisecond.
 const FIRST_FOREIGN_FOLDERS: usize = 200;
+/// Another program may make new foreign folders as fast as trials find them.
+const MOST_RESTARTS: usize = 20;
 
 /// A way to mount overlays that has been seen to work on this machine.
 pub(in crate::worker::script::protection) struct OverlaySupport {
@@ -29,6 +31,8 @@ pub(in crate::worker::script::protection) struct OverlaySupport {
     pub(super) needs_user_namespace: bool,
     /// The folders and files of another owner or group that are copied into each trial's overlay before it is mounted.
     pub(super) foreign_paths: BTreeSet<PathBuf>,
+    /// How many trials have run again for one of those.
+    restarts: usize,
     pub(super) reach: Reach,
     /// The folder in which each trial's writes are stored.
     pub store: PathBuf,
@@ -56,6 +60,7 @@ impl OverlaySupport {
                     places: places.clone(),
                     needs_user_namespace,
                     foreign_paths: BTreeSet::new(),
+                    restarts: 0,
                     reach,
                     store,
                     store_is_in_memory,
@@ -73,7 +78,7 @@ impl OverlaySupport {
         Err(first_problem.unwrap_or("there is no temporary folder; set TMPDIR".into()))
     }
 
-    /// Lets later trials change this foreign folder or file. Returns false if they could already.
+    /// Lets later trials change this foreign folder or file. Returns whether it is worth running one again.
     pub fn add_foreign(&mut self, path: PathBuf) -> bool {
         let is_new = self.foreign_paths.insert(path.clone());
         // A script that needs one folder may need its neighbours, and each miss costs a trial. So their number doubles.
@@ -81,7 +86,8 @@ impl OverlaySupport {
         for folder in path.ancestors().take(2).filter(|_| path.is_dir()) {
             self.foreign_paths.extend(foreign::folders_in(folder, count));
         }
-        is_new
+        self.restarts += 1;
+        is_new && self.restarts <= MOST_RESTARTS
     }
 
     fn try_once(&self, kept: &Kept) -> io::Result<()> {

@@ -112,9 +112,18 @@ pub(super) struct Original {
 }
 
 impl Original {
+    /// If the trial must change the original itself, its content and dates are copied here first.
+    pub fn backup(&self) -> PathBuf {
+        self.saved.with_added_extension("backup")
+    }
+
+    pub fn is_linked_to(&self, file: &Metadata) -> bool {
+        self.saved.symlink_metadata().is_ok_and(|saved| is_same_file(&saved, file))
+    }
+
     /// Whether `file` is this original, and nothing would be lost with it.
     pub fn preserves(&self, file: &Metadata) -> bool {
-        self.saved.symlink_metadata().is_ok_and(|saved| is_same_file(&saved, file) || self.stamp == Stamp::of(file))
+        (self.is_linked_to(file) && !exists(&self.backup())) || (self.stamp == Stamp::of(file) && exists(&self.saved))
     }
 }
 
@@ -180,7 +189,8 @@ impl Journal {
         }
     }
 
-    pub fn originals(&self) -> impl Iterator<Item = &Original> {
+    /// Of those with one inode, the oldest comes first.
+    pub fn originals(&self) -> impl DoubleEndedIterator<Item = &Original> {
         self.originals_by_inode.values().flatten()
     }
 
@@ -198,6 +208,15 @@ impl Journal {
         })
     }
 
+    /// If a folder of the user's is missing, moves it back from its saved place, or else makes it anew.
+    pub fn put_back(&self, folder: &Path) {
+        let Some(Before::Folder { inode, .. }) = self.paths.get(folder) else { return };
+        let saved = inode.and_then(|inode| self.saved_folders.get(&inode));
+        if has_real_parent(folder) && !exists(folder) && saved.is_none_or(|saved| fs::rename(saved, folder).is_err()) {
+            let _ = fs::create_dir(folder);
+        }
+    }
+
     /// Whether the trial has ever changed a file with this inode.
     pub fn has_owned(&self, file: &Metadata) -> bool {
         self.changing.contains(&file.ino()) || self.closed.contains_key(&file.ino())
@@ -213,6 +232,11 @@ impl Journal {
     pub fn accounts_for(&self, file: &Metadata) -> bool {
         self.is_own(file) || self.originals_like(file).iter().any(|original| original.preserves(file))
     }
+}
+
+/// The journal's paths held no symbolic links. If one does now, it leads to files that the journal knows nothing of.
+pub(super) fn has_real_parent(path: &Path) -> bool {
+    path.parent().is_some_and(|parent| parent.canonicalize().is_ok_and(|real| real == parent))
 }
 
 pub(super) fn make_folder_for(saved: &Path) -> io::Result<()> {

@@ -12,6 +12,7 @@
 //! | `.sweep-originals-*/` | The saved originals. Those from outside the working folder are in such a folder above them. |
 
 mod journal;
+mod moved_folders;
 mod own_files;
 mod recorder;
 mod rollback;
@@ -76,7 +77,10 @@ impl Undo {
             .prefix(OVERLAY_FOLDER_PREFIX)
             .disable_cleanup(true)
             .make_in(store, |path| JournalFolder::lock(path)?.ok_or(io::ErrorKind::AlreadyExists.into()));
-        Self::begin_in(locked.map_err(|error| cannot_keep_journal(store, &error))?.into_file(), kept, warnings)
+        let folder = locked.map_err(|error| cannot_keep_journal(store, &error))?.into_file();
+        // The trial sees this folder, and with a lab's group it would be one more that the overlay cannot copy.
+        folders::take_from_group(&folder.path)?;
+        Self::begin_in(folder, kept, warnings)
     }
 
     fn begin_in(folder: JournalFolder, kept: &Kept, warnings: &mut Vec<String>) -> io::Result<Self> {

@@ -102,8 +102,8 @@ impl OwnFiles {
             match expected.path.symlink_metadata() {
                 Err(_) => self.expected.push(expected),
                 Ok(file) if file.is_dir() => {}
-                Ok(file) if file.is_file() => self.count(&file, expected.is_opened, writer),
-                Ok(file) => writer.note(Line::Closed(Stamp::of(&file))),
+                Ok(file) if file.is_symlink() => writer.note(Line::Closed(Stamp::of(&file))),
+                Ok(file) => self.count(&file, expected.is_opened, writer),
             }
         }
     }
@@ -119,7 +119,10 @@ impl OwnFiles {
         let events = self.read_events();
         self.adopt_new_files(writer);
         for (path, kind) in events {
-            let Ok(file) = path.symlink_metadata() else { continue };
+            // A pipe or a socket holds no data, whoever uses it.
+            let Some(file) = path.symlink_metadata().ok().filter(|file| file.is_file() || file.is_symlink()) else {
+                continue;
+            };
             let key = (file.dev(), file.ino());
             let was_open = self.is_open(&file);
             if kind.contains(ReadFlags::CLOSE_WRITE) {

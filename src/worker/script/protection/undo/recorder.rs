@@ -3,10 +3,11 @@
 //! The worker may be killed between any two lines here, so:
 //!
 //! - The journal's line is on disk before its original is saved, and the original is saved before the call proceeds.
-//! - An original is saved as a second hard link, which takes no room. It is never written to: before a write in place,
-//!   a copy takes its name in one rename.
+//! - An original is saved as a second hard link, which takes no room. Before a write, a copy takes its name in one
+//!   rename. Where that cannot be done, the trial writes to the original, of which a backup is made first.
 //! - If anything fails, as on a full disk, the trial's call fails with that error and the change does not happen.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File, Metadata};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
@@ -16,10 +17,10 @@ use std::{io, mem};
 
 use rustix::io::Errno;
 
-use super::journal::{Before, Journal, Line, Stamp, Writer, make_folder_for};
+use super::journal::{Before, Journal, Line, Original, Stamp, Writer, make_folder_for};
 use super::own_files::OwnFiles;
 use super::{JOURNAL_PREFIX, ORIGINALS_PREFIX};
-use crate::worker::script::protection::folders::{self, Content, exists, is_folder, is_same_file, is_writable};
+use crate::worker::script::protection::folders::{self, Content, exists, is_folder, is_writable};
 use crate::worker::script::protection::kept::Kept;
 use crate::worker::script::protection::listener::{Effect, Verdict};
 use crate::worker::script::protection::open_files::Writers;
@@ -42,6 +43,7 @@ pub(in crate::worker::script::protection) struct Recorder {
     journal_folder: PathBuf,
     /// The name of this trial's folders of originals.
     originals_name: String,
+    originals_folders: BTreeSet<PathBuf>,
     originals_saved: usize,
     is_journal_on_disk: bool,
     kept: Kept,
@@ -56,6 +58,7 @@ impl Recorder {
             own_files: OwnFiles::new(),
             journal_folder: journal_folder.into(),
             originals_name: name.replace(JOURNAL_PREFIX, ORIGINALS_PREFIX),
+            originals_folders: BTreeSet::new(),
             originals_saved: 0,
             is_journal_on_disk: false,
             kept: kept.clone(),
@@ -77,6 +80,10 @@ impl Recorder {
 
     /// For a change that has one path.
     pub fn before_change(&mut self, thread: u32, effect: Effect, path: &Path) -> io::Result<Verdict> {
+        // `git clean` and `chmod -R` meet these files in the working folder, and must not fail on them.
+        if self.is_sweeps(path) && matches!(effect, Effect::Remove | Effect::SetAttributes { .. }) {
+            return Ok(Verdict::Done);
+        }
         let file = self.look_at(path);
         let is_permitted = match (&file, effect) {
             (Some(_), Effect::Write { .. }) => is_writable(path),
@@ -108,12 +115,12 @@ impl Recorder {
         Ok(Verdict::Proceed)
     }
 
-    /// The change reaches the open file whatever is at its path, so the original must be saved as a copy.
+    /// The change reaches the open file whatever is at its path, so an original needs a backup.
     pub fn before_change_through_descriptor(&mut self, path: Option<&Path>, file: &Metadata) -> io::Result<()> {
-        if let Some(path) = path {
+        if let Some(path) = path.filter(|path| !self.is_sweeps(path)) {
             self.record(path, Saving::InPlace)?;
         }
-        self.links_to(file).iter().try_for_each(|saved| save_copy(saved, saved))
+        self.links_at_risk(file).last().map_or(Ok(()), |original| self.back_up(original, file))
     }
 
     /// For a write that stays. The file may be another link to an original.
@@ -169,7 +176,7 @@ impl Recorder {
     /// Lets the changes so far to this path stay.
     pub fn keep(&mut self, path: &Path) {
         if let Some(Before::File(original)) = self.writer.journal.paths.get(path) {
-            let _ = fs::remove_file(&original.saved);
+            [original.backup(), original.saved.clone()].iter().for_each(|path| _ = fs::remove_file(path));
         }
         self.writer.note(Line::Kept { path: self.writer.encode(path) });
     }
@@ -196,9 +203,13 @@ impl Recorder {
         Some(file)
     }
 
+    fn is_sweeps(&self, path: &Path) -> bool {
+        path.starts_with(&self.journal_folder) || self.originals_folders.iter().any(|folder| path.starts_with(folder))
+    }
+
     /// Writes down what is at the path and saves it, unless that has been done.
     fn record(&mut self, path: &Path, saving: Saving) -> io::Result<()> {
-        if path.starts_with(&self.journal_folder) || path.iter().any(|name| *name == *self.originals_name) {
+        if self.is_sweeps(path) {
             return Err(Errno::ACCESS.into());
         }
         let file = self.look_at(path);
@@ -227,8 +238,12 @@ impl Recorder {
 
     fn save(&mut self, path: &Path, file: &Metadata, saving: Saving) -> io::Result<()> {
         let saved = self.new_saved_path(path)?;
-        let Stamp { inode, size, modified_ns } = Stamp::of(file);
-        let (encoded, mode) = (self.writer.encode(path), file.mode() & 0o7777);
+        // The trial may have changed this very file already, under another of its names.
+        let journal = &self.writer.journal;
+        let earlier = journal.originals_like(file).iter().rfind(|original| exists(&original.saved));
+        let earlier = earlier.filter(|_| file.nlink() > 1 && journal.is_own(file)).cloned();
+        let Stamp { inode, size, modified_ns } = earlier.as_ref().map_or(Stamp::of(file), |earlier| earlier.stamp);
+        let (encoded, mode) = (self.writer.encode(path), earlier.as_ref().map_or(file.mode() & 0o7777, |it| it.mode));
         let line = Line::File { path: encoded, saved: self.writer.encode(&saved), mode, inode, size, modified_ns };
         self.writer.announce(line)?;
         self.writer.sync()?;
@@ -240,11 +255,15 @@ impl Recorder {
             return Ok(());
         }
 
+        if let Some(earlier) = earlier {
+            return save_copy(&earlier.saved, &saved);
+        }
         // The file system has no hard links, or the file is another user's. If the file itself is moved away and a
         // copy takes its place, it comes back with its owner.
         let staging = partial(&saved);
         if let Saving::Movable(content) = saving
             && !self.kept.contains(path)
+            && path.parent().is_some_and(is_writable)
             && folders::copy_with_owner(path, &staging, content).is_ok()
         {
             self.writer.note(Line::Closed(Stamp::of(&staging.symlink_metadata()?)));
@@ -258,7 +277,9 @@ impl Recorder {
     fn new_saved_path(&mut self, path: &Path) -> io::Result<PathBuf> {
         let name: String = path.file_name().unwrap_or_default().to_string_lossy().chars().take(NAME_CHARS).collect();
         self.originals_saved += 1;
-        Ok(self.originals_folder(path)?.join(format!("{}-{name}.saved", self.originals_saved)))
+        let folder = self.originals_folder(path)?;
+        self.originals_folders.insert(folder.clone());
+        Ok(folder.join(format!("{}-{name}.saved", self.originals_saved)))
     }
 
     /// A folder on the file's own file system, as far as possible from the folders that the script works in.
@@ -284,30 +305,39 @@ impl Recorder {
         Ok(best.unwrap_or(in_journal_folder))
     }
 
-    /// The saved originals that are this very file.
-    fn links_to(&self, file: &Metadata) -> Vec<PathBuf> {
-        let is_link = |saved: &PathBuf| saved.symlink_metadata().is_ok_and(|saved| is_same_file(&saved, file));
-        self.writer.journal.originals_like(file).iter().map(|original| original.saved.clone()).filter(is_link).collect()
+    /// The saved originals that are this very file, unless a change to it would lose nothing.
+    fn links_at_risk(&self, file: &Metadata) -> Vec<Original> {
+        let journal = &self.writer.journal;
+        let links: Vec<_> = journal.originals_like(file).iter().filter(|it| it.is_linked_to(file)).cloned().collect();
+        let is_backed_up = journal.is_own(file) && links.iter().any(|original| exists(&original.backup()));
+        if is_backed_up || file.is_dir() { Vec::new() } else { links }
+    }
+
+    /// Lets the trial change the original itself.
+    fn back_up(&mut self, original: &Original, file: &Metadata) -> io::Result<()> {
+        save_copy(&original.saved, &original.backup())?;
+        self.writer.announce(Line::OwnFile { inode: file.ino() })
     }
 
     /// If the path is a link to a saved original, parts the two.
     fn detach_from_original(&mut self, path: &Path, content: Content) -> io::Result<()> {
         let Some(file) = path.symlink_metadata().ok().filter(|file| file.nlink() > 1) else { return Ok(()) };
-        let links = self.links_to(&file);
-        let Some(first) = links.first() else { return Ok(()) };
+        let links = self.links_at_risk(&file);
+        let Some(newest) = links.last() else { return Ok(()) };
 
         // A cache's file keeps its inode, by which other jobs may lock it.
         let has_no_other_name = file.nlink() as usize == links.len() + 1;
         if !(has_no_other_name && self.kept.contains(path) && self.writer.journal.paths.contains_key(path)) {
-            let staging = partial(first);
+            let staging = partial(&newest.saved);
             folders::copy_with_owner(path, &staging, content)?;
             self.writer.note(Line::Closed(Stamp::of(&staging.symlink_metadata()?)));
             if fs::rename(&staging, path).is_ok() {
                 return Ok(());
             }
+            fs::remove_file(staging)?;
         }
-        // The trial gets the original, as in a folder that is read-only, and a copy is what is saved.
-        links.iter().try_for_each(|saved| save_copy(path, saved))
+        // The copy cannot take the name, as in a folder that is read-only.
+        self.back_up(newest, &file)
     }
 }
 

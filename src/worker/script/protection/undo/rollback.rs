@@ -12,8 +12,8 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
-use super::journal::{Before, Journal, Original};
-use super::originals_folders_above;
+use super::journal::{Before, Journal, Original, Stamp, has_real_parent};
+use super::{moved_folders, originals_folders_above};
 use crate::worker::script::protection::folders::{self, Content, NANOSECONDS, exists, is_folder, modified_ns};
 
 /// How many of the paths that stay are named in the warning.
@@ -30,11 +30,16 @@ pub(super) struct Period {
 
 /// An error means that an original is still in its saved place, so the journal must be kept.
 pub(super) fn roll_back(journal: &Journal, period: Period, warnings: &mut Vec<String>) -> io::Result<()> {
-    let rollback = Rollback { journal, period };
+    let mut rollback = Rollback { journal, period, disposable: BTreeSet::new() };
     rollback.make_folders_writable();
     // This is decided first, because removing one link to a file makes its other links look changed.
-    let disposable: BTreeSet<&PathBuf> = journal.paths.keys().filter(|path| rollback.is_disposable(path)).collect();
-    let left = rollback.remove_new_entries(&disposable);
+    let files = journal.paths.keys().filter_map(|path| path.symlink_metadata().ok());
+    rollback.disposable = files.filter(|file| rollback.is_trials(file)).map(|file| (file.dev(), file.ino())).collect();
+    journal.originals().rev().try_for_each(|original| rollback.restore_backup(original))?;
+    let mut left = rollback.remove_new_entries();
+    if moved_folders::bring_home(journal) {
+        left = rollback.remove_new_entries();
+    }
     warnings.extend(describe_left(&left));
 
     // One path that cannot be restored must not keep the others from it.
@@ -42,19 +47,14 @@ pub(super) fn roll_back(journal: &Journal, period: Period, warnings: &mut Vec<St
     for (path, before) in &journal.paths {
         match before {
             Before::File(original) if exists(&original.saved) => {
-                if exists(path) && !disposable.contains(path) && rollback.hand_to_other_sweep(path, original) {
+                if exists(path) && !rollback.is_disposable(path) && rollback.hand_to_other_sweep(path, original) {
                     continue;
                 }
-                let restored = restore(path, original, disposable.contains(path));
+                let restored = restore(path, original, rollback.is_disposable(path));
                 result = result.and(restored.or_else(|reason| keep_both(path, original, &reason, warnings)));
             }
             // If this fails, so does the restoring of each file in the folder, which says so.
-            Before::Folder { inode, .. } if has_real_parent(path) && !exists(path) => {
-                let saved = inode.and_then(|inode| journal.saved_folders.get(&inode));
-                if saved.is_none_or(|saved| fs::rename(saved, path).is_err()) {
-                    let _ = fs::create_dir(path);
-                }
-            }
+            Before::Folder { .. } => journal.put_back(path),
             _ => {}
         }
     }
@@ -73,16 +73,39 @@ pub(super) fn roll_back(journal: &Journal, period: Period, warnings: &mut Vec<St
 struct Rollback<'a> {
     journal: &'a Journal,
     period: Period,
+    /// The device and inode of each file at a path of the journal that may be removed or replaced.
+    disposable: BTreeSet<(u64, u64)>,
 }
 
 impl Rollback<'_> {
-    /// Whether the file at `path` is the trial's doing, and has not been changed since.
     fn is_disposable(&self, path: &Path) -> bool {
-        let Ok(file) = path.symlink_metadata() else { return false };
+        path.symlink_metadata().is_ok_and(|file| self.disposable.contains(&(file.dev(), file.ino())))
+    }
+
+    /// Whether the file is the trial's doing or a saved original, and has not been changed since.
+    fn is_trials(&self, file: &Metadata) -> bool {
+        let is_known = self.journal.accounts_for(file) || (self.journal.version == 1 && self.is_new(file));
+        !file.is_dir() && is_known && !self.has_changed_since_kill(file)
+    }
+
+    fn has_changed_since_kill(&self, file: &Metadata) -> bool {
         let changed_ns = file.ctime().saturating_mul(NANOSECONDS).saturating_add(file.ctime_nsec());
-        let has_changed_since = self.period.end_ns.is_some_and(|end_ns| changed_ns > end_ns);
-        let is_trials = self.journal.accounts_for(&file) || (self.journal.version == 1 && self.is_new(&file));
-        !file.is_dir() && is_trials && !has_changed_since
+        self.period.end_ns.is_some_and(|end_ns| changed_ns > end_ns)
+    }
+
+    /// Gives an original that the trial has changed its content back, and so all of its other links too.
+    fn restore_backup(&self, original: &Original) -> io::Result<()> {
+        let (Ok(file), true) = (original.saved.symlink_metadata(), exists(&original.backup())) else { return Ok(()) };
+        if original.stamp == Stamp::of(&file) {
+            let _ = folders::set_mode(&original.saved, original.mode);
+            return fs::remove_file(original.backup());
+        }
+        let is_trials = self.journal.is_own(&file) && !self.has_changed_since_kill(&file);
+        if is_trials && write_back(&original.backup(), &original.saved).is_ok() {
+            return Ok(());
+        }
+        // The backup is then all that is left of the original.
+        fs::rename(original.backup(), &original.saved)
     }
 
     fn is_new(&self, file: &Metadata) -> bool {
@@ -135,7 +158,7 @@ impl Rollback<'_> {
     }
 
     /// Removes the files and folders that are where there was none, and clears the replaced folders away. Returns those that must stay.
-    fn remove_new_entries(&self, disposable: &BTreeSet<&PathBuf>) -> Vec<PathBuf> {
+    fn remove_new_entries(&self) -> Vec<PathBuf> {
         let mut left: Vec<PathBuf> = Vec::new();
         for (path, before) in self.journal.paths.iter().rev().filter(|(path, _)| has_real_parent(path) && exists(path))
         {
@@ -146,13 +169,13 @@ impl Rollback<'_> {
                     continue;
                 }
                 (Before::File(_), false) => {
-                    if disposable.contains(path) && path.ancestors().any(|folder| self.is_replaced(folder)) {
+                    if self.is_disposable(path) && path.ancestors().any(|folder| self.is_replaced(folder)) {
                         let _ = fs::remove_file(path);
                     }
                     continue;
                 }
                 (_, true) => self.remove_folder(path),
-                (_, false) => disposable.contains(path) && fs::remove_file(path).is_ok(),
+                (_, false) => self.is_disposable(path) && fs::remove_file(path).is_ok(),
             };
             if !is_gone && !matches!(before, Before::Absent { leads_to_kept: true }) {
                 left.retain(|inner| !inner.starts_with(path));
@@ -169,7 +192,7 @@ impl Rollback<'_> {
             for child in folders::children(folder) {
                 if is_folder(&child) {
                     self.remove_folder(&child);
-                } else if self.is_disposable(&child) {
+                } else if child.symlink_metadata().is_ok_and(|file| self.is_trials(&file)) {
                     let _ = fs::remove_file(child);
                 }
             }
@@ -216,10 +239,12 @@ fn write_back(saved: &Path, path: &Path) -> io::Result<()> {
     if !path.symlink_metadata()?.is_file() || !original.is_file() || original.nlink() > 1 {
         return Err(io::Error::other("it cannot be replaced"));
     }
+    // The trial may have made the file read-only.
+    let _ = folders::set_mode(path, original.mode() | 0o200);
     let mut file = File::create(path)?;
     io::copy(&mut File::open(saved)?, &mut file)?;
-    // Only a file's owner may set its time.
-    let _ = file.set_modified(original.modified()?);
+    // Only a file's owner may set its time and its mode.
+    let _ = file.set_modified(original.modified()?).and_then(|()| file.set_permissions(original.permissions()));
     file.sync_all()?;
     fs::remove_file(saved)
 }
@@ -259,9 +284,4 @@ fn describe_left(left: &[PathBuf]) -> Option<String> {
     let others = if others > 0 { format!(" and {others} more") } else { String::new() };
     let named = named.join(", ");
     (!left.is_empty()).then(|| format!("not removed after a trial, since another program wrote there: {named}{others}"))
-}
-
-/// The journal's paths held no symbolic links. If one does now, it leads to files that the journal knows nothing of.
-fn has_real_parent(path: &Path) -> bool {
-    path.parent().is_some_and(|parent| parent.canonicalize().is_ok_and(|real| real == parent))
 }
