@@ -14,6 +14,7 @@ mod network;
 mod other_jobs;
 mod privacy;
 mod project;
+mod random_changes;
 mod sandbox;
 mod seal;
 mod shared_folder;

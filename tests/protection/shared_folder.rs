@@ -142,6 +142,7 @@ fn undo_renames_back_a_folder_that_only_a_colleague_may_write() {
     for command in [
         "mv out old; mkdir out; echo new > out/best.pt",
         "mv out t; mv other out; mv t other",
+        "mv runs t; mkdir runs; mv t runs/old",
         "mkdir archive; mv runs archive; mv archive/runs/first archive/runs/second; rm archive/runs/notes",
     ] {
         project.assert_passed(project.exec("", &format!("assert not os.system('set -e; {command}')")));

@@ -201,7 +201,12 @@ impl Trial {
             (old, Some(new)) => {
                 let new = new.as_deref().filter(is_undone);
                 // A kept file that moves to a protected path must go back too, or it would be lost.
-                recorder.before_new_name(thread, old.filter(|old| new.is_some() || is_undone(old)), new)?;
+                recorder.before_new_name(
+                    thread,
+                    change.effect,
+                    old.filter(|old| new.is_some() || is_undone(old)),
+                    new,
+                )?;
             }
             (Some(path), None) if is_undone(&path) => return recorder.before_change(thread, change.effect, path),
             (Some(path), None) if matches!(change.effect, Effect::Write { .. }) => recorder.before_kept_write(path)?,

@@ -77,7 +77,10 @@ pub(in crate::worker::script::protection) enum Effect {
         shares: bool,
     },
     Remove,
-    Rename,
+    /// Unless it `replaces` what is at the destination, the two change places or the call fails.
+    Rename {
+        replaces: bool,
+    },
     Link,
 }
 
@@ -118,8 +121,8 @@ const CALLS: &[Watched] = &[
     always(libc::SYS_mknodat, |caller| create(at(caller, 0))),
     always(libc::SYS_symlinkat, |caller| create(at(caller, 1))),
     always(libc::SYS_unlinkat, |caller| remove(at(caller, 0), caller.int(2))),
-    always(libc::SYS_renameat, |caller| rename(at(caller, 0), at(caller, 2))),
-    always(libc::SYS_renameat2, |caller| rename(at(caller, 0), at(caller, 2))),
+    always(libc::SYS_renameat, |caller| rename(at(caller, 0), at(caller, 2), 0)),
+    always(libc::SYS_renameat2, |caller| rename(at(caller, 0), at(caller, 2), caller.int(4))),
     always(libc::SYS_linkat, |caller| link(at(caller, 0), at(caller, 2), caller.int(4))),
     always(libc::SYS_fchmodat, |caller| set_attributes(at(caller, 0), 0)),
     always(SYS_FCHMODAT2, |caller| set_attributes(at(caller, 0), caller.int(3))),
@@ -160,7 +163,7 @@ const OLDER_CALLS: &[Watched] = &[
     always(libc::SYS_symlink, |caller| create(plain(caller, 1))),
     always(libc::SYS_unlink, |caller| remove(plain(caller, 0), 0)),
     always(libc::SYS_rmdir, |caller| remove(plain(caller, 0), AT_REMOVEDIR)),
-    always(libc::SYS_rename, |caller| rename(plain(caller, 0), plain(caller, 1))),
+    always(libc::SYS_rename, |caller| rename(plain(caller, 0), plain(caller, 1), 0)),
     always(libc::SYS_link, |caller| link(plain(caller, 0), plain(caller, 1), 0)),
     always(libc::SYS_chmod, |caller| set_attributes(plain(caller, 0), 0)),
     always(libc::SYS_chown, |caller| set_owner(plain(caller, 0), 0, 1)),
@@ -248,9 +251,9 @@ fn remove(path: PathArgument, flags: c_int) -> io::Result<Call> {
     change_if(location.exists && is_of_the_right_kind, Effect::Remove, location, None)
 }
 
-fn rename(old: PathArgument, new: PathArgument) -> io::Result<Call> {
+fn rename(old: PathArgument, new: PathArgument, flags: c_int) -> io::Result<Call> {
     let (old, new) = (old.locate(LastLink::Keep)?, new.locate(LastLink::Keep)?);
-    change_if(old.exists, Effect::Rename, old, Some(new))
+    change_if(old.exists, Effect::Rename { replaces: flags == 0 }, old, Some(new))
 }
 
 fn link(old: PathArgument, new: PathArgument, flags: c_int) -> io::Result<Call> {

@@ -129,7 +129,7 @@ impl Overlay {
             Effect::Create | Effect::Remove => None,
             Effect::Write { emptied: true, .. } => Some(Content::Dropped),
             // The kernel renames no folder that was there before.
-            Effect::Rename if change.location.status.is_dir() => return Ok(()),
+            Effect::Rename { .. } if change.location.status.is_dir() => return Ok(()),
             _ => Some(Content::Copied),
         };
         change.destination.iter().try_for_each(|destination| self.copy_foreign(destination, Effect::Create, None))?;

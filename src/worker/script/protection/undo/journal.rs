@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::worker::script::protection::folders::{exists, is_same_file, modified_ns};
+use crate::worker::script::protection::folders::{exists, is_same_file, modified_ns, set_mode};
 
 /// Version 1 has no line that says so. It was written from inside Python, and names few of the trial's own files.
 pub(super) const VERSION: u32 = 2;
@@ -201,11 +201,14 @@ impl Journal {
 
     /// Moves an empty folder of the user's to its saved place. Returns false if it is none, or cannot be moved.
     pub fn set_aside(&self, folder: &Path) -> bool {
-        let saved = folder.symlink_metadata().ok().and_then(|status| self.saved_folders.get(&status.ino()));
-        let is_empty = || fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none());
-        saved.is_some_and(|saved| {
-            !exists(saved) && is_empty() && make_folder_for(saved).and_then(|()| fs::rename(folder, saved)).is_ok()
-        })
+        let Ok(status) = folder.symlink_metadata() else { return false };
+        let Some(saved) = self.saved_folders.get(&status.ino()).filter(|saved| !exists(saved)) else { return false };
+        if !fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none()) {
+            return false;
+        }
+        // Moving a folder takes the right to write in it. The rollback restores its mode.
+        let _ = set_mode(folder, status.mode() | 0o200);
+        make_folder_for(saved).and_then(|()| fs::rename(folder, saved)).is_ok()
     }
 
     /// If a folder of the user's is missing, moves it back from its saved place, or else makes it anew.

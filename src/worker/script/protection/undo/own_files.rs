@@ -6,11 +6,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
-use std::fs::Metadata;
+use std::fs::{File, Metadata};
 use std::mem::{self, MaybeUninit};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -24,6 +24,8 @@ pub(super) struct OwnFiles {
     /// By the number of the watch.
     folders: BTreeMap<i32, WatchedFolder>,
     expected: Vec<Expected>,
+    /// The files that a thread's call may have removed. Each handle keeps its inode from being used again meanwhile.
+    leaving: Vec<(u32, File)>,
     /// How often the trial has each file open for writing, by device and inode.
     openings: BTreeMap<(u64, u64), usize>,
 }
@@ -45,7 +47,7 @@ struct Expected {
 impl OwnFiles {
     pub fn new() -> Self {
         let events = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok().map(Arc::new);
-        Self { events, folders: BTreeMap::new(), expected: Vec::new(), openings: BTreeMap::new() }
+        Self { events, folders: BTreeMap::new(), expected: Vec::new(), leaving: Vec::new(), openings: BTreeMap::new() }
     }
 
     /// Watches the folder, which may be about to get the name `path`.
@@ -84,12 +86,22 @@ impl OwnFiles {
         }
     }
 
-    /// The file is about to be removed or replaced, after which another job's file may get its inode.
-    pub fn before_losing_name(&mut self, file: &Metadata, writer: &mut Writer) {
-        if file.nlink() == 1 && writer.journal.changing.contains(&file.ino()) {
-            self.openings.remove(&(file.dev(), file.ino()));
-            writer.note(Line::Closed(Stamp::of(file)));
+    /// The thread's call may remove or replace the file.
+    pub fn before_losing_name(&mut self, path: &Path, file: &Metadata, thread: u32, writer: &Writer) {
+        if writer.journal.changing.contains(&file.ino()) {
+            let handle = File::options().read(true).custom_flags(libc::O_PATH | libc::O_NOFOLLOW).open(path);
+            self.leaving.extend(handle.map(|handle| (thread, handle)));
         }
+    }
+
+    /// The inode of a file that has lost its last name may go to another job's file next.
+    fn forget_removed_files(&mut self, writer: &mut Writer) {
+        self.leaving.retain(|(_, handle)| {
+            let Some(file) = handle.metadata().ok().filter(|file| file.nlink() == 0) else { return true };
+            self.openings.remove(&(file.dev(), file.ino()));
+            writer.note(Line::Closed(Stamp::of(&file)));
+            false
+        });
     }
 
     pub fn is_open(&self, file: &Metadata) -> bool {
@@ -108,16 +120,22 @@ impl OwnFiles {
         }
     }
 
-    /// The thread has made another call. So if its last one has made no file, it has failed.
+    /// The thread has made another call. So if its last one has made or removed no file, it has failed.
     pub fn on_next_call_of(&mut self, thread: u32, writer: &mut Writer) {
+        // A thread that has ended makes no further call. That is asked first, since a call may end at any moment.
+        let waiting = self.expected.iter().map(|it| it.thread).chain(self.leaving.iter().map(|(other, _)| *other));
+        let is_over = |other: &u32| *other == thread || !Path::new(&format!("/proc/{other}")).exists();
+        let over: BTreeSet<u32> = waiting.filter(is_over).collect();
         self.catch_up(writer);
-        self.expected.retain(|expected| expected.thread != thread);
+        self.expected.retain(|expected| !over.contains(&expected.thread));
+        self.leaving.retain(|(other, _)| !over.contains(other));
     }
 
     /// Takes note of all that has happened since the last call.
     pub fn catch_up(&mut self, writer: &mut Writer) {
         let events = self.read_events();
         self.adopt_new_files(writer);
+        self.forget_removed_files(writer);
         for (path, kind) in events {
             // A pipe or a socket holds no data, whoever uses it.
             let Some(file) = path.symlink_metadata().ok().filter(|file| file.is_file() || file.is_symlink()) else {

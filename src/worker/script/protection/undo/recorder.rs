@@ -17,7 +17,7 @@ use std::{io, mem};
 
 use rustix::io::Errno;
 
-use super::journal::{Before, Journal, Line, Original, Stamp, Writer, make_folder_for};
+use super::journal::{Before, Journal, Line, Original, Stamp, Writer, has_real_parent, make_folder_for};
 use super::own_files::OwnFiles;
 use super::{JOURNAL_PREFIX, ORIGINALS_PREFIX};
 use crate::worker::script::protection::folders::{self, Content, exists, is_folder, is_writable};
@@ -105,7 +105,9 @@ impl Recorder {
             Some(file) if file.is_dir() && effect == Effect::Remove && self.writer.journal.set_aside(path) => {
                 return Ok(Verdict::Done);
             }
-            Some(file) if effect == Effect::Remove => self.own_files.before_losing_name(&file, &mut self.writer),
+            Some(file) if effect == Effect::Remove => {
+                self.own_files.before_losing_name(path, &file, thread, &self.writer)
+            }
             Some(file) if file.is_dir() => {}
             Some(_) => {
                 self.detach_from_original(path, content)?;
@@ -120,7 +122,12 @@ impl Recorder {
         if let Some(path) = path.filter(|path| !self.is_sweeps(path)) {
             self.record(path, Saving::InPlace)?;
         }
-        self.links_at_risk(file).last().map_or(Ok(()), |original| self.back_up(original, file))
+        if self.writer.journal.is_own(file) {
+            self.writer.announce(Line::OwnFile { inode: file.ino() })?;
+        }
+        let originals = self.writer.journal.originals_like(file);
+        let linked = originals.iter().rfind(|original| original.is_linked_to(file)).cloned();
+        linked.map_or(Ok(()), |original| self.back_up(&original, file))
     }
 
     /// For a write that stays. The file may be another link to an original.
@@ -129,7 +136,13 @@ impl Recorder {
     }
 
     /// For a rename or a link. A name is `None` if its change is not to be undone.
-    pub fn before_new_name(&mut self, thread: u32, old: Option<&Path>, new: Option<&Path>) -> io::Result<()> {
+    pub fn before_new_name(
+        &mut self,
+        thread: u32,
+        effect: Effect,
+        old: Option<&Path>,
+        new: Option<&Path>,
+    ) -> io::Result<()> {
         // A folder's new name counts as removing everything in it, and making it again under that name.
         let mut unvisited = vec![[old.map(PathBuf::from), new.map(PathBuf::from)]];
         while let Some(pair) = unvisited.pop() {
@@ -137,12 +150,13 @@ impl Recorder {
             // An original that moves into a kept path would come back as a second link to a file that trials may change.
             if let [Some(old), new] = &pair
                 && new.as_ref().is_none_or(|new| self.kept.contains(new))
-                && !(self.kept.contains(old) || is_folder(old))
+                && !self.kept.contains(old)
+                && self.look_at(old).is_some_and(|file| !file.is_dir())
             {
                 self.detach_from_original(old, Content::Copied)?;
             }
             // Both may be folders, if the two are exchanged.
-            for folder in pair.iter().flatten().filter(|path| is_folder(path)) {
+            for folder in pair.iter().flatten().filter(|path| is_folder(path) && has_real_parent(path)) {
                 pair.iter().flatten().for_each(|path| self.own_files.watch(folder, path));
                 for entry in fs::read_dir(folder)? {
                     let name = entry?.file_name();
@@ -153,7 +167,13 @@ impl Recorder {
         let Some(new) = new else { return Ok(()) };
         self.own_files.watch_folder_of(new);
         match self.look_at(new) {
-            Some(file) => self.own_files.before_losing_name(&file, &mut self.writer),
+            // A folder can be renamed onto an empty one.
+            Some(file) if file.is_dir() => {
+                let replaces_it =
+                    effect == Effect::Rename { replaces: true } && old.is_some_and(|old| old != new && is_folder(old));
+                let _ = replaces_it && self.writer.journal.set_aside(new);
+            }
+            Some(file) => self.own_files.before_losing_name(new, &file, thread, &self.writer),
             None if old.is_none() => self.own_files.expect(new, thread, false),
             None => {}
         }
@@ -197,7 +217,8 @@ impl Recorder {
     }
 
     fn look_at(&mut self, path: &Path) -> Option<Metadata> {
-        let file = path.symlink_metadata().ok()?;
+        // A folder may be about to take the place of a symbolic link, behind which lie other files.
+        let file = path.symlink_metadata().ok().filter(|_| has_real_parent(path))?;
         // Another thread's call may have made the file just now.
         self.own_files.adopt_new_files(&mut self.writer);
         Some(file)
@@ -315,7 +336,9 @@ impl Recorder {
 
     /// Lets the trial change the original itself.
     fn back_up(&mut self, original: &Original, file: &Metadata) -> io::Result<()> {
-        save_copy(&original.saved, &original.backup())?;
+        if !exists(&original.backup()) && !self.links_at_risk(file).is_empty() {
+            save_copy(&original.saved, &original.backup())?;
+        }
         self.writer.announce(Line::OwnFile { inode: file.ino() })
     }
 

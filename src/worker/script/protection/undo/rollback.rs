@@ -37,7 +37,8 @@ pub(super) fn roll_back(journal: &Journal, period: Period, warnings: &mut Vec<St
     rollback.disposable = files.filter(|file| rollback.is_trials(file)).map(|file| (file.dev(), file.ino())).collect();
     journal.originals().rev().try_for_each(|original| rollback.restore_backup(original))?;
     let mut left = rollback.remove_new_entries();
-    if moved_folders::bring_home(journal) {
+    // Each folder that goes home may leave one of the trial's empty, which was in the way of another.
+    while moved_folders::bring_home(journal) {
         left = rollback.remove_new_entries();
     }
     warnings.extend(describe_left(&left));
