@@ -77,8 +77,7 @@ pub(crate) struct ExecFlags {
 #[derive(Clone, Debug, Args)]
 pub(crate) struct ProtectionFlags {
     /// How a script's writes are kept from your files. auto is overlay where the system allows it, and else undo. It is
-    /// never none
-    /// [default: auto]
+    /// never none [default: auto]
     #[arg(long, value_name = "KIND", requires = "runs_python")]
     protection: Option<ProtectionChoice>,
     /// Let a script's writes to this file or folder stay, as for a data set's cache. Repeatable

@@ -6,7 +6,7 @@ use std::process::Child;
 
 use serde_json::json;
 
-use crate::project::{PROTECTIONS, Project, Snapshot, each_project, users};
+use crate::project::{PROTECTIONS, Project, Snapshot, each_project, ordinary_user, users};
 use crate::support::{Run, assert_has, column, signal, wait_until};
 
 const HAVOC: &str = "open('results.csv', 'a').write('+'); os.rename('out', 'old'); os.remove('old/best.pt'); \
@@ -52,7 +52,7 @@ fn nothing_is_left_after_ctrl_c_or_a_kill_of_sweep() {
 #[ignore = "needs Python"]
 fn nothing_is_left_after_a_time_out() {
     for protection in PROTECTIONS {
-        let project = Project::new(*users().last().unwrap(), protection);
+        let project = Project::new(ordinary_user(), protection);
         let before = furnish(&project);
         let script = format!("{HAVOC}; open('../marks/reached', 'w'); time.sleep(600)");
         // On a busy machine the time may be up before the script has written anything.

@@ -4,13 +4,13 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::project::{PROTECTIONS, Project, users};
+use crate::project::{PROTECTIONS, Project, ordinary_user};
 use crate::support::scripts::cuda_python;
 use crate::support::{Run, assert_has, column};
 
 /// A project of an ordinary user, whose Python has PyTorch for CUDA.
 fn project(protection: &'static str) -> Project {
-    let mut project = Project::new(*users().last().unwrap(), protection);
+    let mut project = Project::new(ordinary_user(), protection);
     project.python = cuda_python();
     project
 }

@@ -9,7 +9,7 @@ use std::os::unix::net::{SocketAddr, UnixListener};
 
 use serde_json::{Value, json};
 
-use crate::project::{Project, users};
+use crate::project::{Project, ordinary_user};
 use crate::support::scripts::log_of;
 use crate::support::{Run, assert_has, trial};
 use server::Server;
@@ -80,7 +80,7 @@ struct Lab {
 
 impl Lab {
     fn new() -> Self {
-        let project = Project::new(*users().last().unwrap(), "overlay");
+        let project = Project::new(ordinary_user(), "overlay");
         let server = Server::start(project.path("../elsewhere"));
         Self { project, server }
     }

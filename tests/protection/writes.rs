@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 
-use crate::project::{Project, each_project, users};
+use crate::project::{Project, each_project, ordinary_user, users};
 use crate::support::scripts::log_of;
 use crate::support::{Run, assert_has, trial};
 
@@ -189,7 +189,7 @@ fn a_module_is_compiled_once_for_all_trials_and_leaves_no_pycache() {
 #[test]
 #[ignore = "needs Python"]
 fn undo_writes_in_place_in_a_read_only_folder_and_still_restores() {
-    let project = Project::new(*users().last().unwrap(), "undo");
+    let project = Project::new(ordinary_user(), "undo");
     project.write("locked/log", "mine");
     project.prepare("os.chmod('locked', 0o555)");
     let script = "assert open('locked/log').read() == 'mine'; open('locked/log', 'w').write('new')";
@@ -201,7 +201,7 @@ fn undo_writes_in_place_in_a_read_only_folder_and_still_restores() {
 #[test]
 #[ignore = "needs Python"]
 fn a_write_through_an_old_descriptor_does_not_reach_the_saved_original() {
-    let project = Project::new(*users().last().unwrap(), "undo");
+    let project = Project::new(ordinary_user(), "undo");
     let script =
         "old = open('results.csv'); os.remove('results.csv'); open(f'/dev/fd/{old.fileno()}', 'w').write('new')";
     let before = project.snapshot();

@@ -1,4 +1,4 @@
-"""Keeps a trial from reaching an experiment tracker, and from running where its files are not protected.
+"""Keeps a trial from sending requests or reaching an experiment tracker, and from running unprotected.
 
 src/worker/script/protection/ is the other half, and does all that needs no knowledge of Python.
 """

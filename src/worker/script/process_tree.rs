@@ -41,17 +41,7 @@ impl ProcessTree {
 
     /// The ids of the command's processes. Parents come before their children.
     pub fn processes(&self) -> Vec<u32> {
-        let mut unvisited = all_processes();
-        unvisited.retain(|process| !self.template_sessions.contains(&process.session));
-
-        // A breadth-first search from the worker, which is left out of the result.
-        let mut found = vec![process::id()];
-        let mut next = 0;
-        while let Some(&parent) = found.get(next) {
-            found.extend(unvisited.extract_if(.., |process| process.parent == parent).map(|process| process.pid));
-            next += 1;
-        }
-        found.split_off(1)
+        descendants(&self.template_sessions)
     }
 
     /// Stops parents before their children, since a parent is told when its child stops.
@@ -110,6 +100,21 @@ impl Drop for ProcessTree {
         self.stop_all();
         self.kill_all();
     }
+}
+
+/// The ids of the worker's descendants, less those in these sessions. Parents come before their children.
+pub(super) fn descendants(left_out_sessions: &[u32]) -> Vec<u32> {
+    let mut unvisited = all_processes();
+    unvisited.retain(|process| !left_out_sessions.contains(&process.session));
+
+    // A breadth-first search from the worker, which is left out of the result.
+    let mut found = vec![process::id()];
+    let mut next = 0;
+    while let Some(&parent) = found.get(next) {
+        found.extend(unvisited.extract_if(.., |process| process.parent == parent).map(|process| process.pid));
+        next += 1;
+    }
+    found.split_off(1)
 }
 
 fn send_signal(pid: u32, signal: libc::c_int) {
@@ -192,9 +197,14 @@ struct Process {
     session: u32,
 }
 
-fn all_processes() -> Vec<Process> {
+/// The ids of all processes of this machine.
+pub(super) fn all_pids() -> impl Iterator<Item = u32> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(|entry| read_process(entry.file_name().to_str()?.parse().ok()?)).collect()
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+fn all_processes() -> Vec<Process> {
+    all_pids().filter_map(read_process).collect()
 }
 
 fn read_process(pid: u32) -> Option<Process> {

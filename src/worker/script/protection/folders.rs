@@ -74,7 +74,7 @@ pub(super) fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
 }
 
 /// Gives a private folder the user's primary group, and keeps it from handing another on.
-pub(super) fn take_from_group(folder: &Path) -> io::Result<()> {
+pub(super) fn give_to_own_group(folder: &Path) -> io::Result<()> {
     lchown(folder, None, Some(group_id())).and_then(|()| set_mode(folder, 0o700))
 }
 

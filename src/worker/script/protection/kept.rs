@@ -49,7 +49,7 @@ impl Kept {
         self.paths().any(|kept| path.starts_with(kept))
     }
 
-    pub fn is_always(&self, path: &Path) -> bool {
+    pub fn is_never_sealed(&self, path: &Path) -> bool {
         self.always.iter().any(|kept| path.starts_with(kept)) || self.is_download(path)
     }
 
@@ -62,11 +62,11 @@ impl Kept {
     }
 
     pub fn sealed_path_holding(&self, path: &Path) -> Option<&PathBuf> {
-        self.until_seal.iter().find(|kept| path.starts_with(kept)).filter(|_| !self.is_always(path))
+        self.until_seal.iter().find(|kept| path.starts_with(kept)).filter(|_| !self.is_never_sealed(path))
     }
 
     /// Whether a kept path is this folder or lies in it.
-    pub fn is_inside_of(&self, folder: &Path) -> bool {
+    pub fn has_path_in(&self, folder: &Path) -> bool {
         self.paths().any(|kept| kept.starts_with(folder))
     }
 }

@@ -138,7 +138,7 @@ impl Protector {
     /// Lets trials write to another folder of sweep's own.
     pub fn let_through(&mut self, folder: &Path) {
         let (kept, folder) = (&mut lock(&self.policy).kept, folders::resolve(folder));
-        if !kept.is_always(&folder) {
+        if !kept.is_never_sealed(&folder) {
             kept.always.push(folder);
         }
     }

@@ -28,8 +28,8 @@ pub(super) struct Writers {
 
 impl Writers {
     /// `file` must be open for reading only, and be closed soon.
-    pub fn have(&self, path: &Path, file: &File) -> bool {
-        let read_proc = || processes().flat_map(|process| by_descriptor(&process, |_| true)).collect();
+    pub fn has_writer(&self, path: &Path, file: &File) -> bool {
+        let read_proc = || process_tree::all_pids().flat_map(|pid| by_descriptor(pid, |_| true)).collect();
         is_refused_a_lease(file).unwrap_or_else(|| self.in_proc.get_or_init(read_proc).contains(path))
     }
 }
@@ -50,19 +50,17 @@ fn is_refused_a_lease(file: &File) -> Option<bool> {
 }
 
 /// The files that the trial's processes have open for writing, by their paths as those processes see them.
-pub(super) struct OfTrial {
+pub(super) struct TrialOpenFiles {
     /// The mapped ones too.
     pub all: BTreeSet<PathBuf>,
     write_only: BTreeSet<PathBuf>,
 }
 
-impl OfTrial {
+impl TrialOpenFiles {
     pub fn find() -> Self {
-        let pid_of = |process: &Path| process.file_name()?.to_str()?.parse().ok();
-        let of_trial = |process: &PathBuf| pid_of(process).is_some_and(process_tree::all_descend_from_worker);
-        let processes: Vec<_> = processes().filter(of_trial).collect();
-        let all = processes.iter().flat_map(|process| by_descriptor(process, |_| true).chain(mapped(process)));
-        let write_only = processes.iter().flat_map(|process| by_descriptor(process, |mode| mode & 0o400 == 0));
+        let pids = process_tree::descendants(&[]);
+        let all = pids.iter().flat_map(|&pid| by_descriptor(pid, |_| true).chain(mapped(pid)));
+        let write_only = pids.iter().flat_map(|&pid| by_descriptor(pid, |mode| mode & 0o400 == 0));
         Self { all: all.collect(), write_only: write_only.collect() }
     }
 
@@ -73,21 +71,16 @@ impl OfTrial {
     }
 }
 
-fn processes() -> impl Iterator<Item = PathBuf> {
-    let is_process = |path: &PathBuf| path.file_name().is_some_and(|name| name.as_bytes()[0].is_ascii_digit());
-    children(Path::new("/proc")).filter(is_process)
-}
-
-fn by_descriptor(process: &Path, has_mode: fn(u32) -> bool) -> impl Iterator<Item = PathBuf> + use<> {
+fn by_descriptor(pid: u32, has_mode: fn(u32) -> bool) -> impl Iterator<Item = PathBuf> + use<> {
     // The mode of a descriptor's link says what the file was opened for.
     let is_for_writing = move |link: &PathBuf| {
         link.symlink_metadata().is_ok_and(|link| link.mode() & 0o200 != 0 && has_mode(link.mode()))
     };
-    children(&process.join("fd")).filter(is_for_writing).filter_map(|link| fs::read_link(link).ok())
+    children(Path::new(&format!("/proc/{pid}/fd"))).filter(is_for_writing).filter_map(|link| fs::read_link(link).ok())
 }
 
-fn mapped(process: &Path) -> Vec<PathBuf> {
-    let table = fs::read(process.join("maps")).unwrap_or_default();
+fn mapped(pid: u32) -> Vec<PathBuf> {
+    let table = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
     // A line reads `RANGE PERMISSIONS OFFSET DEVICE INODE PATH`.
     let path_in = |line: &[u8]| {
         let mut columns = line.splitn(6, |&byte| byte == b' ');

@@ -109,7 +109,7 @@ impl Policy {
         };
         self.templates_shared_memory.extend(change.locations().filter(is_new_shared_memory).map(|it| it.path.clone()));
         let may_change = |path: &Path| self.kept.contains(path) || self.templates_shared_memory.contains(path);
-        let makes_folder_for_cache = change.effect == Effect::Create && self.kept.is_inside_of(&change.location.path);
+        let makes_folder_for_cache = change.effect == Effect::Create && self.kept.has_path_in(&change.location.path);
         if makes_folder_for_cache || change.locations().all(|location| may_change(&location.path)) {
             return Ok(());
         }

@@ -14,13 +14,13 @@ use std::path::{Path, PathBuf};
 
 use super::folders::is_folder;
 use super::kept::Kept;
-use super::open_files::{OfTrial, OpenAtSeal};
+use super::open_files::{OpenAtSeal, TrialOpenFiles};
 use super::overlay::Overlay;
 use super::undo::Recorder;
 
 #[derive(Default)]
 pub(super) struct Seal {
-    is_expected: bool,
+    is_emulated: bool,
     is_closed: bool,
     open_files: Vec<OpenAtSeal>,
     /// The folders that the trial had made in kept paths by then. A folder comes before those inside it.
@@ -30,13 +30,13 @@ pub(super) struct Seal {
 }
 
 impl Seal {
-    pub fn new(is_expected: bool) -> Self {
-        Self { is_expected, ..Self::default() }
+    pub fn new(is_emulated: bool) -> Self {
+        Self { is_emulated, ..Self::default() }
     }
 
     /// Whether a change to this path, made now, stays in any case.
     pub fn lets_stay(&self, path: &Path, kept: &Kept) -> bool {
-        if self.is_expected || self.is_closed { kept.is_always(path) } else { kept.contains(path) }
+        if self.is_emulated || self.is_closed { kept.is_never_sealed(path) } else { kept.contains(path) }
     }
 
     pub fn close(&mut self, recorder: &mut Recorder, overlay: Option<&mut Overlay>, kept: &Kept) {
@@ -45,12 +45,12 @@ impl Seal {
         }
         self.is_closed = true;
         // Finding them reads all of /proc, which is large on a login node.
-        let open_files: LazyCell<OfTrial> = LazyCell::new(OfTrial::find);
+        let open_files: LazyCell<TrialOpenFiles> = LazyCell::new(TrialOpenFiles::find);
         if let Some(overlay) = overlay {
             overlay.cover_kept_paths(&open_files);
         }
         recorder.catch_up();
-        for path in recorder.paths(|path| self.is_expected && kept.contains(path)) {
+        for path in recorder.paths(|path| self.is_emulated && kept.contains(path)) {
             if recorder.is_open(&path) {
                 self.open_files.push(open_files.at_seal(&path, path.clone()));
                 continue;
@@ -72,7 +72,7 @@ impl Seal {
 
     /// Call it once the trial has ended, and before the rollback.
     pub fn keep_finished_files(&mut self, recorder: &mut Recorder, kept: &Kept) {
-        if self.is_expected && !self.is_closed {
+        if self.is_emulated && !self.is_closed {
             recorder.paths(|path| kept.contains(path)).iter().for_each(|path| recorder.keep(path));
         }
         for file in std::mem::take(&mut self.open_files) {

@@ -28,7 +28,7 @@ use super::edits::EditedCopy;
 use super::folders::{self, Content, exists, is_writable, moved};
 use super::kept::Kept;
 use super::listener::{Change, Effect, Location, Namespaces};
-use super::open_files::OfTrial;
+use super::open_files::TrialOpenFiles;
 use super::steps::{self, Action, Step, c_path};
 use crate::host::size::show;
 
@@ -40,7 +40,7 @@ const LEAST_FREE_BYTES: u64 = 1 << 20;
 pub(super) enum Reach {
     /// The network, sockets and /dev/shm, all of which the listener watches.
     Watched,
-    /// There is no listener. So /dev/shm is covered too, and the network is cut off unless the user has allowed all of it.
+    /// There is no listener. So /dev/shm is covered too, and the network is cut off unless all of it is allowed.
     Unwatched { has_network: bool },
 }
 
@@ -172,7 +172,7 @@ impl Overlay {
     }
 
     /// From now on the overlay takes the writes to the caches and to the paths of `--keep` too.
-    pub fn cover_kept_paths(&mut self, open_files: &LazyCell<OfTrial>) {
+    pub fn cover_kept_paths(&mut self, open_files: &LazyCell<TrialOpenFiles>) {
         let Some(Namespaces { user, mount, root }) = &self.namespaces else { return };
         let actions = self.has_user_namespace.then(|| Action::JoinNamespace(user.clone())).into_iter().chain([
             Action::JoinNamespace(mount.clone()),
@@ -192,7 +192,9 @@ impl Overlay {
         // What is not covered is still journaled, and rolled back.
         let _ = steps::run_in_child(&steps);
 
-        for (index, new) in self.new_kept.iter_mut().enumerate().filter(|(_, new)| !self.kept.is_always(&new.path)) {
+        for (index, new) in
+            self.new_kept.iter_mut().enumerate().filter(|(_, new)| !self.kept.is_never_sealed(&new.path))
+        {
             new.seal(self.scratch.0.join(format!("sealed-{index}")), open_files, &self.kept);
         }
     }

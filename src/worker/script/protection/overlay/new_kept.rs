@@ -8,7 +8,7 @@ use std::{fs, io};
 use super::store::Scratch;
 use crate::worker::script::protection::folders::{self, exists, is_folder, moved};
 use crate::worker::script::protection::kept::Kept;
-use crate::worker::script::protection::open_files::{OfTrial, OpenAtSeal};
+use crate::worker::script::protection::open_files::{OpenAtSeal, TrialOpenFiles};
 
 pub(super) struct NewKept {
     pub path: PathBuf,
@@ -29,7 +29,7 @@ impl NewKept {
     }
 
     /// Only downloads and what has been written so far will be moved out.
-    pub fn seal(&mut self, copy: PathBuf, open_files: &LazyCell<OfTrial>, kept: &Kept) {
+    pub fn seal(&mut self, copy: PathBuf, open_files: &LazyCell<TrialOpenFiles>, kept: &Kept) {
         let is_download =
             |path: &Path| moved(path, &self.written, &self.path).is_some_and(|path| kept.is_download(&path));
         // Half a copy, as on a full disk, could pass for a whole cache.

@@ -23,7 +23,7 @@ impl Scratch {
     /// In a lab's folder it would otherwise hand on a group that a user namespace does not know.
     pub fn for_overlay(store: &Path) -> io::Result<Self> {
         let scratch = Self::new(store)?;
-        folders::take_from_group(&scratch.0).map(|()| scratch)
+        folders::give_to_own_group(&scratch.0).map(|()| scratch)
     }
 }
 

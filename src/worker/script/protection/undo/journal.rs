@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
-use std::fs::{self, DirBuilder, File, Metadata};
+use std::fs::{DirBuilder, File, Metadata};
 use std::io::{self, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::worker::script::protection::folders::{exists, is_same_file, modified_ns, set_mode};
+use crate::worker::script::protection::folders::{exists, is_same_file, modified_ns};
 
 /// Version 1 has no line that says so. It was written from inside Python, and names few of the trial's own files.
 pub(super) const VERSION: u32 = 2;
@@ -197,27 +197,6 @@ impl Journal {
     /// The originals that had this file's inode.
     pub fn originals_like(&self, file: &Metadata) -> &[Original] {
         self.originals_by_inode.get(&file.ino()).map_or(&[], Vec::as_slice)
-    }
-
-    /// Moves an empty folder of the user's to its saved place. Returns false if it is none, or cannot be moved.
-    pub fn set_aside(&self, folder: &Path) -> bool {
-        let Ok(status) = folder.symlink_metadata() else { return false };
-        let Some(saved) = self.saved_folders.get(&status.ino()).filter(|saved| !exists(saved)) else { return false };
-        if !fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none()) {
-            return false;
-        }
-        // Moving a folder takes the right to write in it. The rollback restores its mode.
-        let _ = set_mode(folder, status.mode() | 0o200);
-        make_folder_for(saved).and_then(|()| fs::rename(folder, saved)).is_ok()
-    }
-
-    /// If a folder of the user's is missing, moves it back from its saved place, or else makes it anew.
-    pub fn put_back(&self, folder: &Path) {
-        let Some(Before::Folder { inode, .. }) = self.paths.get(folder) else { return };
-        let saved = inode.and_then(|inode| self.saved_folders.get(&inode));
-        if has_real_parent(folder) && !exists(folder) && saved.is_none_or(|saved| fs::rename(saved, folder).is_err()) {
-            let _ = fs::create_dir(folder);
-        }
     }
 
     /// Whether the trial has ever changed a file with this inode.

@@ -79,7 +79,7 @@ impl Undo {
             .make_in(store, |path| JournalFolder::lock(path)?.ok_or(io::ErrorKind::AlreadyExists.into()));
         let folder = locked.map_err(|error| cannot_keep_journal(store, &error))?.into_file();
         // The trial sees this folder, and with a lab's group it would be one more that the overlay cannot copy.
-        folders::take_from_group(&folder.path)?;
+        folders::give_to_own_group(&folder.path)?;
         Self::begin_in(folder, kept, warnings)
     }
 

@@ -1,16 +1,43 @@
-//! Renames back the folders that a trial has renamed, and that the rollback could not empty.
+//! Moves the user's folders, so that each comes back as the same folder, with its owner and its access control list.
 //!
-//! Such a folder is a colleague's, in which the user may not write, or another job has saved a file in it meanwhile.
+//! A folder that the trial removes is set aside among the originals. One that it has renamed is emptied and set aside
+//! too, or else renamed back as it is: it may be a colleague's, or another job may have saved a file in it meanwhile.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::journal::{Before, Journal, has_real_parent};
-use crate::worker::script::protection::folders::{exists, moved};
+use super::journal::{Before, Journal, has_real_parent, make_folder_for};
+use crate::worker::script::protection::folders::{exists, moved, set_mode};
 
-/// Returns whether it has moved any.
+/// Moves an empty folder of the user's to its saved place. Returns false if it is none, or cannot be moved.
+pub(super) fn set_aside(journal: &Journal, folder: &Path) -> bool {
+    let Ok(status) = folder.symlink_metadata() else { return false };
+    let Some(saved) = journal.saved_folders.get(&status.ino()).filter(|saved| !exists(saved)) else { return false };
+    if !fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none()) {
+        return false;
+    }
+    // Moving a folder takes the right to write in it. The rollback restores its mode.
+    let _ = set_mode(folder, status.mode() | 0o200);
+    make_folder_for(saved).and_then(|()| fs::rename(folder, saved)).is_ok()
+}
+
+/// Clears an empty folder away, whoever made it. Returns whether it is gone.
+pub(super) fn remove_or_set_aside(journal: &Journal, folder: &Path) -> bool {
+    set_aside(journal, folder) || fs::remove_dir(folder).is_ok()
+}
+
+/// If a folder of the user's is missing, moves it back from its saved place, or else makes it anew.
+pub(super) fn put_back(journal: &Journal, folder: &Path) {
+    let Some(Before::Folder { inode, .. }) = journal.paths.get(folder) else { return };
+    let saved = inode.and_then(|inode| journal.saved_folders.get(&inode));
+    if has_real_parent(folder) && !exists(folder) && saved.is_none_or(|saved| fs::rename(saved, folder).is_err()) {
+        let _ = fs::create_dir(folder);
+    }
+}
+
+/// Renames back the folders that the rollback could not empty. Returns whether it has moved any.
 pub(super) fn bring_home(journal: &Journal) -> bool {
     let inode_at = |path: &Path| {
         path.symlink_metadata().ok().filter(|it| it.is_dir() && has_real_parent(path)).map(|folder| folder.ino())
@@ -40,11 +67,11 @@ pub(super) fn bring_home(journal: &Journal) -> bool {
         let Some(place) = places[&inode].clone() else { continue };
         if !exists(home) {
             // The folder above may have been emptied and set aside.
-            home.ancestors().skip(1).collect::<Vec<_>>().into_iter().rev().for_each(|above| journal.put_back(above));
+            home.ancestors().skip(1).collect::<Vec<_>>().into_iter().rev().for_each(|above| put_back(journal, above));
             has_moved |= has_real_parent(home) && rename(&place, home, &mut places);
         }
         for emptied in place.ancestors().skip(1).take_while(|folder| folder.starts_with(&aside)) {
-            let _ = journal.set_aside(emptied) || fs::remove_dir(emptied).is_ok();
+            remove_or_set_aside(journal, emptied);
         }
     }
     has_moved

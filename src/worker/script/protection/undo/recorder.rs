@@ -18,6 +18,7 @@ use std::{io, mem};
 use rustix::io::Errno;
 
 use super::journal::{Before, Journal, Line, Original, Stamp, Writer, has_real_parent, make_folder_for};
+use super::moved_folders::set_aside;
 use super::own_files::OwnFiles;
 use super::{JOURNAL_PREFIX, ORIGINALS_PREFIX};
 use crate::worker::script::protection::folders::{self, Content, exists, is_folder, is_writable};
@@ -81,7 +82,7 @@ impl Recorder {
     /// For a change that has one path.
     pub fn before_change(&mut self, thread: u32, effect: Effect, path: &Path) -> io::Result<Verdict> {
         // `git clean` and `chmod -R` meet these files in the working folder, and must not fail on them.
-        if self.is_sweeps(path) && matches!(effect, Effect::Remove | Effect::SetAttributes { .. }) {
+        if self.is_journal_or_original(path) && matches!(effect, Effect::Remove | Effect::SetAttributes { .. }) {
             return Ok(Verdict::Done);
         }
         let file = self.look_at(path);
@@ -102,7 +103,7 @@ impl Recorder {
         let is_opened = matches!(effect, Effect::Write { opened: true, .. });
         match file {
             None => self.own_files.expect(path, thread, is_opened),
-            Some(file) if file.is_dir() && effect == Effect::Remove && self.writer.journal.set_aside(path) => {
+            Some(file) if file.is_dir() && effect == Effect::Remove && set_aside(&self.writer.journal, path) => {
                 return Ok(Verdict::Done);
             }
             Some(file) if effect == Effect::Remove => {
@@ -119,7 +120,7 @@ impl Recorder {
 
     /// The change reaches the open file whatever is at its path, so an original needs a backup.
     pub fn before_change_through_descriptor(&mut self, path: Option<&Path>, file: &Metadata) -> io::Result<()> {
-        if let Some(path) = path.filter(|path| !self.is_sweeps(path)) {
+        if let Some(path) = path.filter(|path| !self.is_journal_or_original(path)) {
             self.record(path, Saving::InPlace)?;
         }
         if self.writer.journal.is_own(file) {
@@ -147,7 +148,8 @@ impl Recorder {
         let mut unvisited = vec![[old.map(PathBuf::from), new.map(PathBuf::from)]];
         while let Some(pair) = unvisited.pop() {
             pair.iter().flatten().try_for_each(|path| self.record(path, Saving::Movable(Content::Copied)))?;
-            // An original that moves into a kept path would come back as a second link to a file that trials may change.
+            // An original that moves into a kept path would come back as a second link to a file that trials may
+            // change for good.
             if let [Some(old), new] = &pair
                 && new.as_ref().is_none_or(|new| self.kept.contains(new))
                 && !self.kept.contains(old)
@@ -171,7 +173,9 @@ impl Recorder {
             Some(file) if file.is_dir() => {
                 let replaces_it =
                     effect == Effect::Rename { replaces: true } && old.is_some_and(|old| old != new && is_folder(old));
-                let _ = replaces_it && self.writer.journal.set_aside(new);
+                if replaces_it {
+                    set_aside(&self.writer.journal, new);
+                }
             }
             Some(file) => self.own_files.before_losing_name(new, &file, thread, &self.writer),
             None if old.is_none() => self.own_files.expect(new, thread, false),
@@ -209,7 +213,7 @@ impl Recorder {
             // Opening a file also makes a network file system fetch its present size and date.
             let Ok((status, file)) = File::open(&path).and_then(|file| Ok((file.metadata()?, file))) else { continue };
             // What another job writes to it from now on would be lost with it.
-            if self.writer.journal.is_own(&status) && writers.have(&path, &file) {
+            if self.writer.journal.is_own(&status) && writers.has_writer(&path, &file) {
                 self.writer.note(Line::Shared { inode: status.ino() });
             }
         }
@@ -224,13 +228,13 @@ impl Recorder {
         Some(file)
     }
 
-    fn is_sweeps(&self, path: &Path) -> bool {
+    fn is_journal_or_original(&self, path: &Path) -> bool {
         path.starts_with(&self.journal_folder) || self.originals_folders.iter().any(|folder| path.starts_with(folder))
     }
 
     /// Writes down what is at the path and saves it, unless that has been done.
     fn record(&mut self, path: &Path, saving: Saving) -> io::Result<()> {
-        if self.is_sweeps(path) {
+        if self.is_journal_or_original(path) {
             return Err(Errno::ACCESS.into());
         }
         let file = self.look_at(path);
@@ -253,7 +257,7 @@ impl Recorder {
                 let (saved, inode) = (saved.map(|saved| self.writer.encode(&saved)), Some(folder.ino()));
                 self.writer.announce(Line::Folder { path: encoded, mode, group, owner, saved, inode })
             }
-            None => self.writer.announce(Line::Absent { path: encoded, leads_to_kept: self.kept.is_inside_of(path) }),
+            None => self.writer.announce(Line::Absent { path: encoded, leads_to_kept: self.kept.has_path_in(path) }),
         }
     }
 

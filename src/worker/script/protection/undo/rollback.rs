@@ -34,7 +34,8 @@ pub(super) fn roll_back(journal: &Journal, period: Period, warnings: &mut Vec<St
     rollback.make_folders_writable();
     // This is decided first, because removing one link to a file makes its other links look changed.
     let files = journal.paths.keys().filter_map(|path| path.symlink_metadata().ok());
-    rollback.disposable = files.filter(|file| rollback.is_trials(file)).map(|file| (file.dev(), file.ino())).collect();
+    rollback.disposable =
+        files.filter(|file| rollback.can_be_discarded(file)).map(|file| (file.dev(), file.ino())).collect();
     journal.originals().rev().try_for_each(|original| rollback.restore_backup(original))?;
     let mut left = rollback.remove_new_entries();
     // Each folder that goes home may leave one of the trial's empty, which was in the way of another.
@@ -55,7 +56,7 @@ pub(super) fn roll_back(journal: &Journal, period: Period, warnings: &mut Vec<St
                 result = result.and(restored.or_else(|reason| keep_both(path, original, &reason, warnings)));
             }
             // If this fails, so does the restoring of each file in the folder, which says so.
-            Before::Folder { .. } => journal.put_back(path),
+            Before::Folder { .. } => moved_folders::put_back(journal, path),
             _ => {}
         }
     }
@@ -84,7 +85,7 @@ impl Rollback<'_> {
     }
 
     /// Whether the file is the trial's doing or a saved original, and has not been changed since.
-    fn is_trials(&self, file: &Metadata) -> bool {
+    fn can_be_discarded(&self, file: &Metadata) -> bool {
         let is_known = self.journal.accounts_for(file) || (self.journal.version == 1 && self.is_new(file));
         !file.is_dir() && is_known && !self.has_changed_since_kill(file)
     }
@@ -94,15 +95,15 @@ impl Rollback<'_> {
         self.period.end_ns.is_some_and(|end_ns| changed_ns > end_ns)
     }
 
-    /// Gives an original that the trial has changed its content back, and so all of its other links too.
+    /// Writes the backup into an original that the trial has changed, which also restores its other hard links.
     fn restore_backup(&self, original: &Original) -> io::Result<()> {
         let (Ok(file), true) = (original.saved.symlink_metadata(), exists(&original.backup())) else { return Ok(()) };
         if original.stamp == Stamp::of(&file) {
             let _ = folders::set_mode(&original.saved, original.mode);
             return fs::remove_file(original.backup());
         }
-        let is_trials = self.journal.is_own(&file) && !self.has_changed_since_kill(&file);
-        if is_trials && write_back(&original.backup(), &original.saved).is_ok() {
+        let is_changed_by_trial_alone = self.journal.is_own(&file) && !self.has_changed_since_kill(&file);
+        if is_changed_by_trial_alone && write_back(&original.backup(), &original.saved).is_ok() {
             return Ok(());
         }
         // The backup is then all that is left of the original.
@@ -152,13 +153,16 @@ impl Rollback<'_> {
         }
     }
 
-    /// Whether a folder of the trial's stands where one of the user's was.
-    fn is_replaced(&self, folder: &Path) -> bool {
-        let Some(Before::Folder { inode: Some(inode), .. }) = self.journal.paths.get(folder) else { return false };
-        folder.symlink_metadata().is_ok_and(|status| status.ino() != *inode)
+    /// Whether the path is, or lies in, a folder of the trial's that stands where one of the user's was.
+    fn is_in_replaced_folder(&self, path: &Path) -> bool {
+        path.ancestors().any(|folder| {
+            let Some(Before::Folder { inode: Some(inode), .. }) = self.journal.paths.get(folder) else { return false };
+            folder.symlink_metadata().is_ok_and(|status| status.ino() != *inode)
+        })
     }
 
-    /// Removes the files and folders that are where there was none, and clears the replaced folders away. Returns those that must stay.
+    /// Removes the files and folders that are where there was none, and clears the replaced folders away.
+    /// Returns those that must stay.
     fn remove_new_entries(&self) -> Vec<PathBuf> {
         let mut left: Vec<PathBuf> = Vec::new();
         for (path, before) in self.journal.paths.iter().rev().filter(|(path, _)| has_real_parent(path) && exists(path))
@@ -166,11 +170,13 @@ impl Rollback<'_> {
             let is_gone = match (before, is_folder(path)) {
                 (Before::File(original), _) if !exists(&original.saved) => continue,
                 (Before::Folder { .. }, true) => {
-                    let _ = path.ancestors().any(|folder| self.is_replaced(folder)) && self.remove_folder(path);
+                    if self.is_in_replaced_folder(path) {
+                        self.remove_folder(path);
+                    }
                     continue;
                 }
                 (Before::File(_), false) => {
-                    if self.is_disposable(path) && path.ancestors().any(|folder| self.is_replaced(folder)) {
+                    if self.is_disposable(path) && self.is_in_replaced_folder(path) {
                         let _ = fs::remove_file(path);
                     }
                     continue;
@@ -193,12 +199,12 @@ impl Rollback<'_> {
             for child in folders::children(folder) {
                 if is_folder(&child) {
                     self.remove_folder(&child);
-                } else if child.symlink_metadata().is_ok_and(|file| self.is_trials(&file)) {
+                } else if child.symlink_metadata().is_ok_and(|file| self.can_be_discarded(&file)) {
                     let _ = fs::remove_file(child);
                 }
             }
         }
-        self.journal.set_aside(folder) || fs::remove_dir(folder).is_ok()
+        moved_folders::remove_or_set_aside(self.journal, folder)
     }
 }
 
