@@ -15,6 +15,7 @@ mod config;
 mod host;
 mod report;
 mod runner;
+mod script;
 mod search;
 mod trial;
 mod worker;

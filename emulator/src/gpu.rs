@@ -74,7 +74,7 @@ pub mod attribute {
 }
 
 impl Gpu {
-    /// `emulation.rs` in src/worker/script/ writes six numbers and then the name, with commas between them.
+    /// `emulation.rs` in src/script/ writes six numbers and then the name, with commas between them.
     fn parse(description: &str) -> Option<Self> {
         let mut fields = description.splitn(7, ',');
         Some(Self {

@@ -48,12 +48,12 @@ fn send(reason: &str) {
 }
 
 /// Tells sweep that the host's memory has run out. CUDA has one error for that and for a full GPU, so the script's own
-/// exception would blame the GPU. `failure.rs` in src/worker/script/ knows the phrase "cannot allocate memory".
+/// exception would blame the GPU. `failure.rs` in src/script/ knows the phrase "cannot allocate memory".
 pub fn report_lack_of_pinned_memory(bytes: usize) {
     send_event("raised", "text", &format!("the host cannot allocate memory for {bytes} pinned bytes"));
 }
 
-/// Appends to the trial's events, in the form that `events.rs` in src/worker/script/ reads.
+/// Appends to the trial's events, in the form that `events.rs` in src/script/ reads.
 fn send_event(event: &str, field: &str, text: &str) {
     let text: String = text.chars().filter(|&letter| !letter.is_control() && !"\"\\".contains(letter)).collect();
     let line = format!("{{\"pid\":{},\"event\":\"{event}\",\"{field}\":\"{text}\"}}\n", process::id());

@@ -18,7 +18,7 @@ from .patching import wrap
 
 _MONITORING_TOOL_ID = 4  # One of the two ids that `sys.monitoring` reserves for no kind of tool.
 _MAX_MESSAGE_LENGTH = 2000
-# `failure.rs` in src/worker/script/ decides from the same text whether the host or the GPU ran out.
+# `failure.rs` in src/script/ decides from the same text whether the host or the GPU ran out.
 _OUT_OF_MEMORY = (
     r"(?i)^(_Array)?MemoryError|out.?of.?(device.)?memory|cannot allocate memory|memory allocation of"
     r"|DefaultCPUAllocator|cudaErrorMemoryAllocation"

@@ -1,6 +1,6 @@
 """The link to sweep: the settings that it gives the hook, and the events that the hook sends back.
 
-`hook.rs` in src/worker/script/ writes the settings, and `events.rs` there reads the events.
+`hook.rs` in src/script/ writes the settings, and `events.rs` there reads the events.
 """
 
 from __future__ import annotations

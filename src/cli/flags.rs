@@ -14,7 +14,7 @@ use crate::config::edit::Edit;
 use crate::config::maximize::KeyRange;
 use crate::config::vary::Axis;
 use crate::host::size;
-use crate::worker::script::{AllowedHost, ProtectionChoice, ProtectionRequest};
+use crate::script::{AllowedHost, ProtectionChoice, ProtectionRequest};
 use crate::worker::{Device, Launcher};
 
 #[derive(Debug, Args)]

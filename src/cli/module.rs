@@ -13,9 +13,10 @@ use super::request::{SweepRequest, trial_timeout};
 use crate::config::module::{Input, ModuleRequest, RunOptions};
 use crate::config::vary::Variant;
 use crate::runner::{ModuleSubject, ScriptSettings, Subject};
+use crate::script;
 use crate::trial::exit::Stop;
 use crate::trial::warning::Warning;
-use crate::worker::{Role, script};
+use crate::worker::Role;
 
 #[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Your own PyTorch module")]

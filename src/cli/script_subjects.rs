@@ -7,7 +7,7 @@ use crate::config::edit::{Edit, edited_files};
 use crate::config::vary::Variant;
 use crate::host::output;
 use crate::runner::{ScriptSettings, Subject};
-use crate::worker::script::PLACEHOLDER;
+use crate::script::PLACEHOLDER;
 
 impl ExecFlags {
     pub fn subject(&self, variant: &Variant) -> Result<Subject, String> {

@@ -1,5 +1,6 @@
 //! The machine that sweep runs on: its GPUs, signals and files. These modules depend on no other folder of `src`.
 
+pub(crate) mod device;
 pub(crate) mod gpus;
 pub(crate) mod interrupt;
 pub(crate) mod machine;

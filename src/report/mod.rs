@@ -35,12 +35,12 @@ use crate::host::interrupt::Interrupted;
 use crate::host::overhead::COMMUNICATION_BYTES;
 use crate::runner::Shortfall;
 use crate::runner::placement::Placement;
+use crate::script::Guess;
 use crate::search::Batches;
 use crate::search::{Answer, Cluster, EmulatedJob, HostBound};
 use crate::trial::exit::Exit;
 use crate::trial::warning::Warning;
 use crate::trial::{Source, Trial};
-use crate::worker::script::Guess;
 
 #[derive(Clone)]
 pub(crate) struct Report {

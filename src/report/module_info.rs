@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::RunInfo;
 use super::run_info::with_commas;
 use crate::config::module::ModuleJob;
-use crate::worker::script::ModuleSummary;
+use crate::script::ModuleSummary;
 
 /// A config with no section for the model may leave out any number of keys.
 const MAX_NAMES_SHOWN: usize = 24;

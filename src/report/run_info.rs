@@ -8,7 +8,7 @@ use super::plain;
 use crate::config::job::Job;
 use crate::config::vary::Variant;
 use crate::runner::ScriptRunner;
-use crate::worker::script::{Guess, Protection, Withheld};
+use crate::script::{Guess, Protection, Withheld};
 
 /// What is not known of a script is `None`.
 #[derive(Clone, Default)]

@@ -7,9 +7,9 @@ use super::{Report, RunInfo, Sweep, maximum, own_batch};
 use crate::host::gpus::architecture_name;
 use crate::host::size::show;
 use crate::runner::placement::Placement;
+use crate::script::Guess;
 use crate::search::Batches;
 use crate::trial::{Source, Status, lowest_failure, not_emulated};
-use crate::worker::script::Guess;
 
 pub(super) const MORE_HOST_MEMORY: &str = "Run sweep with more host memory (check `ulimit -v` and the job's --mem), or ask only about sizes that the host holds.";
 

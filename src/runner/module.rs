@@ -6,7 +6,7 @@ use sweep_engine::Precision;
 use super::ScriptSettings;
 use crate::config::module::{Input, ModuleJob, ModuleRequest, ResolvedModule, about_half};
 use crate::config::{ConfigError, Setting};
-use crate::worker::script::ModuleSummary;
+use crate::script::ModuleSummary;
 
 /// The arguments with which Python runs hook/sweep_hook/module/. They are the same for every config, so that all
 /// variants are forked from one template.

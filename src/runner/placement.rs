@@ -10,11 +10,12 @@ pub(super) use emulated::without_limit;
 pub(crate) use request::DeviceRequest;
 use sweep_engine::Target;
 
+use crate::host::device::DeviceInfo;
 use crate::host::gpus::{self, GpuModel};
 use crate::host::size::show;
+use crate::script::{Emulation, GpuRoom};
 use crate::trial::{Source, Status, Trial};
-use crate::worker::script::{Emulation, GpuRoom};
-use crate::worker::{DeviceInfo, Supervisor};
+use crate::worker::Supervisor;
 
 /// How the figures are obtained.
 pub(crate) enum Method {

@@ -17,17 +17,18 @@ use crate::config::vary::Variant;
 use crate::host::interrupt::Interrupted;
 use crate::host::size::show;
 use crate::runner::placement::{CapOrigin, Method, Placement, without_limit};
+use crate::script::failure::{Cause, allocated_at_failure};
+use crate::script::{
+    self, End, Framework, Guess, HookReport, ModuleSummary, Plan, Protection, ProtectionRequest, Rank, RecordingMode,
+    Records, Run, Withheld,
+};
 use crate::trial::console::Console;
+use crate::trial::death::{self, LOG_LINE_CHARS, LOG_LINES};
 use crate::trial::exit::Stop;
 use crate::trial::statistics::median;
 use crate::trial::warning::Warning;
 use crate::trial::{OwnLimit, Runner, ScriptTrial, Source, Status, Trial, Undelivered};
-use crate::worker::script::failure::{Cause, allocated_at_failure};
-use crate::worker::script::{
-    self, End, Framework, Guess, HookReport, ModuleSummary, Plan, Protection, ProtectionRequest, Rank, RecordingMode,
-    Records, Run, Withheld,
-};
-use crate::worker::{LOG_LINE_CHARS, LOG_LINES, Supervisor, death};
+use crate::worker::Supervisor;
 
 /// A script can loop for ever on a value that the emulator made up. A proposal is not worth waiting longer for.
 const PROPOSAL_TIMEOUT: Duration = Duration::from_secs(180);

@@ -1,5 +1,8 @@
 //! The one path of every sweep: lists or searches batch sizes over a runner, and gives the answer.
 
+#[cfg(test)]
+mod tests;
+
 use super::confirm::confirm;
 use super::find_max::{ExtraTrials, find_max};
 use super::judging::JudgingRunner;

@@ -1,7 +1,8 @@
 //! Judges each trial in the light of the others, and shows it on the console.
 
-use super::{Driver, delivery};
+use super::Driver;
 use crate::host::interrupt::Interrupted;
+use crate::script::delivery;
 use crate::trial::{Runner, Status, Trial};
 
 pub(super) struct JudgingRunner<'a> {

@@ -3,7 +3,6 @@
 mod bisection;
 mod cluster;
 mod confirm;
-mod delivery;
 mod driver;
 mod emulated_job;
 mod find_max;

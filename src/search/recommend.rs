@@ -10,9 +10,9 @@ use serde::Serialize;
 use super::maximize::with_sizes_as_batches;
 use super::{Cluster, EmulatedJob, Sizes};
 use crate::host::size::show;
+use crate::script::GpuRoom;
 use crate::trial::warning::Warning;
 use crate::trial::{Source, Status, Trial, Undelivered, lowest_failure, not_emulated, own_limit, trusted_passes};
-use crate::worker::script::GpuRoom;
 
 /// A larger batch counts as faster only if its images/s is higher by this factor.
 const NOTABLY_FASTER: f64 = 1.05;

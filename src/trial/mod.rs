@@ -1,6 +1,7 @@
 //! What a trial showed. The search, the advice and every output format read these records and nothing else.
 
 pub(crate) mod console;
+pub(crate) mod death;
 pub(crate) mod exit;
 #[cfg(test)]
 pub(crate) mod fake;

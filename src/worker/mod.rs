@@ -4,11 +4,9 @@
 //! that has the device, serves the CPU itself or becomes `sweep-cuda`. For `sweep exec` it starts the user's command.
 
 mod cuda;
-pub(crate) mod death;
 mod inspection;
 mod process;
 mod protocol;
-pub(crate) mod script;
 mod serve;
 mod supervisor;
 
@@ -16,8 +14,7 @@ use std::fmt;
 use std::str::FromStr;
 
 pub(crate) use inspection::{AnyInspection, InspectionResult};
-pub(crate) use process::{LOG_LINE_CHARS, LOG_LINES};
-pub(crate) use protocol::{DeviceInfo, Outcome};
+pub(crate) use protocol::Outcome;
 pub(crate) use serve::{serve, serve_cuda};
 pub(crate) use supervisor::Supervisor;
 

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use super::protocol::{REPLY_PREFIX, Reply, Request};
 use crate::host::interrupt::{self, Interrupted};
 use crate::host::threads;
+use crate::trial::death::{LOG_LINE_CHARS, LOG_LINES};
 
 /// How often a wait looks for a signal and for the worker's exit.
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -18,8 +19,6 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 const EXIT_GRACE: Duration = Duration::from_secs(5);
 /// This is more than the longest reply, which holds a profile's events. A longer line is read in pieces.
 const LONGEST_LINE_BYTES: u64 = 256 << 20;
-pub(crate) const LOG_LINES: usize = 20;
-pub(crate) const LOG_LINE_CHARS: usize = 500;
 
 /// Why no reply came.
 pub(super) enum NoReply {

@@ -7,13 +7,14 @@ use std::process::ExitCode;
 use sweep_engine::{AnyWorkload, HAS_CUDA, Hardware, Target, TrialPlan};
 
 use super::cuda::{CUDA_WORKER, become_cuda_worker};
-use super::protocol::{DeviceInfo, Outcome, REPLY_PREFIX, Reply, Request, VERSION};
+use super::protocol::{Outcome, REPLY_PREFIX, Reply, Request, VERSION};
 use super::{Device, Role};
 use crate::config::Catalog;
+use crate::host::device::DeviceInfo;
 use crate::host::{interrupt, machine, output, process_memory, threads};
+use crate::script::{self, ScriptExecutor};
 use crate::trial::console::say;
 use crate::trial::exit::Exit;
-use crate::worker::script::{self, ScriptExecutor};
 
 /// What a worker has opened.
 enum Opened {

@@ -9,20 +9,22 @@ use serde::de::DeserializeOwned;
 use sweep_engine::{Precision, TrialPlan, WorkloadSpec};
 
 use super::process::{NoReply, WorkerProcess};
-use super::protocol::{DeviceInfo, Outcome, Reply, Request, VERSION};
-use super::{AnyInspection, Device, InspectionResult, Launcher, Role, death};
+use super::protocol::{Outcome, Reply, Request, VERSION};
+use super::{AnyInspection, Device, InspectionResult, Launcher, Role};
+use crate::host::device::DeviceInfo;
 use crate::host::interrupt::Interrupted;
 use crate::host::machine;
+use crate::script;
 use crate::trial::Status;
 use crate::trial::console::Console;
+use crate::trial::death;
 use crate::trial::exit::Stop;
-use crate::worker::script;
 
 /// How long a worker may take to open its device. The wait for a launcher to start it has no limit.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 /// The worker enforces a script's time-out itself, and then has this long to end its processes.
 const SCRIPT_END_TIMEOUT: Duration = Duration::from_secs(120);
-pub(super) const WORKER: &str = "the worker";
+const WORKER: &str = "the worker";
 const OUT_OF_TURN: &str = "the worker answered out of turn; a launcher must start exactly one (srun --ntasks=1)";
 const CUDA_NEEDS: &str = "\nsweep-cuda needs NVIDIA's driver, cuBLAS, cuRAND and cuDNN 9: install what is missing.";
 

@@ -3,7 +3,7 @@
 The template is the user's command, held in `sitecustomize`. A fork of it returns from there, and Python then runs the
 script as it always does. Each trial still starts as a fresh process, under its own protection. It asks the template for
 a fork, hands that its streams, environment and namespaces, and exits. If anything is in the way, it runs the script
-itself. src/worker/script/templates.rs starts and ends the templates.
+itself. src/script/templates.rs starts and ends the templates.
 """
 
 from __future__ import annotations

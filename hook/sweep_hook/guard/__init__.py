@@ -1,6 +1,6 @@
 """Keeps a trial from sending requests or reaching an experiment tracker, and from running unprotected.
 
-src/worker/script/protection/ is the other half, and does all that needs no knowledge of Python.
+src/script/protection/ is the other half, and does all that needs no knowledge of Python.
 """
 
 from .. import link

@@ -1,6 +1,6 @@
 """Without the overlay, opens the edited copy of a file that `--edit` names whenever the script opens that file.
 
-Under the overlay the kernel does this. src/worker/script/protection/edits.rs makes the copies.
+Under the overlay the kernel does this. src/script/protection/edits.rs makes the copies.
 """
 
 from __future__ import annotations

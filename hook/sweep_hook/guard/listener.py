@@ -1,7 +1,7 @@
 """Requests to the listener, the part of the worker that sees each system call by which a trial could do harm.
 
 A request is a `mkdir` of a path that cannot exist. The listener answers it in place of the kernel, and the caller waits
-until it has. src/worker/script/protection/ is the other half.
+until it has. src/script/protection/ is the other half.
 """
 
 from __future__ import annotations

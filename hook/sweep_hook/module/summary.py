@@ -1,4 +1,4 @@
-"""What was built and trained, for the report. `ModuleSummary` in src/worker/script/module.rs reads it."""
+"""What was built and trained, for the report. `ModuleSummary` in src/script/module.rs reads it."""
 
 from __future__ import annotations
 

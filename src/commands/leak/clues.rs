@@ -10,7 +10,7 @@ use sweep_engine::inspection::leak::Reading;
 
 use super::growth::{after_warm_up, sustained_rate};
 use super::metric::Metric;
-use crate::worker::script::{HostRequests, LeakClues};
+use crate::script::{HostRequests, LeakClues};
 
 /// A script may keep this many one-number tensors a step. On a GPU they take 512 bytes each.
 const MAX_SCALARS_PER_STEP: u64 = 32;

@@ -5,8 +5,8 @@ use sweep_engine::Precision;
 use sweep_engine::inspection::leak::{Leak, Readings};
 
 use crate::config::job::Job;
+use crate::script::LeakClues;
 use crate::trial::Status;
-use crate::worker::script::LeakClues;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub(super) enum Stage {

@@ -26,8 +26,8 @@ use sweep_engine::inspection::leak::{Reading, Readings};
 use super::clues::{Cause, KeptGraphs};
 use super::growth::{after_warm_up, final_rate, find_rises, sustained_rate};
 use super::metric::Metric;
+use crate::script::LeakClues;
 use crate::trial::Status;
-use crate::worker::script::LeakClues;
 
 /// A verdict takes two steps to warm up and two to judge.
 pub(super) const MIN_STEPS: usize = 4;

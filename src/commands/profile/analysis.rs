@@ -11,7 +11,7 @@ use serde::Serialize;
 use sweep_engine::history::{Block, Event, Kind, Phase, Reading, Site};
 
 use super::tensors::{Tensor, saturating_sum};
-use crate::worker::script::{Allocations, Omitted};
+use crate::script::{Allocations, Omitted};
 
 /// A "position" here is a place between two timeline events, given as the number of events before it.
 #[derive(Default)]

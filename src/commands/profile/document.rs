@@ -10,8 +10,8 @@ use super::{ProfileReport, html, tables};
 use crate::cli::Format;
 use crate::host::size::show;
 use crate::report::{self, Document, Part};
+use crate::script::Omitted;
 use crate::trial::Source;
-use crate::worker::script::Omitted;
 
 pub(super) fn build(report: &ProfileReport, flags: &Flags) -> Document {
     let mut header = report::header(&report.placement, report.source, &report.run_info);

@@ -25,12 +25,12 @@ use crate::host::size::show;
 use crate::report::RunInfo;
 use crate::runner::Shortfall;
 use crate::runner::placement::Placement;
+use crate::script::Allocations;
 use crate::trial::console::Console;
 use crate::trial::exit::{Exit, Stop};
 use crate::trial::warning::Warning;
 use crate::trial::{Source, Status};
 use crate::worker::InspectionResult;
-use crate::worker::script::Allocations;
 
 /// One recorded run and its analysis. Every output format is made from this.
 struct ProfileReport {

@@ -5,7 +5,7 @@ use super::flags::ViewFlags;
 use super::tables;
 use super::tensors::{Tensor, group_by, module_at_depth};
 use super::trace::trace_lines;
-use crate::worker::script::Allocations;
+use crate::script::Allocations;
 
 fn site(line: u32) -> Option<Site> {
     Some(Site { file: "train.py".into(), line })

@@ -9,12 +9,12 @@ use crate::config::vary::Variant;
 use crate::report::RunInfo;
 use crate::runner::placement::Placement;
 use crate::runner::{ScriptRunner, ScriptSettings, Shortfall};
+use crate::script::{Allocations, LeakStep, PLACEHOLDER, RecordingMode, Records};
 use crate::trial::console::Console;
 use crate::trial::exit::Stop;
 use crate::trial::warning::Warning;
 use crate::trial::{Source, Status};
 use crate::worker::Role;
-use crate::worker::script::{Allocations, LeakStep, PLACEHOLDER, RecordingMode, Records};
 
 /// How long a command may run without importing a framework.
 const WATCH: Duration = Duration::from_secs(60);

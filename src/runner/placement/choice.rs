@@ -3,15 +3,16 @@
 use sweep_engine::{Hardware, POOL_STEP_BYTES, Target};
 
 use super::{Cap, CapOrigin, DeviceRequest, Method, Placement, TargetDevice, emulated, without_limit};
+use crate::host::device::DeviceInfo;
 use crate::host::gpus::GpuModel;
 use crate::host::machine::{self, Gpu};
 use crate::host::overhead::{self, BARE_CONTEXT_BYTES, CONTEXT_BYTES};
 use crate::host::size::show;
+use crate::script::{Emulation, GpuRoom};
 use crate::trial::console::Console;
 use crate::trial::exit::Stop;
 use crate::trial::warning::Warning;
-use crate::worker::script::{Emulation, GpuRoom};
-use crate::worker::{Device, DeviceInfo, Role, Supervisor};
+use crate::worker::{Device, Role, Supervisor};
 
 impl Placement {
     pub fn choose(request: &DeviceRequest, console: &Console) -> Result<(Self, Method), Stop> {

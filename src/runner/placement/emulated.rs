@@ -3,11 +3,12 @@
 use sweep_engine::Target;
 
 use super::DeviceRequest;
+use crate::host::device::DeviceInfo;
 use crate::host::gpus::{self, Chip, GpuModel};
 use crate::host::overhead::{BARE_CONTEXT_BYTES, CONTEXT_BYTES};
 use crate::host::size::GIB;
-use crate::worker::script::Emulation;
-use crate::worker::{DeviceInfo, Role};
+use crate::script::Emulation;
+use crate::worker::Role;
 
 /// Far more than any GPU has. PyTorch takes a cap as a fraction of it, and a power of two keeps that exact.
 const UNLIMITED_BYTES: u64 = 4096 * GIB;

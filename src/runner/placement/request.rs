@@ -3,13 +3,14 @@
 use sweep_engine::{POOL_STEP_BYTES, Precision};
 
 use super::{Cap, CapOrigin};
+use crate::host::device::DeviceInfo;
 use crate::host::gpus::GpuModel;
 use crate::host::overhead::{self, COMMUNICATION_BYTES};
 use crate::host::size::show;
+use crate::script::GpuRoom;
 use crate::trial::console::Console;
 use crate::trial::exit::Stop;
-use crate::worker::script::GpuRoom;
-use crate::worker::{Device, DeviceInfo, Launcher, Role, Supervisor};
+use crate::worker::{Device, Launcher, Role, Supervisor};
 
 #[derive(Clone, Debug)]
 pub(crate) struct DeviceRequest {

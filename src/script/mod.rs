@@ -1,0 +1,84 @@
+//! Somebody else's training script as the subject of a trial.
+//!
+//! The worker's [`ScriptExecutor`] runs the command and sends back what it saw, as a [`Run`]. The parent judges that.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux runs scripts"))]
+
+pub(crate) mod delivery;
+mod emulation;
+mod ending;
+mod events;
+#[cfg_attr(not(target_os = "linux"), path = "no_executor.rs")]
+mod executor;
+pub(crate) mod failure;
+mod gpu_room;
+mod hook;
+mod log;
+#[cfg(target_os = "linux")]
+mod meter;
+mod module;
+mod nvml;
+#[cfg(target_os = "linux")]
+mod process_tree;
+mod program;
+#[cfg(target_os = "linux")]
+mod protection;
+mod protection_request;
+mod rank;
+mod records;
+mod run;
+#[cfg(target_os = "linux")]
+mod templates;
+
+use std::time::Duration;
+
+pub(crate) use emulation::{Emulation, Guess};
+pub(crate) use events::{Framework, HookReport};
+pub(crate) use executor::ScriptExecutor;
+pub(crate) use gpu_room::GpuRoom;
+pub(crate) use log::log_folder;
+pub(crate) use module::ModuleSummary;
+pub(crate) use program::{find, folder};
+pub(crate) use protection_request::{AllowedHost, Protection, ProtectionChoice, ProtectionRequest, Withheld};
+pub(crate) use rank::Rank;
+pub(crate) use records::{Allocations, HostRequests, LeakClues, LeakStep, Omitted, Records};
+pub(crate) use run::{Attempt, End, Run};
+use serde::{Deserialize, Serialize};
+
+/// What stands for the batch size in a command's words.
+pub(crate) const PLACEHOLDER: &str = "{batch}";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum RecordingMode {
+    Profile,
+    Leak,
+}
+
+/// One trial of a command.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Plan {
+    /// At least the program, and with the placeholder still in it.
+    pub command: Vec<String>,
+    pub folder: Option<String>,
+    /// `None` leaves the script its own.
+    pub batch: Option<usize>,
+    pub steps: usize,
+    pub inspection: Option<RecordingMode>,
+    pub cap_bytes: Option<u64>,
+    /// With `--gpu`, the hook moves the cap to what the script leaves of this, once it has taken a step.
+    pub gpu_room: Option<GpuRoom>,
+    /// The cap, or what the device can give.
+    pub limit_bytes: u64,
+    pub timeout: Duration,
+    /// A command in which no framework is seen has passed once it has run for this long.
+    pub watch: Duration,
+    /// The trial must start a new interpreter, and not be forked from one that has done the imports.
+    pub fresh: bool,
+    /// The trial is emulated to propose sizes, and trials on the worker's real GPU will follow.
+    pub is_proposal: bool,
+    pub protection: ProtectionRequest,
+    /// With this the command runs on an emulated GPU, whatever device the worker has.
+    pub emulation: Option<Emulation>,
+    /// The job of sweep's script for a user's module. The worker only hands it on.
+    pub module: Option<serde_json::Value>,
+}
