@@ -74,6 +74,7 @@ impl<'a> EstimatedRunner<'a> {
         let trial = Trial {
             allocated_bytes: outcome.allocated_bytes,
             reserved_bytes,
+            needed_bytes: reserved_bytes,
             context_bytes: (self.target == Target::Cuda).then_some(overhead::CONTEXT_BYTES),
             ..trial
         };

@@ -32,6 +32,7 @@ impl Runner for MeasuredRunner<'_> {
         let trial = Trial {
             allocated_bytes: outcome.allocated_bytes,
             reserved_bytes: outcome.reserved_bytes,
+            needed_bytes: outcome.reserved_bytes.filter(|_| failure.is_none()),
             context_bytes: outcome.outside_pool_bytes.filter(|&bytes| bytes > 0 && has_known_context),
             host_bytes: outcome.host_bytes,
             step_seconds,

@@ -339,6 +339,7 @@ impl<'a> ScriptRunner<'a> {
         Trial {
             allocated_bytes: peaks.allocated_bytes,
             reserved_bytes: peaks.reserved_bytes.or(run.sampled_bytes),
+            needed_bytes: peaks.reserved_bytes.or(run.sampled_bytes).or(peaks.allocated_bytes),
             context_bytes: peaks.outside_bytes.filter(|_| is_context_known),
             // An emulated run computes nothing, and keeps on the host what a real one would not.
             host_bytes: run.host_bytes.filter(|_| !self.is_emulated()),

@@ -100,6 +100,8 @@ pub(crate) struct Trial {
     pub source: Source,
     pub allocated_bytes: Option<u64>,
     pub reserved_bytes: Option<u64>,
+    /// The least limit under which the trial runs. A trial that ran out of memory may have an estimate of it.
+    pub needed_bytes: Option<u64>,
     /// The CUDA context and libraries, which lie outside the allocator.
     pub context_bytes: Option<u64>,
     /// The peak of the host's memory, over all of the trial's processes and with shared pages counted once.
@@ -124,6 +126,7 @@ impl Trial {
             source,
             allocated_bytes: None,
             reserved_bytes: None,
+            needed_bytes: None,
             context_bytes: None,
             host_bytes: None,
             step_seconds: None,
