@@ -3,6 +3,7 @@
 use super::ENABLED;
 use super::Meaning::{self, Height, Key, NotModelled, Subsection, Switch, Width, Wrapper};
 use super::Section::{self, Data, InSwitch, Loss, Model, OptimWrapper, Optimizer, Root, Train};
+use crate::config::names::CLASS_KEYS;
 
 /// Where the shape of the data is read.
 const SHAPE: &[Section] = &[Root, Data, Model, Train];
@@ -14,9 +15,6 @@ const MODEL: &[Section] = &[Root, Model];
 const OPTIMIZER: &[Section] = &[Root, Train, Optimizer];
 /// Where the settings are read that trainers put either with the run or with the optimizer.
 const RUN_OR_OPTIM: &[Section] = &[Root, Model, Train, Optimizer];
-
-/// The keys that name a class or a kind inside its section.
-const NAME: &str = "name type _target_ target class_path class_name class _name_ kind";
 
 /// Each row is a meaning, the sections in which it is read, and its names. Names after `|` are fallbacks: they count
 /// only if the config uses none of the other names. If two rows have one name in one section, the first row wins.
@@ -46,7 +44,7 @@ pub(super) const ROWS: &[(Meaning, &[Section], &str)] = &[
     (Key("dataset.in_channels"), &[Data], "| num_channels channels"),
     (Key("dataset.num_classes"), SHAPE, "num_classes num_class n_classes n_class nb_classes | num_labels classes nc"),
 
-    (Key("model.name"), &[Model], NAME),
+    (Key("model.name"), &[Model], CLASS_KEYS),
     (Key("model.name"), MODEL, "model_name model_type"),
 
     (Switch("train.amp"), RUN_OR_OPTIM, "amp use_amp enable_amp"),
@@ -65,7 +63,7 @@ pub(super) const ROWS: &[(Meaning, &[Section], &str)] = &[
     (Switch("train.ema"), RUN_OR_OPTIM, "ema use_ema model_ema ema_enabled | ema_decay"),
     (Key(ENABLED), &[InSwitch], "enabled enable use active"),
 
-    (Key("optimizer.name"), &[Optimizer], NAME),
+    (Key("optimizer.name"), &[Optimizer], CLASS_KEYS),
     (Key("optimizer.lr"), RUN_OR_OPTIM, "lr learning_rate | base_lr init_lr initial_lr lr0"),
     (Key("optimizer.weight_decay"), RUN_OR_OPTIM, "weight_decay | wd"),
     (Key("optimizer.betas"), OPTIMIZER, "betas adam_betas opt_betas"),
@@ -77,7 +75,7 @@ pub(super) const ROWS: &[(Meaning, &[Section], &str)] = &[
     (Key("optimizer.nesterov"), OPTIMIZER, "nesterov"),
     (Key("optimizer.amsgrad"), OPTIMIZER, "amsgrad"),
 
-    (Key("loss.name"), &[Loss], NAME),
+    (Key("loss.name"), &[Loss], CLASS_KEYS),
 
     (NotModelled, RUN, "deepspeed fsdp deep_supervision freeze freeze_encoder freeze_backbone swa use_swa"),
     (NotModelled, RUN, "compile torch_compile multi_scale opt_level amp_opt_level amp_level"),

@@ -27,7 +27,7 @@ use super::overridden::OverriddenConfig;
 use super::overrides::{self, Override};
 use super::reader::Reader;
 use super::tree::{Map, Node};
-use super::{Catalog, Request, Setting, batch_size, precision, resolve, transforms, values};
+use super::{Catalog, Request, Setting, batch_size, names, precision, resolve, transforms, values};
 
 /// What the command line says about the module.
 #[derive(Clone, Debug)]
@@ -159,7 +159,7 @@ impl ModuleRequest {
     /// The built-in template describes XNet2d, so it stands in for a missing `--config` only for a class of that name.
     fn load(&self) -> Result<OverriddenConfig> {
         let catalog = Catalog::built_in();
-        let is_template_model = |target: &str| sections::class_name(target) == catalog.default_name();
+        let is_template_model = |target: &str| names::class_name(target) == catalog.default_name();
         if self.config.file.is_some() || self.target.as_deref().is_some_and(is_template_model) {
             return resolve::load(&self.config, &catalog);
         }

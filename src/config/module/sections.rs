@@ -9,13 +9,11 @@ use crate::config::aliases::{Aliases, Meaning, Section};
 use crate::config::interpolate::{Interpolator, NodeWithPath};
 use crate::config::limits;
 use crate::config::merge::merge;
-use crate::config::names::normalize;
+use crate::config::names::{CLASS_PATH_KEYS, class_name};
 use crate::config::occurrence::KeyOccurrence;
 use crate::config::origin::{Origin, Rank};
 use crate::config::tree::{Node, child_path};
 
-/// The keys that hold the path of a section's class.
-const CLASS_KEYS: [&str; 3] = ["_target_", "class_path", "target"];
 /// The keys inside a section that hold more of its arguments.
 const ARGUMENT_HOLDERS: [&str; 5] = ["init_args", "dict_kwargs", "params", "args", "kwargs"];
 
@@ -69,7 +67,7 @@ impl<'a> Sections<'a> {
             self.add_keys(section, &mut keys);
         }
         let arguments = self.entries(keys);
-        let class_entry = CLASS_KEYS.iter().find_map(|key| arguments.iter().find(|entry| entry.name == *key));
+        let class_entry = CLASS_PATH_KEYS.iter().find_map(|key| arguments.iter().find(|entry| entry.name == *key));
         let target = class_entry.and_then(|entry| entry.value.as_str()).map(Into::into);
         ModelSection { target, arguments, is_top_level }
     }
@@ -180,14 +178,9 @@ impl<'a> Sections<'a> {
     }
 }
 
-/// The last part of a class's path, normalized.
-pub(super) fn class_name(target: &str) -> String {
-    normalize(target.rsplit([':', '.']).next().unwrap_or_default())
-}
-
 /// The section, at any depth in this one, whose class has the name that `target` ends in.
 fn inner_section_of((node, path): &NodeWithPath, target: &str) -> Option<NodeWithPath> {
-    let own_class = CLASS_KEYS.iter().find_map(|key| node.child(key)?.as_text());
+    let own_class = CLASS_PATH_KEYS.iter().find_map(|key| node.child(key)?.as_text());
     if own_class.is_some_and(|class| class_name(class) == class_name(target)) {
         return Some((node.clone(), path.clone()));
     }
