@@ -14,7 +14,7 @@ use crate::trial::warning::Warning;
 pub(crate) struct Document {
     /// Only HTML shows the title.
     pub title: String,
-    /// The lines that describe the run, each as a label and a value.
+    /// The lines that describe the run, each as a label and a value. They are written after the parts.
     pub header: Vec<(&'static str, String)>,
     pub parts: Vec<Part>,
     /// The table format leaves the warnings out, because they have been printed to stderr already.
@@ -23,11 +23,12 @@ pub(crate) struct Document {
     pub scope: &'static str,
 }
 
+#[derive(Clone)]
 pub(crate) enum Part {
     Heading(String),
     Grid(Grid),
     Lines(Vec<String>),
-    /// The conclusion. HTML moves it to the top of the page.
+    /// The conclusion. Every format writes it first, wherever it stands among the parts.
     Answer(Vec<String>),
     /// Text whose line breaks and spaces are kept.
     Log {
@@ -36,8 +37,6 @@ pub(crate) enum Part {
     },
     /// A chart or other markup, which only HTML shows.
     Figure(Element),
-    /// A figure that HTML puts above the answer.
-    Headline(Element),
 }
 
 /// A sweep's report in each of the three forms from which the formats are written.
@@ -61,6 +60,16 @@ impl Document {
     /// Writes this document, `json` or `csv`, whichever the format calls for, to stdout or to the `--output` file.
     pub fn deliver(&self, flags: &OutputFlags, json: &Value, csv: &Grid) -> Result<(), String> {
         output::deliver(&self.render(flags.format(), is_terminal(flags), json, csv), flags.output.as_deref())
+    }
+
+    /// The answers, and then the other parts, as people read them: without empty parts and empty columns.
+    pub(super) fn answers_and_details(&self) -> (Vec<Part>, Vec<Part>) {
+        let shown = self.parts.iter().filter_map(|part| match part {
+            Part::Grid(grid) => grid.without_empty_columns().map(Part::Grid),
+            Part::Lines(lines) | Part::Answer(lines) if lines.is_empty() => None,
+            _ => Some(part.clone()),
+        });
+        shown.partition(|part| matches!(part, Part::Answer(_)))
     }
 
     pub(super) fn render(&self, format: Format, is_terminal: bool, json: &Value, csv: &Grid) -> String {

@@ -31,6 +31,20 @@ impl Grid {
         document.render(format, false, json, self)
     }
 
+    /// This table without the columns in which no row has a value. `None` if no column is left.
+    pub(super) fn without_empty_columns(&self) -> Option<Self> {
+        // A column without a heading holds signs, among which a dash is a value.
+        let is_kept = |&column: &usize| self.header[column].is_empty() || self.values_in(column).next().is_some();
+        let columns: Vec<_> = (0..self.header.len()).filter(is_kept).collect();
+        let select = |row: &Vec<String>| columns.iter().map(|&column| row[column].clone()).collect();
+        (!columns.is_empty())
+            .then(|| Self { header: select(&self.header), rows: self.rows.iter().map(select).collect() })
+    }
+
+    fn values_in(&self, column: usize) -> impl Iterator<Item = &str> {
+        self.rows.iter().map(move |row| row[column].as_str()).filter(|cell| ![ABSENT, ""].contains(cell))
+    }
+
     /// For each column, whether it holds figures, and so is aligned to the right.
     pub(super) fn numeric_columns(&self) -> Vec<bool> {
         (0..self.header.len()).map(|column| self.is_numeric(column)).collect()
@@ -39,9 +53,7 @@ impl Grid {
     /// A status in capitals, such as `OOM`, may stand in for a figure, but a column of statuses alone is not numeric.
     fn is_numeric(&self, column: usize) -> bool {
         let is_status = |cell: &str| cell.chars().all(|c| c.is_ascii_uppercase() || " -".contains(c));
-        let cells = self.rows.iter().map(|row| row[column].as_str());
-        let filled_cells = cells.filter(|cell| ![ABSENT, ""].contains(cell));
-        let (figures, words): (Vec<_>, Vec<_>) = filled_cells.partition(|cell| is_figure(cell));
+        let (figures, words): (Vec<_>, Vec<_>) = self.values_in(column).partition(|cell| is_figure(cell));
         words.is_empty() || (!figures.is_empty() && words.into_iter().all(is_status))
     }
 

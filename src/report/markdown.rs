@@ -4,24 +4,25 @@ use super::{Document, Grid, Part};
 use crate::trial::console::printable;
 
 pub(super) fn render(document: &Document) -> String {
-    let header = document.header.iter().map(|(label, value)| format!("- **{label}:** {}\n", escape(value))).collect();
-    let mut blocks = vec![header];
-    for part in &document.parts {
-        match part {
-            Part::Heading(text) => blocks.push(format!("### {}\n", escape(text))),
-            Part::Grid(grid) => blocks.push(table(grid)),
-            Part::Lines(lines) | Part::Answer(lines) => blocks.extend(lines.iter().map(|line| paragraph(line))),
-            // The log is indented instead of fenced, because it could contain a closing fence.
-            Part::Log { title, text } => {
-                blocks.push(format!("{}\n    {}\n", paragraph(title), printable(text).replace('\n', "\n    ")));
-            }
-            Part::Figure(_) | Part::Headline(_) => {}
-        }
-    }
+    let (answers, details) = document.answers_and_details();
+    let mut blocks: Vec<_> = answers.iter().map(render_part).collect();
     blocks.extend(document.warnings.iter().map(|warning| format!("**Warning:** {}\n", escape(&warning.to_string()))));
+    blocks.extend(details.iter().map(render_part));
+    blocks.push(document.header.iter().map(|(label, value)| format!("- **{label}:** {}\n", escape(value))).collect());
     blocks.push(paragraph(document.scope));
     blocks.retain(|block| !block.trim().is_empty());
     blocks.join("\n")
+}
+
+fn render_part(part: &Part) -> String {
+    match part {
+        Part::Heading(text) => format!("### {}\n", escape(text)),
+        Part::Grid(grid) => table(grid),
+        Part::Lines(lines) | Part::Answer(lines) => Vec::from_iter(lines.iter().map(|line| paragraph(line))).join("\n"),
+        // The log is indented instead of fenced, because it could contain a closing fence.
+        Part::Log { title, text } => format!("{}\n    {}\n", paragraph(title), printable(text).replace('\n', "\n    ")),
+        Part::Figure(_) => String::new(),
+    }
 }
 
 /// Escapes the text, and also any start that Markdown would read as a list, a rule or a link definition.

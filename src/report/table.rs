@@ -10,37 +10,19 @@ use crate::trial::console::printable;
 const MESSAGE_WIDTH: u16 = 36;
 
 pub(super) fn render(document: &Document, is_terminal: bool) -> String {
+    let (answers, details) = document.answers_and_details();
+    // Each block ends with a blank line, except that a heading sits directly on the block under it.
+    let blocks = answers.iter().chain(&details).map(|part| match part {
+        Part::Heading(heading) => printable(heading) + "\n",
+        Part::Grid(grid) => table(grid, is_terminal) + "\n\n",
+        Part::Lines(lines) | Part::Answer(lines) => printable(&lines.join("\n")) + "\n\n",
+        Part::Log { title, text } => printable(&format!("{title}\n    {}\n\n", text.replace('\n', "\n    "))),
+        Part::Figure(_) => String::new(),
+    });
     let label_width = document.header.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
-    let header = document.header.iter().map(|(label, value)| format!("{label:label_width$}  {value}\n"));
-    let mut text = printable(&header.collect::<String>());
-    let mut previous = None;
-    for part in &document.parts {
-        let block = match part {
-            Part::Heading(heading) => printable(heading) + "\n",
-            Part::Grid(grid) => table(grid, is_terminal),
-            Part::Lines(lines) | Part::Answer(lines) => lines.iter().map(|line| printable(line) + "\n").collect(),
-            Part::Log { title, text } => printable(&format!("{title}\n    {}\n", text.replace('\n', "\n    "))),
-            Part::Figure(_) | Part::Headline(_) => String::new(),
-        };
-        if !block.is_empty() {
-            // A blank line separates the blocks, except that a heading sits directly on the block under it.
-            let follows_heading = matches!(previous, Some(&Part::Heading(_)));
-            if !text.is_empty() && !follows_heading {
-                text.push('\n');
-            }
-            text += &block;
-            previous = Some(part);
-        }
-    }
-    if !document.scope.is_empty() {
-        let follows_sentences = matches!(previous, Some(Part::Lines(_) | Part::Answer(_)));
-        if !follows_sentences {
-            text.push('\n');
-        }
-        text += document.scope;
-        text.push('\n');
-    }
-    text
+    let header = document.header.iter().map(|(label, value)| printable(&format!("{label:label_width$}  {value}\n")));
+    let text = blocks.chain(header).collect::<String>() + "\n" + document.scope;
+    text.trim_end().to_owned() + "\n"
 }
 
 fn table(grid: &Grid, is_terminal: bool) -> String {
@@ -74,7 +56,7 @@ fn table(grid: &Grid, is_terminal: bool) -> String {
             column.set_cell_alignment(CellAlignment::Right);
         }
     }
-    table.trim_fmt() + "\n"
+    table.trim_fmt()
 }
 
 fn status_color(label: &str) -> Color {

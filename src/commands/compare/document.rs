@@ -1,4 +1,4 @@
-//! The comparison for people: two charts, a table of the cells, and the conclusion.
+//! The comparison for people: the conclusion, two charts, and a table of the cells.
 
 use super::cell::Cell;
 use super::conclusion;
@@ -7,39 +7,26 @@ use super::report::ComparisonReport;
 use crate::host::size::{MIB, show};
 use crate::report::{self, Document, Grid, Part, RunInfo, or_absent};
 
+/// A column's heading, and the text that it shows for a cell.
+type Column = (&'static str, fn(&Cell) -> Option<String>);
+
 /// The columns that follow the batch and the varied keys.
 const COLUMNS: [Column; 11] = [
-    Column::always("status", |cell| Some(cell.status.label().into())),
-    Column::if_measured("forward", |cell| cell.forward.seconds.map(show_time)),
-    Column::if_measured("±", |cell| show_spread(&cell.forward)),
-    Column::if_measured("backward", |cell| cell.backward.seconds.map(show_time)),
-    Column::if_measured("±", |cell| show_spread(&cell.backward)),
-    Column::if_measured("repeats", |cell| cell.repeats.map(|repeats| repeats.to_string())),
-    Column::if_measured("time ratio", |cell| cell.time_ratio.map(show_ratio)),
-    Column::always("at rest", |cell| cell.resting_bytes.map(show)),
-    Column::always("forward peak", |cell| cell.forward.peak_bytes.map(show)),
-    Column::always("backward peak", |cell| cell.backward.peak_bytes.map(show)),
-    Column::always("peak ratio", |cell| cell.peak_ratio.map(show_ratio)),
+    ("status", |cell| Some(cell.status.label().into())),
+    ("forward", |cell| cell.forward.seconds.map(show_time)),
+    ("±", |cell| show_spread(&cell.forward)),
+    ("backward", |cell| cell.backward.seconds.map(show_time)),
+    ("±", |cell| show_spread(&cell.backward)),
+    ("repeats", |cell| cell.repeats.map(|repeats| repeats.to_string())),
+    ("time ratio", |cell| cell.time_ratio.map(show_ratio)),
+    ("at rest", |cell| cell.resting_bytes.map(show)),
+    ("forward peak", |cell| cell.forward.peak_bytes.map(show)),
+    ("backward peak", |cell| cell.backward.peak_bytes.map(show)),
+    ("peak ratio", |cell| cell.peak_ratio.map(show_ratio)),
 ];
 
-struct Column {
-    heading: &'static str,
-    needs_measurement: bool,
-    text: fn(&Cell) -> Option<String>,
-}
-
-impl Column {
-    const fn always(heading: &'static str, text: fn(&Cell) -> Option<String>) -> Self {
-        Self { heading, needs_measurement: false, text }
-    }
-
-    const fn if_measured(heading: &'static str, text: fn(&Cell) -> Option<String>) -> Self {
-        Self { heading, needs_measurement: true, text }
-    }
-}
-
 pub(super) fn build(report: &ComparisonReport, run_infos: &[RunInfo]) -> Document {
-    let mut parts = Vec::new();
+    let mut parts = vec![Part::Answer(conclusion::sentences(report))];
     parts.extend(chart(report, "Forward and backward time", "ms", |cell| Some(1e3 * cell.seconds()?)));
     parts.extend(chart(report, "Peak memory", "MiB", |cell| Some(cell.peak_bytes()? as f64 / MIB as f64)));
     parts.push(Part::Grid(cells_table(report)));
@@ -50,7 +37,6 @@ pub(super) fn build(report: &ComparisonReport, run_infos: &[RunInfo]) -> Documen
             parts.push(Part::Log { title, text: log.into() });
         }
     }
-    parts.push(Part::Answer(conclusion::sentences(report)));
 
     let header = report::header_of_variants(&report.placement, report.source, &run_infos.iter().collect::<Vec<_>>());
     let warnings = report.warnings.clone();
@@ -58,14 +44,8 @@ pub(super) fn build(report: &ComparisonReport, run_infos: &[RunInfo]) -> Documen
 }
 
 fn cells_table(report: &ComparisonReport) -> Grid {
-    let mut columns: Vec<_> = COLUMNS.iter().collect();
-    if !report.is_measured() {
-        columns.retain(|column| !column.needs_measurement);
-    }
     let budget_ran_out = report.cells().any(|cell| cell.repeats.is_some_and(|repeats| repeats < report.repeats));
-    if !budget_ran_out {
-        columns.retain(|column| column.heading != "repeats");
-    }
+    let columns: Vec<_> = COLUMNS.iter().filter(|(heading, _)| budget_ran_out || *heading != "repeats").collect();
 
     // The sizes come before the compared keys, in the order in which the rows are grouped.
     let leading_cells = |batch: String, one_per_axis: Vec<String>| {
@@ -74,10 +54,10 @@ fn cells_table(report: &ComparisonReport) -> Grid {
         [vec![batch], sizes, compared].concat()
     };
     let mut header = leading_cells("batch".into(), report.grid.keys());
-    header.extend(columns.iter().map(|column| column.heading.to_string()));
+    header.extend(columns.iter().map(|(heading, _)| heading.to_string()));
     let rows = report.cells().map(|cell| {
         let mut row = leading_cells(cell.batch.to_string(), cell.variant.values().collect());
-        row.extend(columns.iter().map(|column| or_absent((column.text)(cell))));
+        row.extend(columns.iter().map(|(_, text)| or_absent(text(cell))));
         row
     });
     Grid { header, rows: rows.collect() }

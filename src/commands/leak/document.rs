@@ -1,4 +1,4 @@
-//! The leak report for people: charts, a table of readings for each stage, and the verdict.
+//! The leak report for people: the verdict, charts, and a table of readings for each stage.
 
 use sweep_engine::inspection::leak::Reading;
 
@@ -10,7 +10,10 @@ use crate::host::size::{MIB, show};
 use crate::report::{self, Document, Grid, Part, or_absent};
 
 pub(super) fn build(report: &LeakReport) -> Document {
-    let mut parts: Vec<_> = Metric::ALL.into_iter().filter_map(|metric| chart(report, metric)).collect();
+    let mut parts = vec![Part::Answer(conclusion::sentences(report))];
+    parts.extend(report::guesses_in_words(&report.run_info).map(Part::Lines));
+    parts.extend([Part::Heading("Verdict".into()), Part::Grid(verdict_table(report))]);
+    parts.extend(Metric::ALL.into_iter().filter_map(|metric| chart(report, metric)));
     for (stage, _) in &report.stages {
         if !stage.readings.steps.is_empty() {
             let precision = stage.precision.map(|precision| format!(", {precision}")).unwrap_or_default();
@@ -22,10 +25,6 @@ pub(super) fn build(report: &LeakReport) -> Document {
             parts.push(Part::Log { title: format!("Last output of {}:", stage.name), text: log.into() });
         }
     }
-    parts.push(Part::Heading("Verdict".into()));
-    parts.push(Part::Grid(verdict_table(report)));
-    parts.extend(report::guesses_in_words(&report.run_info).map(Part::Lines));
-    parts.push(Part::Answer(conclusion::sentences(report)));
 
     let header = report::header(&report.placement, report.source, &report.run_info);
     let warnings = report.warnings.clone();
@@ -70,13 +69,10 @@ fn verdict_table(report: &LeakReport) -> Grid {
     Grid::new(&["stage", "verdict", "growth a step", "meter", "steps until full", "line"], rows)
 }
 
-/// A row for each step. Each metric that was read has two columns: its value, and its change since the step before.
+/// A row for each step. Each metric has two columns: its value, and its change since the step before.
 fn readings_table(steps: &[Reading]) -> Grid {
     let mut grid = Grid::new(&["step"], (1..=steps.len()).map(|step| vec![step.to_string()]));
     for metric in Metric::ALL {
-        if steps.iter().all(|reading| metric.read(reading).is_none()) {
-            continue;
-        }
         grid.header.extend([format!("{} MiB", metric.label()), "change".into()]);
         let mut before = None;
         for (row, reading) in grid.rows.iter_mut().zip(steps) {

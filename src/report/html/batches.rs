@@ -35,13 +35,13 @@ pub(in crate::report) fn figures(report: &Report) -> Vec<Part> {
     if !report.is_varied() {
         let sweep = &report.sweeps[0];
         if sweep.answer.is_some() {
-            parts.push(Part::Headline(answer_tiles(report, sweep)));
+            parts.push(Part::Figure(answer_tiles(report, sweep)));
         }
         parts.push(Part::Figure(charts_of_one_variant(report, sweep)));
         return parts;
     }
 
-    parts.push(Part::Headline(super::table(&sweep_tables::answers(report))));
+    parts.push(Part::Figure(super::table(&sweep_tables::answers(report))));
     // Each style can be solid or dashed. With more variants than that, their lines could not be told apart.
     if report.sweeps.len() <= 2 * STYLES {
         parts.push(Part::Figure(charts_of_all_variants(report)));

@@ -18,21 +18,15 @@ const LONG_CELL: usize = 40;
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'";
 
 pub(super) fn render(document: &Document) -> String {
-    let Document { title, header, parts, warnings, scope } = document;
-    let is_empty = |part: &Part| matches!(part, Part::Lines(lines) | Part::Answer(lines) if lines.is_empty());
-    let parts = parts.iter().filter(|part| !is_empty(part));
-    // The headlines and then the answers move to the top of the page. The other parts keep their order.
-    let headlines = parts.clone().filter(|part| matches!(part, Part::Headline(_)));
-    let answers = parts.clone().filter(|part| matches!(part, Part::Answer(_)));
-    let details: Vec<_> = parts.filter(|part| !matches!(part, Part::Headline(_) | Part::Answer(_))).collect();
-
+    let Document { title, header, warnings, scope, .. } = document;
+    let (answers, details) = document.answers_and_details();
     let warnings =
         warnings.iter().map(|warning| tag("p").class("warning").child(tag("b").text("Warning: ")).text(warning));
     let facts = header.iter().flat_map(|(label, value)| [tag("dt").text(label), tag("dd").text(value)]);
     let setup = tag("section").child(tag("h2").text("Setup")).child(tag("dl").children(facts));
     let main = tag("main")
-        .child(page_header(document))
-        .children(headlines.chain(answers).map(render_part))
+        .child(tag("h1").text(title))
+        .children(answers.iter().map(render_part))
         .children(warnings)
         .children(details.chunk_by(|one, next| is_chart(one) && is_chart(next)).map(side_by_side))
         .children((!header.is_empty()).then_some(setup))
@@ -47,30 +41,15 @@ pub(super) fn render(document: &Document) -> String {
     )
 }
 
-/// The title, and enough of the header to tell what the page is about and whether it was measured.
-fn page_header(document: &Document) -> Element {
-    let value = |label: &str| document.header.iter().find(|(name, _)| *name == label).map(|(_, value)| value.as_str());
-    let mut subject = Vec::new();
-    for label in ["Model", "Command", "Image size", "Device"] {
-        subject.extend(value(label).map(String::from));
-    }
-    // These values would mean nothing without their labels.
-    for label in ["Planned for", "Batch"] {
-        subject.extend(value(label).map(|value| format!("{} {value}", label.to_lowercase())));
-    }
-    let figures = value("Figures").map(|figures| tag("p").text("Figures: ").child(tag("b").text(figures)));
-    tag("header").child(tag("h1").text(&document.title)).child(tag("p").text(subject.join(" · "))).children(figures)
-}
-
 fn is_chart(part: &Part) -> bool {
     matches!(part, Part::Figure(element) if element.name == "figure")
 }
 
 /// Charts that follow each other are put side by side. Any other part stands alone.
-fn side_by_side(parts: &[&Part]) -> Element {
+fn side_by_side(parts: &[Part]) -> Element {
     match parts {
         [only] => render_part(only),
-        charts => tag("div").class("charts").children(charts.iter().copied().map(render_part)),
+        charts => tag("div").class("charts").children(charts.iter().map(render_part)),
     }
 }
 
@@ -84,7 +63,7 @@ fn render_part(part: &Part) -> Element {
         Part::Log { title, text } => {
             tag("details").class("log").with("open", "").child(tag("summary").text(title)).child(tag("pre").text(text))
         }
-        Part::Headline(figure) | Part::Figure(figure) => figure.clone(),
+        Part::Figure(figure) => figure.clone(),
     }
 }
 

@@ -31,7 +31,7 @@ pub(super) fn figures(analysis: &Analysis, limit_bytes: Option<u64>) -> Vec<Part
         limit_bytes.map(|limit| tile("Memory limit", &show(limit), "for the allocator")),
     ];
 
-    let mut parts = vec![Part::Headline(tag("div").class("tiles").children(tiles.into_iter().flatten()))];
+    let mut parts = vec![Part::Figure(tag("div").class("tiles").children(tiles.into_iter().flatten()))];
     if analysis.has_whole_timeline() {
         parts.extend(timeline::figure(analysis, limit_bytes).map(Part::Figure));
     }
