@@ -4,7 +4,7 @@
 //! a similar name would count as a typo.
 
 use super::error::Result;
-use super::names::{is_disabled, normalize};
+use super::names::{is_among, is_disabled};
 use super::occurrence::KeyOccurrence;
 use super::reader::Reader;
 use super::tree::{Node, child_path};
@@ -60,26 +60,21 @@ fn occurrences_under(section: &Node, section_path: &[String], names: &str) -> Ve
         // `train.batch_size: 8` is read as `train: {batch_size: 8}`.
         let mut parts = name.rsplit('.');
         let last_part = parts.next().unwrap_or_default();
-        if !parts.all(|part| is_among(SECTIONS, part)) {
+        if !parts.all(|part| is_among(part, SECTIONS)) {
             continue;
         }
-        if is_among(names, last_part) {
+        if is_among(last_part, names) {
             // Some trainers write `batch_size: {train: 8, val: 1}`.
             let (node, path) = node.child("train").map_or((node, path.clone()), |it| (it, child_path(&path, "train")));
             if !node.is_null() || node.origin.is_command_line() {
                 found.push(KeyOccurrence { key: KEY, path, node: node.clone(), rank: node.origin.rank(false) });
             }
-        } else if is_among(SECTIONS, last_part) {
+        } else if is_among(last_part, SECTIONS) {
             found.extend(occurrences_under(node, &path, names));
         }
         found.truncate(limits::KEYS);
     }
     found
-}
-
-fn is_among(names: &str, name: &str) -> bool {
-    let name = normalize(name);
-    names.split_whitespace().any(|known| known.bytes().filter(|&byte| byte != b'_').eq(name.bytes()))
 }
 
 /// Lists the batch size among the settings, if the config has one. Only a bad value on the command line is an error.

@@ -7,9 +7,9 @@ const MAX_COMPARED_CHARS: usize = 128;
 const HARMLESS: &str = "_partial_ _recursive_ _convert_ _delete_ _inherited_ mode modal map rl beta models datasets \
     optimizers trained foreach fused capturable maximize scheduler lr_scheduler epochs batch_size grad_clip clip_grad";
 
-/// The keys that name a class or a kind inside its section.
+/// The keys that say which class, or which kind of thing, their section describes.
 pub(super) const CLASS_KEYS: &str = "name type _target_ target class_path class_name class _name_ kind";
-/// The keys that hold the path of a section's class.
+/// Those of the [`CLASS_KEYS`] whose value is a path that Python can import. The first that a section has is used.
 pub(super) const CLASS_PATH_KEYS: [&str; 3] = ["_target_", "class_path", "target"];
 
 /// The form in which names are compared: only the letters and digits, in lower case.
@@ -18,9 +18,9 @@ pub(super) fn normalize(name: &str) -> String {
     start.filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
-/// The last part of a class's path, normalized.
-pub(super) fn class_name(target: &str) -> String {
-    normalize(target.rsplit([':', '.']).next().unwrap_or_default())
+/// The last part of a class's path, normalized: `torch.optim.AdamW` is `adamw`, and `lib.nets:UNet` is `unet`.
+pub(super) fn class_name(path: &str) -> String {
+    normalize(path.rsplit([':', '.']).next().unwrap_or_default())
 }
 
 /// JSON has no comments, so people disable a key by renaming it `#amp` or `_amp`. `_target_` is not disabled.

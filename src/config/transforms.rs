@@ -1,6 +1,6 @@
 //! Finds the image size of a config that has it only in the transforms of its training data.
 
-use super::names::{has_word, is_about_evaluation, is_among, is_disabled, normalize};
+use super::names::{CLASS_KEYS, class_name, has_word, is_about_evaluation, is_among, is_disabled};
 use super::occurrence::KeyOccurrence;
 use super::origin::Rank;
 use super::tree::{Node, child_path};
@@ -8,7 +8,6 @@ use super::values;
 
 const KEY: &str = "dataset.image_size";
 const PIPELINE_WORDS: &str = "transform transforms pipeline aug augs augment augmentation augmentations preprocessing";
-const CLASS_KEYS: &str = "type name target class_path class";
 const SIZE_KEYS: &str = "crop_size size target_size output_size image_size img_size roi_size spatial_size";
 
 /// The size that the last crop or resize gives. There is none if `occurrences` has another from the file.
@@ -51,6 +50,6 @@ fn find_steps<'a>(node: &'a Node, path: &[String], steps: &mut Vec<(Vec<String>,
 }
 
 fn sets_size(class: &str) -> bool {
-    let class = normalize(class.rsplit('.').next().unwrap_or_default());
+    let class = class_name(class);
     class.contains("crop") || class.contains("resize")
 }

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::error::{Result, excerpt};
 use super::limits;
-use super::names::normalize;
+use super::names::{self, normalize};
 use super::tree::{Map, Node};
 
 /// A scalar without the spaces and stray quotes around it.
@@ -49,9 +49,9 @@ pub(super) fn text(node: &Node) -> Result<String, String> {
     }
 }
 
-/// The last part of a class path, normalized: `torch.optim.AdamW` is `adamw`.
+/// The [`names::class_name`] of a scalar.
 pub(super) fn class_name(node: &Node) -> String {
-    normalize(word(node).rsplit('.').next().unwrap_or_default())
+    names::class_name(&word(node))
 }
 
 /// Whether the value is null, also as Python prints it or as an environment variable holds it.

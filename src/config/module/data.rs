@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{Entry, Input};
 use crate::config::aliases::{Aliases, Meaning, Section};
 use crate::config::error::Result;
-use crate::config::names::normalize;
+use crate::config::names::is_among;
 use crate::config::occurrence::KeyOccurrence;
 use crate::config::origin::Origin;
 use crate::config::reader::Reader;
@@ -16,11 +16,10 @@ use crate::config::{limits, values};
 
 const IMAGE_SIZE: &str = "dataset.image_size";
 const SEQUENCE_LENGTH: &str = "dataset.sequence_length";
-/// The names of the sequence's length, normalized.
-const LENGTH_NAMES: &str =
-    "sequencelength seqlen seqlength maxseqlen maxseqlength maxsequencelength maxlength maxlen blocksize contextlength";
+const LENGTH_NAMES: &str = "sequence_length seq_len seq_length max_seq_len max_seq_length max_sequence_length \
+    max_length max_len block_size context_length";
 /// The longest sequence that a model takes. It counts if the config has no other length.
-const CONTEXT_NAMES: &str = "npositions nctx maxpositionembeddings";
+const CONTEXT_NAMES: &str = "n_positions n_ctx max_position_embeddings";
 
 type Parse = fn(&Node) -> Result<Value, String>;
 
@@ -43,7 +42,6 @@ fn find_occurrences(
 ) {
     for (name, child) in node.as_map().into_iter().flatten() {
         let path = child_path(section_path, name);
-        let is_among = |names: &str| names.split(' ').any(|known| known == normalize(name));
         let is_in_model = section == Section::Model;
         let (key, is_context) = match aliases.meaning(section, name) {
             Some(Meaning::Subsection(inner @ (Section::Data | Section::Train | Section::Model))) => {
@@ -55,9 +53,9 @@ fn find_occurrences(
                 continue;
             }
             // In a model's section, and as a single number, a patch is one token of a vision transformer.
-            None if is_among("patchsize") && !is_in_model && child.as_list().is_some() => (IMAGE_SIZE, false),
-            None if is_among(LENGTH_NAMES) => (SEQUENCE_LENGTH, is_in_model),
-            None if is_among(CONTEXT_NAMES) => (SEQUENCE_LENGTH, true),
+            None if is_among(name, "patch_size") && !is_in_model && child.as_list().is_some() => (IMAGE_SIZE, false),
+            None if is_among(name, LENGTH_NAMES) => (SEQUENCE_LENGTH, is_in_model),
+            None if is_among(name, CONTEXT_NAMES) => (SEQUENCE_LENGTH, true),
             _ => continue,
         };
         let rank = child.origin.rank(key == IMAGE_SIZE || is_context);

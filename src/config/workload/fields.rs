@@ -8,7 +8,7 @@ use sweep_engine::WorkloadSpec;
 use sweep_engine::description::{ConfigDescription, Key, ValueKind};
 
 use crate::config::error::{ConfigError, Result};
-use crate::config::names::normalize;
+use crate::config::names::is_among;
 
 /// Fields with these names describe the data. They are keys under `dataset`, with every alias of those keys.
 const DATASET_FIELDS: [&str; 3] = ["image_size", "in_channels", "num_classes"];
@@ -41,9 +41,7 @@ pub(super) fn check(defaults: &WorkloadSpec) -> Result<()> {
 
 /// The field that `name` is another name for.
 pub(super) fn field_with_alias(name: &str) -> Option<&'static str> {
-    let name = normalize(name);
-    let has_name = |aliases: &str| aliases.split_whitespace().any(|alias| normalize(alias) == name);
-    FIELD_ALIASES.iter().find(|(_, aliases)| has_name(aliases)).map(|&(field, _)| field)
+    FIELD_ALIASES.iter().find(|(_, aliases)| is_among(name, aliases)).map(|&(field, _)| field)
 }
 
 fn fields(spec: &WorkloadSpec) -> impl Iterator<Item = (&String, &Value)> {
