@@ -217,7 +217,7 @@ impl Collector<'_> {
         }
         let position = parent.child(name);
         let intended_field = match section {
-            Section::Model => typos::intended_field(workload.field_names(), name),
+            Section::Model => typos::intended(workload.field_names(), name),
             _ => None,
         };
         if let Some(intended) = intended_field.or_else(|| typos::intended_key(self.aliases, section, name)) {

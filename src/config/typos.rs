@@ -13,20 +13,15 @@ pub(super) fn intended_key(aliases: &Aliases, section: Section, name: &str) -> O
     if is_known_key_with_short_affix(aliases, section, name) {
         return None;
     }
-    let name = normalize(name);
-    aliases
-        .all_in(section)
-        .filter(|(_, alias)| !alias.is_fallback && !matches!(alias.meaning, Meaning::NotModelled | Meaning::Wrapper))
-        .filter_map(|(known, alias)| Some((typo_distance(&name, known)?, alias.name)))
-        .min()
-        .map(|(_, name)| name)
+    let usual = aliases.usual_in(section).filter(|alias| alias.meaning != Meaning::Wrapper);
+    intended(usual.map(|alias| alias.name), name)
 }
 
-/// The field of a workload that `name` is a typo of.
-pub(super) fn intended_field(fields: impl Iterator<Item = &'static str>, name: &str) -> Option<&'static str> {
+/// The one of `known_names` that `name` is a typo of.
+pub(super) fn intended(known_names: impl Iterator<Item = &'static str>, name: &str) -> Option<&'static str> {
     let name = normalize(name);
-    let typos = fields.filter_map(|field| Some((typo_distance(&name, &normalize(field))?, field)));
-    typos.min().map(|(_, field)| field)
+    let typos = known_names.filter_map(|known| Some((typo_distance(&name, &normalize(known))?, known)));
+    typos.min().map(|(_, known)| known)
 }
 
 /// The known key of `section` that is most like `name`. This test is loose, so use it only for a key that is refused
@@ -34,9 +29,8 @@ pub(super) fn intended_field(fields: impl Iterator<Item = &'static str>, name: &
 pub(super) fn most_similar_key(aliases: &Aliases, section: Section, name: &str) -> Option<&'static str> {
     let name = normalize(name);
     aliases
-        .all_in(section)
-        .filter(|(_, alias)| !alias.is_fallback && alias.meaning != Meaning::NotModelled)
-        .map(|(known, alias)| (strsim::jaro_winkler(&name, known), alias.name))
+        .usual_in(section)
+        .map(|alias| (strsim::jaro_winkler(&name, &normalize(alias.name)), alias.name))
         .filter(|(similarity, _)| *similarity > MIN_SIMILARITY)
         // Of two that are equally similar, the first in the alphabet wins.
         .max_by(|a, b| a.0.total_cmp(&b.0).then(b.1.cmp(a.1)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from typing import Any, Callable
+from typing import Any, Callable, Iterable
 
 from . import names
 from .importing import instantiate
@@ -28,7 +28,7 @@ class Call:
     def is_required(self, name: str) -> bool:
         return name in self.parameters and self.parameters[name].default is inspect.Parameter.empty
 
-    def first_of(self, usual_names: tuple[str, ...]) -> str | None:
+    def first_of(self, usual_names: Iterable[str]) -> str | None:
         return next((name for name in usual_names if name in self.parameters), None)
 
     def pass_entry(self, name: str, entry: Entry) -> None:
@@ -41,7 +41,7 @@ class Call:
         others = []
         for entry in entries:
             name = entry.name if entry.name in self.parameters else by_normal_form.get(names.normalize(entry.name))
-            if name is None or entry.name.startswith(("_", "#", "/")):
+            if name is None or entry.is_disabled:
                 others.append(entry)
             else:
                 self.pass_entry(name, entry)
@@ -52,7 +52,7 @@ class Call:
         for entry in entries:
             candidates = [name for name in self.parameters if entry.is_override or name not in self.entries]
             intended = names.intended(entry.name, candidates)
-            if intended is not None and not entry.name.startswith(("_", "#", "/")):
+            if intended is not None and not entry.is_disabled:
                 raise entry.refusal(f"is not an argument of {self.title}; did you mean {intended}?")
 
     def refuse_unused(self, entries: list[Entry]) -> None:

@@ -9,7 +9,7 @@ from torch import nn
 from . import config_objects, names
 from .arguments import Call
 from .importing import instantiate, locate
-from .job import Entry, Job
+from .job import DEFAULT_CHANNELS, DEFAULT_SIDE, Entry, Job
 from .refusal import Refusal, refusing
 from .summary import Summary
 
@@ -20,7 +20,7 @@ _DATA_IN_KWARGS = {
     "transformers.": {"num_classes": "num_labels"},
 }
 # What a constructor that cannot do without it is given, if there is no config.
-_DATA_WITHOUT_CONFIG = {"in_channels": 3, "num_classes": 1, "image_size": [256, 256]}
+_DATA_WITHOUT_CONFIG = {"in_channels": DEFAULT_CHANNELS, "num_classes": 1, "image_size": [DEFAULT_SIDE] * 2}
 _CHECKPOINTING_METHODS = ("gradient_checkpointing_enable", "set_grad_checkpointing")
 
 
@@ -75,11 +75,16 @@ class _Builder:
 
         # The constructor may never read a key that has no value, so such a key is only left out.
         values = {entry.name: instantiate(entry.value) for entry in entries if entry.problem is None}
-        data = {fact: entry.value for fact, entry in self.job.data.items()}
-        for fact, usual_names in names.DATA.items():
+        data: dict[str, Any] = {}
+        for fact, usual_names in self.job.argument_names.items():
+            given = self.job.data.get(fact)
+            if given is None:
+                continue
+            data.update(dict.fromkeys(usual_names, given.value))
             name = next((name for name in usual_names if name in values), None)
-            if name is not None and not name.startswith("out") and fact in data and self.job.data[fact].is_override:
-                values[name] = _in_form_of(values[name], data[fact])
+            # In a section, `out_channels` is as likely to be the width of a layer as the number of classes.
+            if name is not None and not name.startswith("out") and given.is_override:
+                values[name] = _in_form_of(values[name], given.value)
         self.summary.passed.append(f"the whole section as {parameter}")
         self.summary.left_out += [entry.name for entry in entries if entry.problem is not None]
         return config_objects.whole_section(call, parameter, values, data)
@@ -95,7 +100,7 @@ class _Builder:
         # A key such as `num_classes` reaches a parameter such as `classes` as a fact about the data.
         data_paths = {self.job.data[fact].path for fact in self._data_parameters(call) if fact in self.job.data}
         others = [entry for entry in others if entry.path not in data_paths]
-        unknown = [entry for entry in others if not (entry.is_for_training or _is_no_argument(entry))]
+        unknown = [entry for entry in others if not (entry.is_for_training or entry.names_class or entry.is_disabled)]
         # The top level of a config also holds the keys of the trainer and of the data.
         for_the_model = [entry for entry in unknown if entry.is_override or not self.job.arguments_are_top_level]
         call.refuse_typos(for_the_model)
@@ -116,7 +121,7 @@ class _Builder:
         """The parameter for each fact about the data that the callable asks for."""
         library = getattr(call.function, "__module__", None) or ""
         hidden = next((table for prefix, table in _DATA_IN_KWARGS.items() if library.startswith(prefix)), {})
-        found = {fact: call.first_of(usual_names) for fact, usual_names in names.DATA.items()}
+        found = {fact: call.first_of(usual_names) for fact, usual_names in self.job.argument_names.items()}
         return {**(hidden if call.takes_any_name else {}), **{fact: name for fact, name in found.items() if name}}
 
     def _pass_data(self, call: Call) -> None:
@@ -144,11 +149,6 @@ class _Builder:
             call.pass_entry(name, asked)
         self.summary.offers_checkpointing = True
         self.summary.is_checkpointing = bool(call.arguments.get(name))
-
-
-def _is_no_argument(entry: Entry) -> bool:
-    """JSON has no comments, so people disable a key by renaming it `#depth` or `_depth`."""
-    return entry.name in names.CLASS or entry.name.startswith(("_", "#", "/"))
 
 
 def _in_form_of(example: Any, value: Any) -> Any:

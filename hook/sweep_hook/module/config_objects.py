@@ -15,17 +15,14 @@ from .job import Entry
 
 
 class Section(dict):  # type: ignore[type-arg]
-    """A section of the config, whose keys are attributes too. Under their usual names it also knows the data."""
+    """A section of the config, whose keys are attributes too. It answers from `data` for a key that it lacks."""
 
     def __init__(self, values: dict[str, Any], data: dict[str, Any] | None = None) -> None:
         super().__init__({name: Section(value) if type(value) is dict else value for name, value in values.items()})
         vars(self)["_data"] = data or {}
 
     def __missing__(self, name: str) -> Any:
-        for fact, value in vars(self).get("_data", {}).items():
-            if name in names.DATA.get(fact, ()):
-                return value
-        raise KeyError(name)
+        return vars(self).get("_data", {})[name]
 
     def __getattr__(self, name: str) -> Any:
         try:

@@ -7,7 +7,7 @@ from typing import Any, Callable, NamedTuple
 
 from torch import nn
 
-from . import losses, names
+from . import losses
 from .arguments import Call
 from .importing import locate
 from .job import Entry, Job
@@ -61,7 +61,7 @@ def _make(name: str, found: Any, arguments: list[Entry]) -> Criterion:
         return Criterion(name, found, is_ours=False)
     call = Call(found, name)
     # A loss's `weight` is a tensor, which a config cannot hold. The key often weighs the term instead.
-    keys = [entry for entry in arguments if entry.name not in (*names.CLASS, "weight", "pos_weight")]
+    keys = [entry for entry in arguments if not entry.names_class and entry.name not in ("weight", "pos_weight")]
     others = call.pass_named(keys)
     call.refuse_unused(others)
     call.refuse_missing("loss")

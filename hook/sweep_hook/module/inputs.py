@@ -9,12 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from . import names
-from .job import Input, Job
+from .job import DEFAULT_CHANNELS, DEFAULT_SIDE, Input, Job
 from .refusal import Refusal
 from .summary import Summary
 
-_DEFAULT_CHANNELS = 3
-_DEFAULT_SIDE = 256
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
 
@@ -61,9 +59,9 @@ class Batch:
                 "give one sample's shape, as in --input 1x96x96x96"
             )
         if size is None:
-            size = _DEFAULT_SIDE
+            size = DEFAULT_SIDE
             summary.warnings.append(f"the config has no image size, so {size}x{size} is used; pass --image-size H W")
-        channels = self.job.data_value("in_channels") or getattr(convolution, "in_channels", 0) or _DEFAULT_CHANNELS
+        channels = self.job.data_value("in_channels") or getattr(convolution, "in_channels", 0) or DEFAULT_CHANNELS
         return Input(None, [channels, *([size] * dimensions if isinstance(size, int) else size)], None)
 
     def _labels(self, inputs: list[Input]) -> list[Input]:
@@ -103,9 +101,8 @@ class Batch:
         return next((name for name, other in zip(self.parameters, unnamed) if other is described), "")
 
     def _dtype(self, described: Input) -> torch.dtype:
-        is_integral = self._name(described) in (*names.TOKENS, "attention_mask") or self._name(described).endswith(
-            "_ids"
-        )
+        name = self._name(described)
+        is_integral = name in (*names.TOKENS, "attention_mask") or name.endswith("_ids")
         return getattr(torch, described.dtype or ("int64" if is_integral else "float32"))
 
     def _describe(self, described: Input) -> str:

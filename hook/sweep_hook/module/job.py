@@ -10,6 +10,10 @@ from typing import Any
 from .. import link
 from .refusal import Refusal
 
+# The shape of an image, if neither the config nor the module tells it.
+DEFAULT_CHANNELS = 3
+DEFAULT_SIDE = 256
+
 
 @dataclass
 class Entry:
@@ -23,6 +27,8 @@ class Entry:
     is_override: bool = False  # It comes from the command line.
     must_be_used: bool = False
     is_for_training: bool = False  # sweep reads it as a setting of the run, such as the learning rate.
+    names_class: bool = False  # It says which class its section describes.
+    is_disabled: bool = False  # No parameter takes it.
 
     def read(self) -> Any:
         if self.problem is not None:
@@ -47,6 +53,7 @@ class Job:
     arguments_are_top_level: bool
     has_config: bool
     data: dict[str, Entry]  # in_channels, num_classes, image_size and sequence_length, where the config has them.
+    argument_names: dict[str, list[str]]  # The parameters that ask for the first three of those, best first.
     inputs: list[Input]
     optimizer: Entry | None
     optimizer_arguments: list[Entry]

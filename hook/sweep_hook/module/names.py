@@ -1,23 +1,9 @@
-"""The usual names of arguments, and the test for a misspelt one."""
+"""The usual names of parameters, and the test for a misspelt one. The names of a config's keys are in src/config/."""
 
 from __future__ import annotations
 
 from typing import Iterable
 
-# For each fact about the data, the names under which constructors ask for it. The first that a signature has is used.
-DATA = {
-    "in_channels": (
-        *("in_channels", "in_chans", "in_channel", "in_ch", "in_chns", "input_channels", "input_channel"),
-        *("num_input_channels", "image_channels", "img_channels", "img_ch", "input_nc", "n_channels"),
-    ),
-    "num_classes": (
-        *("num_classes", "n_classes", "num_class", "n_class", "nb_classes", "classes", "class_num", "num_labels"),
-        *("out_channels", "out_chans", "out_ch", "output_channels", "output_nc"),
-    ),
-    "image_size": ("image_size", "img_size", "im_size", "spatial_size", "roi_size", "crop_size"),
-}
-# The keys that say which class a section describes.
-CLASS = ("_target_", "class_path", "target", "name", "type", "class_name", "class", "_name_", "kind", "arch")
 # The arguments with which a factory is told what to make.
 FACTORY_CHOICE = ("model_name", "name", "arch", "architecture")
 # The arguments that take a whole section.
@@ -39,7 +25,11 @@ def is_for_section(parameter: str) -> bool:
 
 
 def intended(name: str, candidates: Iterable[str]) -> str | None:
-    """The candidate that `name` is a typo of. A false alarm refuses a good config, so the test is strict."""
+    """The candidate that `name` is a typo of. A false alarm refuses a good config, so the test is strict.
+
+    Only this process sees a signature, so src/config/typos.rs cannot decide. tests/cases/typos.json holds both to the
+    same answers.
+    """
     return next((candidate for candidate in candidates if _is_typo(normalize(name), normalize(candidate))), None)
 
 

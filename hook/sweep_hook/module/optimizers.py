@@ -32,7 +32,7 @@ def make_optimizers(module: nn.Module, job: Job, summary: Summary) -> list[Optim
     call = Call(optimizer_class, name)
     del call.parameters[next(iter(call.parameters))]  # The parameters to update come first.
     others = call.pass_named([entry for entry in job.optimizer_arguments if entry.value is not None or entry.problem])
-    others = [entry for entry in others if entry.name not in names.CLASS]
+    others = [entry for entry in others if not entry.names_class]
     call.refuse_typos([entry for entry in others if not entry.is_for_training])
     call.refuse_unused(others)
     if job.optimizer is not None and job.optimizer.value.endswith("_fused"):

@@ -107,6 +107,15 @@ impl Index {
     }
 }
 
+/// For each fact about the data, such as `in_channels`, the names under which constructors ask for it, best first.
+pub(super) fn argument_names() -> [(&'static str, Vec<&'static str>); 3] {
+    table::MORE_ARGUMENT_NAMES.map(|(key, more_names)| {
+        let rows = table::ROWS.iter().filter(|(meaning, ..)| *meaning == Meaning::Key(key));
+        let usual_names = rows.filter_map(|(.., names)| names.split('|').next());
+        (key.trim_start_matches("dataset."), usual_names.chain([more_names]).flat_map(str::split_whitespace).collect())
+    })
+}
+
 static COMMON: LazyLock<Index> = LazyLock::new(Index::of_common_table);
 
 /// Every name that is known while one config is read.
@@ -136,9 +145,10 @@ impl Aliases {
         self.look_up(section, name).map(|alias| alias.meaning)
     }
 
-    /// Every alias of a section with its normalized name, in no order, and some of them twice.
-    pub fn all_in(&self, section: Section) -> impl Iterator<Item = (&String, &Alias)> {
-        self.tables_of(section).flatten()
+    /// The aliases of a section that are worth suggesting, in no order, and some of them twice.
+    pub fn usual_in(&self, section: Section) -> impl Iterator<Item = &Alias> {
+        let all = self.tables_of(section).flat_map(HashMap::values);
+        all.filter(|alias| !alias.is_fallback && alias.meaning != Meaning::NotModelled)
     }
 
     /// In the order in which they are searched.

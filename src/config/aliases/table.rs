@@ -39,10 +39,10 @@ pub(super) const ROWS: &[(Meaning, &[Section], &str)] = &[
     (Key("dataset.image_size"), &[Data], "| patch_size"),
     (Height, SHAPE, "| height image_height img_height input_height img_h img_rows train_h"),
     (Width, SHAPE, "| width image_width img_width input_width img_w img_cols train_w"),
-    (Key("dataset.in_channels"), SHAPE, "in_channels in_channel input_channels in_chans in_ch image_channels"),
-    (Key("dataset.in_channels"), SHAPE, "input_channel img_channels num_input_channels | n_channels"),
+    (Key("dataset.in_channels"), SHAPE, "in_channels in_chans in_channel in_ch input_channels input_channel"),
+    (Key("dataset.in_channels"), SHAPE, "num_input_channels image_channels img_channels | n_channels"),
     (Key("dataset.in_channels"), &[Data], "| num_channels channels"),
-    (Key("dataset.num_classes"), SHAPE, "num_classes num_class n_classes n_class nb_classes | num_labels classes nc"),
+    (Key("dataset.num_classes"), SHAPE, "num_classes n_classes num_class n_class nb_classes | num_labels classes nc"),
 
     (Key("model.name"), &[Model], CLASS_KEYS),
     (Key("model.name"), MODEL, "model_name model_type"),
@@ -79,4 +79,12 @@ pub(super) const ROWS: &[(Meaning, &[Section], &str)] = &[
 
     (NotModelled, RUN, "deepspeed fsdp deep_supervision freeze freeze_encoder freeze_backbone swa use_swa"),
     (NotModelled, RUN, "compile torch_compile multi_scale opt_level amp_opt_level amp_level"),
+];
+
+/// A constructor asks for a fact about the data under one of the key's usual names in [`ROWS`], or else under one of
+/// these. The key's fallbacks do not count: to an LSTM, `input_size` is no image size.
+pub(super) const MORE_ARGUMENT_NAMES: [(&str, &str); 3] = [
+    ("dataset.in_channels", "in_chns img_ch input_nc n_channels"),
+    ("dataset.num_classes", "classes class_num num_labels out_channels out_chans out_ch output_channels output_nc"),
+    ("dataset.image_size", "spatial_size roi_size crop_size"),
 ];

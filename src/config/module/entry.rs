@@ -3,6 +3,7 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::config::names::{CLASS_KEYS, is_disabled};
 use crate::config::occurrence::KeyOccurrence;
 use crate::config::origin::Origin;
 use crate::config::tree::{self, Node};
@@ -23,6 +24,10 @@ pub(crate) struct Entry {
     pub must_be_used: bool,
     /// sweep reads it as a setting of the run, such as the learning rate.
     pub is_for_training: bool,
+    /// It says which class its section describes, so only a parameter of this very name takes it.
+    pub names_class: bool,
+    /// It is commented out, as `#depth` is, or is one of Hydra's own keys, so no parameter takes it.
+    pub is_disabled: bool,
 }
 
 impl Entry {
@@ -36,6 +41,8 @@ impl Entry {
             is_override: origin.is_command_line(),
             must_be_used: false,
             is_for_training: false,
+            names_class: name == "arch" || CLASS_KEYS.split(' ').any(|key| key == name),
+            is_disabled: name.starts_with('_') || is_disabled(name),
         }
     }
 
@@ -101,5 +108,16 @@ mod tests {
             3, "3", -1000, 16, 8, "09", 1e-4, 2.0, 0.5, true, "on", null, null, "3d", "1.2.3", "inf", {"a": [false]}
         ]);
         assert_eq!(typed(&node), expected);
+    }
+
+    #[test]
+    fn a_key_that_is_no_argument_is_marked() {
+        let marks = |name| {
+            let entry = Entry::new(name, &[], &Origin::Maximize, Value::Null);
+            (entry.names_class, entry.is_disabled)
+        };
+        assert_eq!(["name", "class_path", "arch"].map(marks), [(true, false); 3]);
+        assert_eq!(["#depth", "_depth", "// depth", "_partial_"].map(marks), [(false, true); 4]);
+        assert_eq!(["_target_", "depth"].map(marks), [(true, true), (false, false)]);
     }
 }

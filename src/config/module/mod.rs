@@ -16,9 +16,10 @@ use entry::Entry;
 pub(crate) use input::{Input, about_half};
 use sections::Sections;
 use serde::Serialize;
+use serde_json::Value;
 use sweep_engine::Precision;
 
-use super::aliases::{Aliases, Section};
+use super::aliases::{self, Aliases, Section};
 use super::collect::collect;
 use super::error::{ConfigError, Result};
 use super::interpolate::Interpolator;
@@ -74,6 +75,8 @@ pub(crate) struct ModuleJob {
     has_config: bool,
     /// `in_channels`, `num_classes`, `image_size` and `sequence_length`, where the config or `--input` gives them.
     pub data: BTreeMap<&'static str, Entry>,
+    /// For the first three of those, the names under which constructors ask for them.
+    argument_names: Value,
     inputs: Vec<Input>,
     /// Its value is the optimizer's name or path.
     pub optimizer: Option<Entry>,
@@ -136,6 +139,7 @@ impl ModuleRequest {
             arguments_are_top_level: model.is_top_level,
             has_config: self.config.file.is_some(),
             data: data::read(&mut reader, &self.inputs)?,
+            argument_names: aliases::argument_names().into_iter().collect(),
             inputs: self.inputs.clone(),
             optimizer: training::optimizer(&mut reader)?,
             optimizer_arguments: training::optimizer_arguments(&mut reader, optimizer_keys)?,

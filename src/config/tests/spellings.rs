@@ -70,6 +70,23 @@ fn a_doubtful_image_size_is_refused() {
     }
 }
 
+/// tests/module/python/test_build.py holds the hook's test for a misspelt argument to the same cases.
+#[test]
+fn a_typo_is_told_from_another_key() {
+    let cases: Vec<(&str, &str, bool)> = serde_json::from_str(include_str!("../../../tests/cases/typos.json")).unwrap();
+    for (name, known, is_typo) in cases {
+        assert_eq!(crate::config::typos::intended([known].into_iter(), name).is_some(), is_typo, "{name}");
+    }
+}
+
+#[test]
+fn a_constructor_asks_for_the_data_under_a_keys_usual_names_but_not_its_fallbacks() {
+    let [(_, channels), (_, classes), (_, size)] = crate::config::aliases::argument_names();
+    assert!(channels.starts_with(&["in_channels", "in_chans"]) && channels.ends_with(&["input_nc", "n_channels"]));
+    assert!(classes.starts_with(&["num_classes"]) && classes.contains(&"out_channels") && !classes.contains(&"nc"));
+    assert_eq!(size, ["image_size", "img_size", "im_size", "imgsz", "spatial_size", "roi_size", "crop_size"]);
+}
+
 #[test]
 fn an_error_names_the_line_the_key_and_the_remedy() {
     for (text, message) in [

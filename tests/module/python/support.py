@@ -15,6 +15,11 @@ from sweep_hook.module.summary import Summary
 from sweep_hook.module.training import Trainer
 
 BATCH = 2
+ARGUMENT_NAMES = {
+    "in_channels": ["in_channels", "in_chans"],
+    "num_classes": ["num_classes", "n_classes", "out_channels"],
+    "image_size": ["image_size", "img_size"],
+}
 
 
 def entry(path, value, **fields):
@@ -23,6 +28,10 @@ def entry(path, value, **fields):
 
 def override(path, value):
     return entry(path, value, is_override=True, must_be_used=True)
+
+
+def class_key(section, value):
+    return entry(f"{section}.name", value, names_class=True)
 
 
 def entries(section, values):
@@ -37,6 +46,7 @@ def make_job(target="test:Module", model=None, data=None, **fields):
     defaults = {
         "arguments_are_top_level": False,
         "has_config": True,
+        "argument_names": ARGUMENT_NAMES,
         "inputs": [],
         "optimizer": None,
         "optimizer_arguments": [],

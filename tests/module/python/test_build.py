@@ -1,11 +1,14 @@
 from __future__ import annotations
 
 import functools
+import json
 from dataclasses import dataclass
+from pathlib import Path
 
 from torch import nn
 
-from support import TestCase, build, entry, override
+from support import TestCase, build, class_key, entry, override
+from sweep_hook.module import names
 
 DATA = {"in_channels": 1, "num_classes": 5, "image_size": [32, 32]}
 
@@ -59,7 +62,8 @@ def around_backbone():
 
 class ArgumentsTest(TestCase):
     def test_keys_that_the_signature_lacks_are_left_out(self):
-        module, summary = build(plain, {"Depth": 2, "decoder_channels": [8], "dropout2": 0.1, "#block": 1})
+        disabled = entry("model.#block", 1, is_disabled=True)
+        module, summary = build(plain, {"Depth": 2, "decoder_channels": [8], "dropout2": 0.1, "#block": disabled})
         self.assertEqual(module.arguments, {"depth": 2, "block": None})
         self.assertEqual((summary.passed, summary.left_out), (["depth"], ["decoder_channels", "dropout2", "#block"]))
 
@@ -71,6 +75,11 @@ class ArgumentsTest(TestCase):
         ]:
             with self.subTest(key), self.refuses(f"model.{key} is not an argument .* did you mean {intended}"):
                 build(factory, {key: 1})
+
+    def test_a_typo_of_an_argument_is_what_a_typo_of_sweeps_own_keys_is(self):
+        cases = Path(__file__).resolve().parents[2] / "cases" / "typos.json"
+        for name, known, is_typo in json.loads(cases.read_text()):
+            self.assertEqual(names.intended(name, [known]) is not None, is_typo, name)
 
     def test_an_override_that_nothing_takes_and_a_missing_argument_are_refused(self):
         with self.refuses("model.heads is not an argument of .*, which takes depth"):
@@ -90,7 +99,11 @@ class ArgumentsTest(TestCase):
             build(plain, {"depth": entry("model.depth", None, problem="is unset")})
 
     def test_kwargs_get_neither_the_name_nor_the_runs_settings_nor_a_flat_configs_other_keys(self):
-        keys = {"name": "net", "lr": entry("model.lr", 0.1, is_for_training=True), "labels": {"0": "cat"}}
+        keys = {
+            "name": class_key("model", "net"),
+            "lr": entry("model.lr", 0.1, is_for_training=True),
+            "labels": {"0": "cat"},
+        }
         self.assertEqual(build(with_kwargs, keys)[0].arguments, {"labels": {0: "cat"}})
         self.assertEqual(build(with_kwargs, keys, arguments_are_top_level=True)[0].arguments, {})
 

@@ -1,7 +1,7 @@
 import torch
 from torch import nn
 
-from support import BATCH, TestCase, entries, entry, override, sample, train
+from support import BATCH, TestCase, class_key, entries, entry, override, sample, train
 
 IMAGES = {"image_size": [8, 6]}
 targets_seen = []
@@ -161,7 +161,8 @@ class StepTest(TestCase):
                 self.assertFalse(any(map(torch.equal, before, module.parameters())))
 
     def test_the_optimizer_gets_its_own_keys_alone(self):
-        keys = entries("optimizer", {"name": "Adam", "amsgrad": True, "momentum": 0.9, "betas": [0.5, 0.9]})
+        name = class_key("optimizer", "Adam")
+        keys = entries("optimizer", {"name": name, "amsgrad": True, "momentum": 0.9, "betas": [0.5, 0.9]})
         _, summary = train(first_head(), IMAGES, optimizer=entry("optimizer.name", "Adam"), optimizer_arguments=keys)
         self.assertEqual(summary.optimizer, "Adam(amsgrad=True, betas=(0.5, 0.9))")
         with self.refuses("is lion; torch.optim has .*AdamW"):
