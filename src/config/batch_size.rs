@@ -44,13 +44,10 @@ impl OwnBatch {
     }
 }
 
-/// The places that set the batch size. `trees` are the file and each override.
-pub(super) fn occurrences(trees: &[&Node]) -> Vec<KeyOccurrence> {
-    let in_tree = |tree: &&Node| {
-        let mut groups = NAMES.iter().map(|names| occurrences_under(tree, &[], names));
-        groups.find(|found| !found.is_empty()).unwrap_or_default()
-    };
-    trees.iter().flat_map(in_tree).collect()
+/// The places that set the batch size in `tree`, which is the file or one override.
+pub(super) fn occurrences(tree: &Node) -> Vec<KeyOccurrence> {
+    let mut groups = NAMES.iter().map(|names| occurrences_under(tree, &[], names));
+    groups.find(|found| !found.is_empty()).unwrap_or_default()
 }
 
 fn occurrences_under(section: &Node, section_path: &[String], names: &str) -> Vec<KeyOccurrence> {
@@ -79,11 +76,10 @@ fn occurrences_under(section: &Node, section_path: &[String], names: &str) -> Ve
 
 /// Lists the batch size among the settings, if the config has one. Only a bad value on the command line is an error.
 pub(super) fn read(reader: &mut Reader) -> Result<()> {
-    let is_from_flag = reader.occurrences_of(&[KEY]).iter().any(|found| found.node.origin.is_command_line());
     match reader.get(KEY, |node| values::whole_number(node, 1..=limits::BATCH)) {
         Ok(Some(batch)) => reader.record(KEY, &batch.value, Some(&batch.occurrence)),
         Ok(None) => {}
-        Err(error) if is_from_flag => return Err(error),
+        Err(error) if reader.is_on_command_line(KEY) => return Err(error),
         Err(error) => reader.warn(format!("{error}; the config's own batch size is not tried")),
     }
     Ok(())

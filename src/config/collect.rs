@@ -1,33 +1,36 @@
 //! Walks the sections that sweep reads and lists every place where a known key is set.
 
+use std::iter;
+
 use super::aliases::{Aliases, ENABLED, Meaning, Section};
 use super::error::{ConfigError, Result, excerpt};
-use super::interpolate::Interpolator;
 use super::occurrence::KeyOccurrence;
 use super::origin::Origin;
+use super::overridden::OverriddenConfig;
+use super::overrides::{Override, flag_occurrences};
+use super::reader::Reader;
 use super::tree::{Map, Node, Value, child_path, dotted};
 use super::workload::WorkloadKeys;
-use super::{limits, names, typos, values};
+use super::{Request, batch_size, limits, names, typos, values};
 
-#[derive(Default)]
-pub(super) struct Collected {
-    /// Their values are not yet interpolated.
-    pub occurrences: Vec<KeyOccurrence>,
-    pub warnings: Vec<String>,
-}
-
-/// `workload` is `None` while the model's name is still to be found. No key is then refused as a typo.
+/// Returns a reader that knows each place in the file, the overrides and the flags that sets a key.
+///
+/// `workload` is `None` for a user's module, and while a model's name is still to be found. No key is then refused as
+/// a typo.
 pub(super) fn collect(
-    trees: &[&Node],
+    config: &OverriddenConfig,
+    request: &Request,
     aliases: &Aliases,
     workload: Option<&WorkloadKeys>,
-    interpolator: &mut Interpolator,
-) -> Result<Collected> {
-    let mut collector = Collector { aliases, workload, interpolator, collected: Collected::default(), keys_seen: 0 };
-    for tree in trees {
-        collector.visit_section(Section::Root, tree, &Position::default())?;
+) -> Result<Reader> {
+    let reader = Reader::new(&config.merged, request.file.as_deref());
+    let mut collector = Collector { aliases, workload, reader, keys_seen: 0 };
+    for tree in iter::once(config.file.clone()).chain(config.overrides.iter().map(Override::tree)) {
+        collector.visit_section(Section::Root, &tree, &Position::default())?;
+        collector.reader.occurrences.extend(batch_size::occurrences(&tree));
     }
-    Ok(collector.collected)
+    collector.reader.occurrences.extend(flag_occurrences(request));
+    Ok(collector.reader)
 }
 
 /// Where a node is in the config.
@@ -53,8 +56,7 @@ impl Position {
 struct Collector<'a> {
     aliases: &'a Aliases,
     workload: Option<&'a WorkloadKeys>,
-    interpolator: &'a mut Interpolator,
-    collected: Collected,
+    reader: Reader,
     keys_seen: usize,
 }
 
@@ -244,11 +246,11 @@ impl Collector<'_> {
             return;
         }
         let rank = node.origin.rank(position.is_fallback);
-        self.collected.occurrences.push(KeyOccurrence { key, path: position.path.clone(), node: node.clone(), rank });
+        self.reader.occurrences.push(KeyOccurrence { key, path: position.path.clone(), node: node.clone(), rank });
     }
 
     fn warn(&mut self, node: &Node, position: &Position, problem: &str) {
-        self.collected.warnings.push(format!("{}: {} {problem}", node.origin, dotted(&position.path)));
+        self.reader.warn(format!("{}: {} {problem}", node.origin, dotted(&position.path)));
     }
 
     fn count_against_limits(&mut self, node: &Node, position: &Position) -> Result<()> {
@@ -266,7 +268,7 @@ impl Collector<'_> {
 
     /// If `node` is a `${...}` that refers to a section, that section and its position. Otherwise, `node` itself.
     fn follow_to_section(&mut self, node: &Node, position: &Position) -> Result<(Node, Position), String> {
-        let (target, path) = self.interpolator.follow(node, &position.path)?;
+        let (target, path) = self.reader.interpolator.follow(node, &position.path)?;
         Ok(match target.as_map() {
             Some(_) => (target, Position { path, ..*position }),
             None => (node.clone(), position.clone()),

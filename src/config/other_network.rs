@@ -6,9 +6,10 @@
 
 use super::aliases::{Aliases, Meaning, Section};
 use super::error::{ConfigError, Result, excerpt};
-use super::interpolate::Interpolator;
+use super::interpolate::{Interpolator, NodeWithPath};
 use super::names::{has_word, is_about_evaluation, is_among, is_disabled, is_harmless, normalize, words};
-use super::occurrence::KeyOccurrence;
+use super::overridden::OverriddenConfig;
+use super::reader::Reader;
 use super::tree::{Node, child_path, dotted};
 use super::workload::WorkloadKeys;
 use super::{typos, values};
@@ -56,19 +57,18 @@ pub(super) fn is_class_path(name: &str) -> bool {
     name.contains('.') && name.split('.').all(is_identifier) && excerpt(name) == name
 }
 
-/// `config` is `in_file` with the overrides applied, `occurrences` are its known keys, and `assumed` is XNet2d.
+/// Refuses a config that seems to be for another network than `assumed`, which is XNet2d.
 pub(super) fn refuse(
-    in_file: &Node,
-    config: &Node,
-    occurrences: &[KeyOccurrence],
+    config: &OverriddenConfig,
+    reader: &Reader,
     aliases: &Aliases,
-    file: &str,
     assumed: &WorkloadKeys,
 ) -> Result<()> {
+    let OverriddenConfig { file: in_file, merged: config, .. } = config;
     // `out_channels` usually means the number of classes, which every network has.
     let is_model_key = |key: &str| key.starts_with("model.") && key != "model.out_channels" && assumed.reads(key);
     let is_set_in_file = |node: &Node| !values::is_unset(node) && !node.origin.is_command_line();
-    let set_keys = occurrences.iter().filter(|found| is_model_key(found.key) && is_set_in_file(&found.node));
+    let set_keys = reader.occurrences.iter().filter(|found| is_model_key(found.key) && is_set_in_file(&found.node));
     let set_names: Vec<_> = set_keys.filter_map(|found| found.path.last()).collect();
     if set_names.iter().any(|name| !is_among(name, SHARED_KEYS)) {
         return Ok(());
@@ -81,13 +81,10 @@ pub(super) fn refuse(
     let mention = search.model_under(config, &[], false).map(|found| (found, "describes a model"));
     let mention = mention.or_else(|| Some((search.volume_under(config, &[])?, "is for 3D volumes")));
     let Some(((node, path), meaning)) = mention else { return Ok(()) };
-    let (path, advice) = (excerpt(&dotted(&path)), advice(Some(file), None, assumed));
+    let (path, advice) = (excerpt(&dotted(&path)), advice(Some(&reader.file), None, assumed));
     let problem = format!("{path} {meaning}, and nothing shows that this config is for {assumed}. {advice}");
     Err(ConfigError::at(&node.origin, problem))
 }
-
-/// A key's value, and the key's path.
-type Found = (Node, Vec<String>);
 
 struct Search<'a> {
     in_file: &'a Node,
@@ -102,7 +99,7 @@ struct Search<'a> {
 
 impl Search<'_> {
     /// The first key under `section` that says something of a model which XNet2d's keys do not say.
-    fn model_under(&mut self, section: &Node, path: &[String], is_in_model: bool) -> Option<Found> {
+    fn model_under(&mut self, section: &Node, path: &[String], is_in_model: bool) -> Option<NodeWithPath> {
         let aliases = self.aliases;
         let meaning = |name: &str| aliases.meaning(Section::Model, name.rsplit('.').next().unwrap_or(name));
         let is_model_section = |name: &str| meaning(name) == Some(Meaning::Subsection(Section::Model));
@@ -157,7 +154,7 @@ impl Search<'_> {
     }
 
     /// The first key under `section` that shows training on volumes. A 2D network may well be evaluated on volumes.
-    fn volume_under(&mut self, section: &Node, path: &[String]) -> Option<Found> {
+    fn volume_under(&mut self, section: &Node, path: &[String]) -> Option<NodeWithPath> {
         entries(section).filter(|(name, _)| !is_about_evaluation(name)).find_map(|(name, node)| {
             let path = child_path(path, &name);
             let shows_volume: fn(&Node) -> bool = if has_word(&name, "dim dims ndim ndims dimension dimensions") {
@@ -197,7 +194,6 @@ fn is_named_like_a_network(text: &str) -> bool {
 
 /// How many numbers of a list such as `[1, 96, 96]` or `96x96x96` are too large to be the channels of an image.
 fn long_sides(value: &Node) -> usize {
-    let with_commas = value.as_text().map(|text| Node::text(&text.replace(['x', 'X', '×'], ","), &value.origin));
-    let sides = values::list(with_commas.as_ref().unwrap_or(value)).unwrap_or_default();
+    let sides = values::sides(value).unwrap_or_default();
     sides.iter().filter(|side| values::whole_number(side, MOST_CHANNELS + 1..=usize::MAX).is_ok()).count()
 }

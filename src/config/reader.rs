@@ -6,7 +6,6 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::collect::Collected;
 use super::error::{ConfigError, Result};
 use super::interpolate::Interpolator;
 use super::occurrence::KeyOccurrence;
@@ -26,37 +25,39 @@ pub(super) struct ParsedValue<T> {
 }
 
 pub(super) struct Reader {
-    /// Highest rank first.
-    occurrences: Vec<KeyOccurrence>,
-    interpolator: Interpolator,
-    file: String,
+    /// Every place that sets a known key. Their values are not yet interpolated.
+    pub occurrences: Vec<KeyOccurrence>,
+    pub interpolator: Interpolator,
+    pub warnings: Vec<String>,
+    /// The name of the config, for a problem that has no line.
+    pub file: String,
     /// The place that won, for each key that has been read and is set.
     winners: HashMap<&'static str, KeyOccurrence>,
     settings: Vec<Setting>,
-    warnings: Vec<String>,
 }
 
 impl Reader {
-    pub fn new(collected: Collected, interpolator: Interpolator, file: Option<&Path>) -> Self {
-        let Collected { mut occurrences, warnings } = collected;
-        occurrences.sort_by_key(|occurrence| (Reverse(occurrence.rank), occurrence.node.origin.clone()));
-        let file = file.map_or_else(|| Origin::Template.to_string(), |path| path.display().to_string());
-        Self { occurrences, interpolator, file, winners: HashMap::new(), settings: Vec::new(), warnings }
-    }
-
-    /// The name of the config, for a problem that has no line.
-    pub fn file(&self) -> &str {
-        &self.file
-    }
-
-    /// `None` if the built-in template is read.
-    pub fn users_file(&self) -> Option<&str> {
-        Some(self.file()).filter(|file| *file != Origin::Template.to_string())
+    /// `config` is what a `${...}` sees. [`collect`](super::collect::collect) fills in the occurrences.
+    pub fn new(config: &Node, file: Option<&Path>) -> Self {
+        Self {
+            occurrences: Vec::new(),
+            interpolator: Interpolator::new(config.clone()),
+            warnings: Vec::new(),
+            file: file.map_or_else(|| Origin::Template.to_string(), |path| path.display().to_string()),
+            winners: HashMap::new(),
+            settings: Vec::new(),
+        }
     }
 
     /// Every place that sets one of `keys`, highest rank first.
     pub fn occurrences_of(&self, keys: &[&str]) -> Vec<KeyOccurrence> {
-        self.occurrences.iter().filter(|occurrence| keys.contains(&occurrence.key)).cloned().collect()
+        let mut found: Vec<_> = self.occurrences.iter().filter(|found| keys.contains(&found.key)).cloned().collect();
+        found.sort_by_key(|occurrence| (Reverse(occurrence.rank), occurrence.node.origin.clone()));
+        found
+    }
+
+    pub fn is_on_command_line(&self, key: &str) -> bool {
+        self.occurrences.iter().any(|occurrence| occurrence.key == key && occurrence.node.origin.is_command_line())
     }
 
     /// Interpolates and parses the value at one place. Returns `None` if it is null in any spelling, or is ignored.
@@ -101,49 +102,26 @@ impl Reader {
                 None => {}
             }
         };
+        let differs = |other: &ParsedValue<T>| other.value != winner.value;
         for other in occurrences {
             if other.rank == winner.occurrence.rank {
-                self.refuse_if_different(&winner, &other, &parse)?;
-            } else if winner.occurrence.rank == Rank::File && key.starts_with("dataset.") {
-                // A fallback that differs is usual elsewhere, as `ema_decay` is beside `ema: false`. But a crop size
-                // beside the image size may be the size that is really trained on.
-                self.warn_if_different(&winner, &other, &parse);
+                if let Some(other) = self.parse_at(&other, &parse)?.filter(differs) {
+                    return Err(winner.occurrence.conflict(&other.occurrence, &format!("--set {key}=VALUE")));
+                }
+            // A fallback that differs is usual elsewhere, as `ema_decay` is beside `ema: false`. But a crop size beside
+            // the image size may be the size that is really trained on. One that does not parse means something else.
+            } else if winner.occurrence.rank == Rank::File
+                && key.starts_with("dataset.")
+                && parse(&other.node).is_ok()
+                && let Some(other) = self.parse_at(&other, &parse).ok().flatten().filter(differs)
+            {
+                let (path, value) = (dotted(&winner.occurrence.path), &winner.occurrence.node);
+                let problem = format!("is {}, but {path} is used: {value}", other.occurrence.node);
+                self.warn(other.occurrence.warning(&problem));
             }
         }
         self.winners.insert(key, winner.occurrence.clone());
         Ok(Some(winner))
-    }
-
-    fn refuse_if_different<T: PartialEq>(
-        &mut self,
-        winner: &ParsedValue<T>,
-        other: &KeyOccurrence,
-        parse: impl Fn(&Node) -> Result<T, String>,
-    ) -> Result<()> {
-        match self.parse_at(other, parse)? {
-            Some(parsed) if parsed.value != winner.value => {
-                Err(winner.occurrence.conflict(&parsed.occurrence, &format!("--set {}=VALUE", other.key)))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    fn warn_if_different<T: PartialEq>(
-        &mut self,
-        winner: &ParsedValue<T>,
-        other: &KeyOccurrence,
-        parse: impl Fn(&Node) -> Result<T, String>,
-    ) {
-        // A value that does not parse as it is written means something else, and deserves no warning.
-        if parse(&other.node).is_err() {
-            return;
-        }
-        let Ok(Some(other)) = self.parse_at(other, parse) else { return };
-        if other.value != winner.value {
-            let (path, value) = (dotted(&winner.occurrence.path), &winner.occurrence.node);
-            let problem = format!("is {}, but {path} is used: {value}", other.occurrence.node);
-            self.warn(other.occurrence.warning(&problem));
-        }
     }
 
     /// Reads `key` and lists it among the settings.
@@ -188,10 +166,6 @@ impl Reader {
 
     pub fn warn(&mut self, warning: String) {
         self.warnings.push(warning);
-    }
-
-    pub fn into_interpolator(self) -> Interpolator {
-        self.interpolator
     }
 
     /// The settings and the warnings.

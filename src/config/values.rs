@@ -134,6 +134,14 @@ pub(super) fn list(node: &Node) -> Result<Vec<Node>, String> {
     Ok(items.map(|item| Node::text(item, &node.origin)).collect())
 }
 
+/// The items of a [`list`], or of a size that is written as `96x96x96`.
+pub(super) fn sides(node: &Node) -> Result<Vec<Node>, String> {
+    match trimmed_text(node) {
+        Some(text) => list(&Node::text(&text.replace(['x', 'X', '×', '*'], ","), &node.origin)),
+        None => list(node),
+    }
+}
+
 /// Parses every item of a list.
 pub(super) fn each_entry<T>(items: &[Node], parse: impl Fn(&Node) -> Result<T, String>) -> Result<Vec<T>, String> {
     items.iter().map(|item| parse(item).map_err(|problem| format!("has an entry that {problem}"))).collect()
@@ -150,8 +158,7 @@ pub(super) fn image_size(node: &Node) -> Result<[usize; 2], String> {
         (_, Some(text)) if matches!(text.as_bytes(), [_, b',' | b' ', _, _, _]) => {
             return Err(format!("is {node}, which may be one number or two; write [HEIGHT, WIDTH]"));
         }
-        (_, Some(text)) => list(&Node::text(&text.replace(['x', 'X', '×', '*'], ","), &node.origin))?,
-        _ => list(node)?,
+        _ => sides(node)?,
     };
     let parse = |dimension| {
         whole_number(dimension, 1..=limits::IMAGE_DIMENSION).map_err(|problem| format!("has a side that {problem}"))

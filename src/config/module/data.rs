@@ -78,7 +78,7 @@ pub(super) fn read(reader: &mut Reader, inputs: &[Input]) -> Result<BTreeMap<&'s
             Ok(Some(parsed)) => parsed,
             Ok(None) => continue,
             // A model of images has no use for the length, so a doubtful one must not stop it.
-            Err(error) if key == SEQUENCE_LENGTH && !is_on_command_line(reader, key) => {
+            Err(error) if key == SEQUENCE_LENGTH && !reader.is_on_command_line(key) => {
                 reader.warn(error.to_string());
                 continue;
             }
@@ -101,18 +101,13 @@ pub(super) fn read(reader: &mut Reader, inputs: &[Input]) -> Result<BTreeMap<&'s
     Ok(data)
 }
 
-fn is_on_command_line(reader: &Reader, key: &str) -> bool {
-    reader.occurrences_of(&[key]).iter().any(|occurrence| occurrence.node.origin.is_command_line())
-}
-
 /// The sides of an image or a volume. One number stays one, since only the module tells how many sides it stands for.
 fn image_size(node: &Node) -> Result<Value, String> {
     let side = |node: &Node| values::whole_number(node, 1..=limits::IMAGE_DIMENSION);
     if let Ok(side) = side(node) {
         return Ok(json!(side));
     }
-    let with_commas = node.as_text().map(|text| Node::text(&text.replace(['x', 'X', '×'], ","), &node.origin));
-    match values::list(with_commas.as_ref().unwrap_or(node)) {
+    match values::sides(node) {
         Ok(sides) if sides.len() == 3 => Ok(json!(values::each_entry(&sides, side)?)),
         _ => Ok(json!(values::image_size(node)?)),
     }

@@ -22,11 +22,9 @@ use sweep_engine::Precision;
 use super::aliases::{self, Aliases, Section};
 use super::collect::collect;
 use super::error::{ConfigError, Result};
-use super::interpolate::Interpolator;
 use super::origin::Origin;
 use super::overridden::OverriddenConfig;
 use super::overrides::{self, Override};
-use super::reader::Reader;
 use super::tree::{Map, Node};
 use super::{Catalog, Request, Setting, batch_size, names, precision, resolve, transforms, values};
 
@@ -111,30 +109,24 @@ impl ModuleRequest {
     }
 
     pub fn resolve(&self) -> Result<ResolvedModule> {
-        let OverriddenConfig { file, overrides, merged: whole } = self.load()?;
-        let override_trees: Vec<_> = overrides.iter().map(Override::tree).collect();
-        let trees: Vec<_> = std::iter::once(&file).chain(&override_trees).collect();
-        let mut interpolator = Interpolator::new(whole.clone());
+        let loaded = self.load()?;
         let aliases = Aliases::new(&[], &[]);
+        let mut reader = collect(&loaded, &self.config, &aliases, None)?;
+        reader.occurrences.extend(data::occurrences(&loaded.merged, &aliases));
+        reader.occurrences.extend(transforms::image_size(&loaded.file, &reader.occurrences));
 
-        let mut collected = collect(&trees, &aliases, None, &mut interpolator)?;
-        collected.occurrences.extend(overrides::flag_occurrences(&self.config));
-        collected.occurrences.extend(batch_size::occurrences(&trees));
-        collected.occurrences.extend(data::occurrences(&whole, &aliases));
-        collected.occurrences.extend(transforms::image_size(&file, &collected.occurrences));
-        let mut sections = Sections::new(&whole, &file, &aliases, &collected.occurrences, interpolator);
+        let mut sections = Sections { config: &loaded, aliases: &aliases, reader: &mut reader, origins: Vec::new() };
         let model = sections.of_model(self.target.as_deref());
         let optimizer_keys = sections.entries_of(Section::Optimizer);
         let loss_arguments = sections.entries_of(Section::Loss);
-        let (interpolator, origins_in_sections) = sections.finish();
+        let origins_in_sections = sections.origins;
 
         // A key such as `deep_supervision` is not ignored if it is an argument. The report lists those that are.
         let is_about_argument =
             |warning: &str| model.arguments.iter().any(|entry| warning.contains(&format!(": {} ", entry.path)));
-        collected.warnings.retain(|warning| model.is_top_level || !is_about_argument(warning));
-        let mut reader = Reader::new(collected, interpolator, self.config.file.as_deref());
+        reader.warnings.retain(|warning| model.is_top_level || !is_about_argument(warning));
         let job = ModuleJob {
-            target: self.target.clone().or(model.target).ok_or_else(|| no_target(reader.file()))?,
+            target: self.target.clone().or(model.target).ok_or_else(|| no_target(&reader.file))?,
             arguments: model.arguments,
             arguments_are_top_level: model.is_top_level,
             has_config: self.config.file.is_some(),
@@ -154,8 +146,8 @@ impl ModuleRequest {
 
         // Only the module's own Python can tell whether an override inside its sections is used.
         let is_outside_sections = |entry: &Override| !origins_in_sections.contains(&entry.tree().origin);
-        let others: Vec<_> = overrides.into_iter().filter(is_outside_sections).collect();
-        overrides::check_used(&others, &file, &aliases, &mut reader)?;
+        let others: Vec<_> = loaded.overrides.into_iter().filter(is_outside_sections).collect();
+        overrides::check_used(&others, &loaded.file, &aliases, &mut reader)?;
         let (settings, warnings) = reader.finish();
         Ok(ResolvedModule { job, settings, warnings })
     }

@@ -6,12 +6,14 @@ use serde_json::Value;
 
 use super::entry::{Entry, typed};
 use crate::config::aliases::{Aliases, Meaning, Section};
-use crate::config::interpolate::{Interpolator, NodeWithPath};
+use crate::config::interpolate::NodeWithPath;
 use crate::config::limits;
 use crate::config::merge::merge;
 use crate::config::names::{CLASS_PATH_KEYS, class_name};
 use crate::config::occurrence::KeyOccurrence;
-use crate::config::origin::{Origin, Rank};
+use crate::config::origin::Origin;
+use crate::config::overridden::OverriddenConfig;
+use crate::config::reader::Reader;
 use crate::config::tree::{Node, child_path};
 
 /// The keys inside a section that hold more of its arguments.
@@ -26,33 +28,20 @@ pub(super) struct ModelSection {
 }
 
 pub(super) struct Sections<'a> {
-    /// The config with the overrides applied, and as the file has it.
-    whole: &'a Node,
-    file: &'a Node,
-    aliases: &'a Aliases,
-    /// The places that set the keys which sweep reads for every model.
-    occurrences: &'a [KeyOccurrence],
-    interpolator: Interpolator,
-    /// Those of the keys that have been listed, and of the keys inside them.
-    origins: Vec<Origin>,
+    pub config: &'a OverriddenConfig,
+    pub aliases: &'a Aliases,
+    pub reader: &'a mut Reader,
+    /// Where each key that has been listed was written, and each key inside it.
+    pub origins: Vec<Origin>,
 }
 
-impl<'a> Sections<'a> {
-    pub fn new(
-        whole: &'a Node,
-        file: &'a Node,
-        aliases: &'a Aliases,
-        occurrences: &'a [KeyOccurrence],
-        interpolator: Interpolator,
-    ) -> Self {
-        Self { whole, file, aliases, occurrences, interpolator, origins: Vec::new() }
-    }
-
+impl Sections<'_> {
     /// `target` is the value of `--model`.
     pub fn of_model(&mut self, target: Option<&str>) -> ModelSection {
         let mut sections = self.find(Section::Model);
-        let is_in_file = |(node, path): &NodeWithPath| self.file.descendant(path).is_some() && !node.is_null();
-        let is_top_level = !sections.iter().any(is_in_file) && self.file.as_map().is_some_and(|keys| !keys.is_empty());
+        let is_in_file = |(node, path): &NodeWithPath| self.config.file.descendant(path).is_some() && !node.is_null();
+        let is_top_level =
+            !sections.iter().any(is_in_file) && self.config.file.as_map().is_some_and(|keys| !keys.is_empty());
 
         // A training module's section often holds that of the network, and `--model` may name either.
         if let Some(target) = target
@@ -80,15 +69,10 @@ impl<'a> Sections<'a> {
         self.entries(keys)
     }
 
-    /// The interpolator, and the origins of all that was listed.
-    pub fn finish(self) -> (Interpolator, Vec<Origin>) {
-        (self.interpolator, self.origins)
-    }
-
     /// Every outermost section of this kind. A config may have several, such as `model` and `model_params`.
     fn find(&mut self, wanted: Section) -> Vec<NodeWithPath> {
         let mut found = Vec::new();
-        let mut pending = vec![(Section::Root, (self.whole.clone(), Vec::new()))];
+        let mut pending = vec![(Section::Root, (self.config.merged.clone(), Vec::new()))];
         // References can lead in a circle, so the search is bounded.
         for _ in 0..limits::KEYS {
             let Some((section, (node, path))) = pending.pop() else { break };
@@ -109,19 +93,19 @@ impl<'a> Sections<'a> {
     }
 
     fn follow_to_section(&mut self, node: &Node, path: &[String]) -> Option<NodeWithPath> {
-        self.interpolator.follow(node, path).ok().filter(|(node, _)| node.as_map().is_some())
+        self.reader.interpolator.follow(node, path).ok().filter(|(node, _)| node.as_map().is_some())
     }
 
     /// The file's keys that are no sections of sweep's, at the top level or else among the settings of the run.
     fn top_level_keys(&mut self) -> Vec<NodeWithPath> {
-        let places = [vec![(self.whole.clone(), Vec::new())], self.find(Section::Train)].concat();
+        let places = [vec![(self.config.merged.clone(), Vec::new())], self.find(Section::Train)].concat();
         let is_section = |name: &str| matches!(self.aliases.meaning(Section::Root, name), Some(Meaning::Subsection(_)));
         let mut keys: Vec<NodeWithPath> = Vec::new();
         let mut names = HashSet::new();
         for (section, section_path) in &places {
             for (name, node) in section.as_map().into_iter().flatten() {
                 let path = child_path(section_path, name);
-                if !is_section(name) && self.file.descendant(&path).is_some() && names.insert(name) {
+                if !is_section(name) && self.config.file.descendant(&path).is_some() && names.insert(name) {
                     keys.push((node.clone(), path));
                 }
             }
@@ -144,7 +128,7 @@ impl<'a> Sections<'a> {
             for (node, path) in new_keys {
                 self.origins.extend(origins_inside(&node));
                 match keys.iter_mut().find(|(_, other)| other.last() == path.last()) {
-                    Some(earlier) if rank_of(&earlier.0) > rank_of(&node) => {}
+                    Some(earlier) if earlier.0.origin.rank(false) > node.origin.rank(false) => {}
                     Some(earlier) => *earlier = (merged(&earlier.0, node), path),
                     None => keys.push((node, path)),
                 }
@@ -160,11 +144,11 @@ impl<'a> Sections<'a> {
 
     fn entry(&mut self, node: &Node, path: &[String]) -> Entry {
         let name = path.last().map_or("", String::as_str);
-        let (value, problem) = match self.interpolator.resolve(node, path) {
+        let (value, problem) = match self.reader.interpolator.resolve(node, path) {
             Ok(resolved) => (typed(&resolved), None),
             Err(problem) => (Value::Null, Some(problem)),
         };
-        let is_only_on_command_line = node.origin.is_command_line() && self.file.descendant(path).is_none();
+        let is_only_on_command_line = node.origin.is_command_line() && self.config.file.descendant(path).is_none();
         let is_varied = origins_inside(node).iter().any(|origin| origin.is_swept());
         let is_setting = |found: &KeyOccurrence| {
             found.path.starts_with(path) && !found.key.starts_with("dataset.") && found.key != "model.name"
@@ -172,7 +156,7 @@ impl<'a> Sections<'a> {
         Entry {
             problem,
             must_be_used: is_only_on_command_line || is_varied,
-            is_for_training: self.occurrences.iter().any(is_setting),
+            is_for_training: self.reader.occurrences.iter().any(is_setting),
             ..Entry::new(name, path, &node.origin, value)
         }
     }
@@ -198,8 +182,4 @@ fn origins_inside(node: &Node) -> Vec<Origin> {
 fn merged(older: &Node, newer: Node) -> Node {
     let (mut both, mut values_left) = (older.clone(), limits::VALUES);
     merge(&mut both, &newer, &mut values_left).map_or(newer, |()| both)
-}
-
-fn rank_of(node: &Node) -> Rank {
-    node.origin.rank(false)
 }

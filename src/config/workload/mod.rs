@@ -12,14 +12,14 @@ use super::error::{ConfigError, Result};
 use super::names::normalize;
 use super::occurrence::KeyOccurrence;
 use super::reader::Reader;
-use super::{Catalog, other_network, values};
+use super::{Catalog, Request, other_network, values};
 pub(super) use keys::WorkloadKeys;
 
 /// Reads `model.name`.
-pub(super) fn read_name(reader: &mut Reader, catalog: &Catalog) -> Result<&'static str> {
+pub(super) fn read_name(reader: &mut Reader, request: &Request, catalog: &Catalog) -> Result<&'static str> {
     let names = catalog.names();
     let choices: Vec<_> = names.iter().map(|name| (*name, std::slice::from_ref(name))).collect();
-    let file = reader.users_file().map(str::to_owned);
+    let file = request.file.as_ref().map(|path| path.display().to_string());
     reader.get_or_default("model.name", catalog.default_name(), |node| {
         let whole_name = normalize(&values::word(node));
         values::choice(&whole_name, node, &choices)
@@ -41,8 +41,8 @@ pub(super) fn read_spec(reader: &mut Reader, workload: &WorkloadKeys) -> Result<
         match (read_key(reader, workload, key)?, &key.if_missing) {
             (Some((value, occurrence)), _) => given.push((value, occurrence)),
             (None, IfMissing::UseDefault) => {}
-            (None, IfMissing::Warn(warning)) => reader.warn(format!("{}: {warning}", reader.file())),
-            (None, IfMissing::Refuse(problem)) => return Err(ConfigError::at(reader.file(), problem)),
+            (None, IfMissing::Warn(warning)) => reader.warn(format!("{}: {warning}", reader.file)),
+            (None, IfMissing::Refuse(problem)) => return Err(ConfigError::at(&reader.file, problem)),
         }
     }
 
@@ -89,7 +89,7 @@ fn read_loss(reader: &mut Reader, workload: &WorkloadKeys, key: &Key) -> Result<
 
 /// Reports a setting that the workload refuses at the place that set it.
 fn check(reader: &Reader, workload: &WorkloadKeys, spec: &WorkloadSpec) -> Result<()> {
-    let made = workload.catalog().make(spec).map_err(|error| ConfigError::at(reader.file(), error))?;
+    let made = workload.catalog().make(spec).map_err(|error| ConfigError::at(&reader.file, error))?;
     // A workload in stock candle has no check of its own.
     let Ok(made) = made.into_tape_workload() else { return Ok(()) };
     made.check().map_err(|invalid| {
