@@ -40,7 +40,7 @@ pub(crate) struct SweepFlags {
 #[derive(Debug, Args)]
 #[command(mut_arg("vary", |arg| arg.conflicts_with("quiet")))]
 pub(crate) struct ExecFlags {
-    /// The command. {batch} in its words stands for the batch size, which is also in SWEEP_BATCH
+    /// The command, run with no shell. {batch} in its words stands for the batch size, which is also in SWEEP_BATCH
     #[arg(last = true, required = true, value_name = "COMMAND", group = "runs_python")]
     pub command: Vec<String>,
     /// One sweep for each value of {NAME} in the command and in --edit; repeat it for a grid
@@ -58,7 +58,8 @@ pub(crate) struct ExecFlags {
     /// Start a new Python for each trial, instead of importing the packages once and forking
     #[arg(long)]
     pub fresh: bool,
-    /// End a trial that takes longer [default: 600 for each step]
+    /// End a trial that takes longer, start-up included. It grows with the steps of --confirm
+    /// [default: 600 for each step]
     #[arg(long, value_name = "SECONDS", value_parser = values::seconds)]
     pub timeout: Option<Duration>,
     /// Keep each trial's output in this folder [default: a new temporary one]
@@ -112,7 +113,7 @@ pub(crate) struct ModelFlags {
     /// Override config keys; values are YAML
     #[arg(long, value_name = "KEY=VALUE", num_args = 1..)]
     pub set: Vec<String>,
-    /// One sweep for each value; repeat it for a grid
+    /// One sweep for each value; repeat it for a grid of up to 1024 variants
     #[arg(long, value_name = "KEY=A,B,...")]
     pub vary: Vec<Axis>,
     /// Override dataset.image_size
@@ -121,7 +122,7 @@ pub(crate) struct ModelFlags {
     /// Train in f16 with loss scaling, unless a precision is named
     #[arg(long, overrides_with = "no_amp")]
     pub amp: bool,
-    /// Train in f32
+    /// Train in f32. Of --amp and --no-amp, the last wins
     #[arg(long)]
     pub no_amp: bool,
     /// Override the config, --amp and --no-amp
@@ -134,23 +135,24 @@ pub(crate) struct ModelFlags {
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Batch sizes")]
 pub(crate) struct SearchFlags {
-    /// The sizes to try, per GPU [default: 4 6 8, unless the model has its own, and the config's batch size]
+    /// The sizes to try, per GPU, each up to 16777216. 4,6,8 works too. Rows come in this order
+    /// [default: 4 6 8, unless the model has its own, and the config's batch size]
     #[arg(long, value_name = "N", num_args = 1.., value_delimiter = ',', value_parser = values::batch)]
     pub batch_sizes: Vec<usize>,
-    /// Search for the largest batch
+    /// Search for the largest batch. Rows come smallest first
     #[arg(long, conflicts_with = "batch_sizes")]
     pub find_max: bool,
-    /// Search for the largest value of a config key or of {KEY} in a command, at the one batch given
+    /// Search for the largest value of a config key or of {KEY} in a command, at the one batch given or the config's
     #[arg(long, value_name = "KEY=LOW..HIGH")]
     #[arg(conflicts_with_all = ["find_max", "max_batch", "min_batch", "effective_batch", "check"])]
     pub maximize: Option<KeyRange>,
     /// The largest batch that the search tries
     #[arg(long, value_name = "N", value_parser = values::batch, conflicts_with = "batch_sizes")]
     pub max_batch: Option<usize>,
-    /// The smallest batch that the search tries
+    /// The smallest batch that the search tries, also after --confirm
     #[arg(long, value_name = "N", value_parser = values::batch)]
     pub min_batch: Option<usize>,
-    /// Search only multiples of this, such as the ranks that share the batch or the stride of --maximize
+    /// Try and recommend only multiples of this, such as the ranks that share the batch or the stride of --maximize
     #[arg(long, value_name = "N", value_parser = values::batch)]
     pub multiple_of: Option<usize>,
     /// The share of the memory that the recommendation leaves free
@@ -162,7 +164,8 @@ pub(crate) struct SearchFlags {
     /// Plan a data-parallel run on this many GPUs
     #[arg(long, value_name = "N", default_value = "1", value_parser = values::batch)]
     pub gpus: usize,
-    /// Give the per-GPU batch and accumulation steps that make exactly this batch
+    /// Give the per-GPU batch and accumulation steps that make exactly this batch. Searches, unless --batch-sizes is
+    /// given
     #[arg(long, value_name = "N", value_parser = values::positive)]
     pub effective_batch: Option<usize>,
 }
@@ -170,15 +173,17 @@ pub(crate) struct SearchFlags {
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Device")]
 pub(crate) struct DeviceFlags {
-    /// Where the trials run; auto is CUDA where there is a GPU, else the CPU
+    /// Where the trials run; auto is CUDA where there is a GPU, else the CPU. cpu hides the GPUs from a script, and
+    /// cuda:N with N above 0 shows it only that one
     #[arg(long, value_name = "auto|cpu|cuda|cuda:N", default_value = "auto")]
     pub device: Device,
-    /// A real cap on the allocator, context excluded, such as 24GiB
+    /// A real cap on the allocator, context excluded, such as 24GiB. For a built-in model on CUDA it is rounded down
+    /// to 32 MiB, and on the CPU the default is 85% of the free memory
     #[arg(long, value_name = "SIZE", value_parser = values::cap)]
     pub memory: Option<u64>,
-    /// Plan for this card (see `sweep gpus`), or a total size. Measured if a large enough GPU is here, else
+    /// Plan for this GPU (see `sweep gpus`), or a total size. Measured if a large enough GPU is here, else
     /// estimated. A sweep also takes A,B,... or all, and gives a row for each
-    #[arg(long, value_name = "CARD")]
+    #[arg(long, value_name = "GPU")]
     pub gpu: Option<GpuChoice>,
     /// Use no GPU: compute a built-in model's memory, or run a PyTorch script on an emulated GPU
     #[arg(long, conflicts_with = "launcher")]
@@ -191,7 +196,7 @@ pub(crate) struct DeviceFlags {
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Each trial")]
 pub(crate) struct TrialFlags {
-    /// Train steps in a trial
+    /// Train steps in a trial, up to 100000. The first also loads kernels, so it is timed apart
     #[arg(long, value_name = "N", default_value = "3", value_parser = values::steps)]
     pub steps: usize,
     /// Begin with one more step that is neither measured nor timed
@@ -200,12 +205,13 @@ pub(crate) struct TrialFlags {
     /// End with a validation pass at the same batch
     #[arg(long)]
     pub validate: bool,
-    /// End a trial that takes longer [default: 600 for each step]
+    /// End a trial that takes longer. Starting the worker does not count [default: 600 for each step]
     #[arg(long, value_name = "SECONDS", value_parser = values::seconds)]
     pub timeout: Option<Duration>,
     #[command(flatten)]
     pub data: DataFlags,
-    /// Write the first step's logits and gradients (safetensors), for one batch size
+    /// Write the output and the unscaled gradients of the first step that is not skipped (safetensors, f32), for one
+    /// batch size
     #[arg(long, value_name = "FILE", conflicts_with_all = ["find_max", "maximize", "vary", "estimate"])]
     pub dump: Option<PathBuf>,
 }
@@ -216,7 +222,7 @@ pub(crate) struct DataFlags {
     /// The same seed gives the same weights and inputs
     #[arg(long, value_name = "N", default_value = "0")]
     pub seed: u64,
-    /// Start from this state dict (safetensors)
+    /// Start from this state dict (safetensors, under PyTorch's names)
     #[arg(long, value_name = "FILE")]
     pub weights: Option<PathBuf>,
     /// Train on this file's samples (safetensors; `image` and `mask` for XNet2d), repeated or cut to the batch
@@ -229,10 +235,11 @@ pub(crate) struct DataFlags {
 pub(crate) struct ReportFlags {
     #[command(flatten)]
     pub output: OutputFlags,
-    /// Print only the recommended batch or the answer of --maximize, for BATCH=$(sweep ...)
+    /// Print only the recommended batch or the largest value of --maximize, for BATCH=$(sweep ...), or nothing if there
+    /// is none. --output still gets the report
     #[arg(long, short)]
     pub quiet: bool,
-    /// Fail unless every batch given fits
+    /// Fail unless every batch given fits, the config's own included, on every GPU given
     #[arg(long)]
     pub check: bool,
     /// Fail if a row allocates more than in this earlier JSON report
@@ -246,10 +253,10 @@ pub(crate) struct ReportFlags {
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Output")]
 pub(crate) struct OutputFlags {
-    /// [default: what the name given to --output ends in, else table]
+    /// The format of the results [default: what the name given to --output ends in, else table]
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
-    /// Write the results to this file instead of stdout
+    /// Write the results to this file instead of stdout. It is replaced whole or not at all
     #[arg(long, short, value_name = "FILE")]
     pub output: Option<PathBuf>,
 }

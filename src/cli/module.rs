@@ -28,7 +28,8 @@ pub(crate) struct ModuleFlags {
     /// The Python that has your packages [default: python, or else python3]
     #[arg(long, value_name = "PROGRAM", requires = "model", value_parser = NonEmptyStringValueParser::new())]
     python: Option<String>,
-    /// One sample, such as 1x96x96x96 or input_ids=1024:int64. Repeatable [default: from the config]
+    /// One sample, such as 1x96x96x96 or input_ids=1024:int64. A length may be a {NAME} of --vary or --maximize.
+    /// Repeatable [default: from the config]
     #[arg(long, value_name = "[NAME=]SHAPE[:DTYPE]", requires = "model")]
     input: Vec<Input>,
     /// Call this with the output and the target [default: the module's own loss, or else the config's]

@@ -20,9 +20,9 @@ const EXAMPLES: &str = "\
 Examples:
   sweep --config train.yaml --batch-sizes 4 6 8           Which of these fit, in how much memory and time?
   sweep --config train.yaml --find-max                    What is the largest batch, and which should I use?
-  sweep --config train.yaml --find-max --gpu a100-40gb    The same for a card that is not here.
+  sweep --config train.yaml --find-max --gpu a100-40gb    The same for a GPU that is not here.
   sweep --config train.yaml --model lib.nets:UNet         The same for my own PyTorch module.
-  sweep --config train.yaml --find-max --gpu t4,l4,h200   Which card should I ask for?
+  sweep --config train.yaml --find-max --gpu t4,l4,h200   Which GPU should I ask for?
   sweep exec --find-max -- python train.py --bs {batch}   The same for my own training script.
   sweep profile --config train.yaml                       What holds the memory at the peak?
   sweep leak -- python train.py                           Does memory grow from step to step?
@@ -77,7 +77,7 @@ pub(crate) enum Command {
     Init(init::Flags),
     /// Print completions for a shell
     Completions(completions::Flags),
-    /// List the cards that --gpu knows
+    /// List the GPUs that --gpu knows
     #[command(after_help = GPUS_EXAMPLES)]
     Gpus(OutputFlags),
     /// Run trials for another sweep process, over stdin and stdout

@@ -49,7 +49,7 @@ pub(crate) struct Flags {
     #[arg(long, alias = "batch-size", value_name = "N", num_args = 1.., value_delimiter = ',')]
     #[arg(value_parser = values::batch)]
     batch_sizes: Vec<usize>,
-    /// How often each cell is timed [default: the model's own]
+    /// How often each cell is timed [default: the model's own: 10, or 100 for distortion]
     #[arg(long, value_name = "N", value_parser = values::steps)]
     repeats: Option<usize>,
     /// Stop repeating a cell after this long, once it has 3 repeats [default: 10, or no limit with --repeats]

@@ -23,11 +23,11 @@ Exit status:
 #[command(mut_arg("vary", |arg| arg.hide(true)))]
 #[command(mut_arg("logs", |arg| arg.requires("runs_python")))]
 pub(crate) struct Flags {
-    /// The stages to run [default: all]
+    /// The stages to run, in their usual order [default: all]
     #[arg(long, alias = "stages", value_name = "STAGE", num_args = 1.., value_delimiter = ',', ignore_case = true)]
     #[arg(conflicts_with = "runs_python")]
     stage: Vec<Stage>,
-    /// Steps in each stage; the first quarter is warm-up
+    /// Steps in each stage, at least 4; the first quarter is warm-up
     #[arg(long, value_name = "N", default_value = "20", value_parser = parse_steps)]
     pub(super) steps: usize,
     #[command(flatten)]

@@ -27,7 +27,7 @@ const MAX_STEPS: usize = 100;
 pub(crate) struct Flags {
     #[command(flatten)]
     pub(super) subject: SubjectFlags,
-    /// Train steps to record
+    /// Train steps to record; at most 100 for a built-in model
     #[arg(long, value_name = "N", default_value = "3", value_parser = values::steps)]
     pub(super) steps: usize,
     /// End with a validation pass at the same batch
@@ -57,13 +57,13 @@ pub(super) struct ViewFlags {
     /// Trace each source line that moves memory, with the tensors that appeared (+) and went (-)
     #[arg(long)]
     pub lines: bool,
-    /// Trace only the lines that move more than this [default: 1MiB]
+    /// Trace only the lines that move more than this; 0 lists all. Implies --lines [default: 1MiB]
     #[arg(long, value_name = "SIZE", value_parser = size::parse)]
     pub threshold: Option<u64>,
-    /// Trace what is held after each line, and its peak (the default)
+    /// Trace what is held after each line, and its peak (the default). Implies --lines
     #[arg(long, overrides_with = "increments")]
     pub totals: bool,
-    /// Trace how much each line adds instead
+    /// Trace how much each line adds instead. Implies --lines
     #[arg(long)]
     pub increments: bool,
 }
