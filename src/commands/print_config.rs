@@ -3,32 +3,29 @@
 use serde_json::{Map, Value, json};
 
 use crate::cli::SweepFlags;
-use crate::config::module::ResolvedModule;
-use crate::config::{self, Catalog};
+use crate::config::module::{ModuleJob, ResolvedModule};
+use crate::config::{self, Catalog, Resolved};
 use crate::host::output;
 use crate::report::{Grid, plain};
 use crate::trial::console::Console;
 use crate::trial::exit::{Exit, Stop};
 use crate::trial::warning::Warning;
 
-/// What is printed, whatever kind of model the config is for.
-struct Listing {
-    /// Each key with its value and its source.
-    rows: Vec<(String, Value, String)>,
-    /// The same values, nested by section.
-    config: Value,
-    /// `None` for a user's module, since it is not built.
-    parameters: Option<u64>,
-    warnings: Vec<String>,
-}
-
 pub(crate) fn run(flags: &SweepFlags, catalog: &Catalog) -> Result<Exit, Stop> {
     flags.check_written_files()?;
-    let Listing { rows, config, parameters, warnings } =
-        if flags.model.module.is_given() { of_module(flags)? } else { of_built_in(flags, catalog)? };
+    // A user's module is not built, so its parameters cannot be counted.
+    let (mut rows, settings, warnings, parameters) = if flags.model.module.is_given() {
+        let ResolvedModule { job, settings, warnings } = flags.model.module_request(&Default::default()).resolve()?;
+        (rows_of_module(job), settings, warnings, None)
+    } else {
+        let Resolved { config, settings, warnings } = config::resolve(&flags.model.request(), catalog)?;
+        (Vec::new(), settings, warnings, Some(catalog.make(&config.spec)?.parameter_count()?))
+    };
+    rows.extend(settings.into_iter().map(|setting| (setting.key.into(), setting.value, setting.source)));
     let console = Console::new(true, None);
     warnings.into_iter().for_each(|warning| console.warn(Warning::Config(warning)));
 
+    let config = config::nested_by_section(rows.iter().map(|(key, value, _)| (key.as_str(), value)));
     let sources: Map<_, _> = rows.iter().map(|(key, _, source)| (key.clone(), json!(source))).collect();
     let json = json!({"config": config, "sources": sources, "parameters": parameters});
     let cells = rows.into_iter().map(|(key, value, source)| vec![key, plain(&value), source]);
@@ -39,17 +36,8 @@ pub(crate) fn run(flags: &SweepFlags, catalog: &Catalog) -> Result<Exit, Stop> {
     Ok(Exit::Success)
 }
 
-fn of_built_in(flags: &SweepFlags, catalog: &Catalog) -> Result<Listing, Stop> {
-    let resolved = config::resolve(&flags.model.request(), catalog)?;
-    let parameters = catalog.make(&resolved.config.spec)?.parameter_count()?;
-    let config = resolved.config_json();
-    let rows = resolved.settings.into_iter().map(|setting| (setting.key.into(), setting.value, setting.source));
-    Ok(Listing { rows: rows.collect(), config, parameters: Some(parameters), warnings: resolved.warnings })
-}
-
-/// Lists the keys that are offered to the constructors. Only a trial shows which of them they take.
-fn of_module(flags: &SweepFlags) -> Result<Listing, Stop> {
-    let ResolvedModule { job, settings, warnings } = flags.model.module_request(&Default::default()).resolve()?;
+/// Each key that is offered to a constructor, with its value and its source. Only a trial shows which are taken.
+fn rows_of_module(job: ModuleJob) -> Vec<(String, Value, String)> {
     let sections = [
         ("dataset", job.data.into_values().collect()),
         ("model", job.arguments),
@@ -64,11 +52,5 @@ fn of_module(flags: &SweepFlags) -> Result<Listing, Stop> {
             rows.push((key, entry.value, entry.source));
         }
     }
-    rows.extend(settings.into_iter().map(|setting| (setting.key.into(), setting.value, setting.source)));
-    let mut config = Value::Null;
-    for (key, value, _) in &rows {
-        let (section, name) = key.split_once('.').expect("every key is in a section");
-        config[section][name] = value.clone();
-    }
-    Ok(Listing { rows, config, parameters: None, warnings })
+    rows
 }

@@ -97,11 +97,8 @@ impl Collector<'_> {
             self.add(key, &Node::text(name, &settings.origin), position);
             return self.visit_section(section, settings, &position.child(name));
         }
-        // In `model: {_target_: Module, net: {...}}`, the outer name is that of the training module, not the model.
-        let is_training_module = section == Section::Model
-            && entries.iter().any(|(name, node)| {
-                node.as_map().is_some() && self.aliases.meaning(section, name) == Some(Meaning::Subsection(section))
-            });
+        let is_training_module =
+            section == Section::Model && entries.iter().any(|(name, node)| self.aliases.holds_network(name, node));
         for (name, node) in entries {
             if is_training_module && self.aliases.meaning(section, name) == Some(Meaning::Key("model.name")) {
                 continue;

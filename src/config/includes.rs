@@ -15,10 +15,6 @@ const BASE_KEYS: &[&str] = &["_base_", "_BASE_", "__base__"];
 const AMBIGUOUS_BASE_KEYS: &[&str] =
     &["base", "BASE", "base_config", "extends", "include", "includes", "inherit", "inherit_from"];
 
-pub(super) fn parse_template(text: &str) -> Result<Node> {
-    yaml::parse_standalone(text, &Origin::Template)
-}
-
 /// `required_keys` are named in the error for an empty file.
 pub(super) fn load(path: &Path, choices: &mut GroupChoices, required_keys: &[&str]) -> Result<Node> {
     // The first file may be a pipe, so it is read only once.

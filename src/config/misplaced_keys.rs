@@ -6,16 +6,14 @@ use super::aliases::{Aliases, Meaning, Section};
 use super::names::normalize;
 use super::occurrence::KeyOccurrence;
 use super::tree::{Node, dotted};
-use super::values;
 use super::workload::WorkloadKeys;
+use super::{precision, values};
 
 /// A section whose name starts with one of these is not about the train step.
 const UNRELATED_PREFIXES: &[&str] = &[
     "aug", "callback", "deploy", "eval", "export", "hydra", "infer", "log", "metric", "predict", "sched", "test",
     "val", "wandb",
 ];
-/// If one of these is set, the precision is set.
-const PRECISION_KEYS: [&str; 4] = ["train.amp", "train.precision", "train.fp16", "train.bf16"];
 const KEYS_WITHOUT_WARNING: [&str; 3] = ["model.name", "optimizer.lr", "optimizer.weight_decay"];
 
 pub(super) fn warnings(
@@ -25,8 +23,8 @@ pub(super) fn warnings(
     workload: &WorkloadKeys,
 ) -> Vec<String> {
     let mut handled_keys: HashSet<_> = occurrences.iter().map(|occurrence| occurrence.key).collect();
-    if PRECISION_KEYS.iter().any(|key| handled_keys.contains(key)) {
-        handled_keys.extend(PRECISION_KEYS);
+    if precision::SWITCH_KEYS.iter().any(|key| handled_keys.contains(key)) {
+        handled_keys.extend(precision::SWITCH_KEYS);
     }
     let mut finder = Finder { aliases, workload, handled_keys, warnings: Vec::new() };
     finder.visit(file, &mut Vec::new());

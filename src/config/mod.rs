@@ -104,6 +104,15 @@ pub(crate) struct Setting {
     pub source: String,
 }
 
+impl Setting {
+    /// The source of a key that nothing sets.
+    const DEFAULT_SOURCE: &str = "default";
+
+    pub fn is_set_by_user(&self) -> bool {
+        self.source != Self::DEFAULT_SOURCE && self.source != origin::Origin::Template.to_string()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Resolved {
     pub config: Config,
@@ -112,14 +121,13 @@ pub(crate) struct Resolved {
     pub warnings: Vec<String>,
 }
 
-impl Resolved {
-    /// The settings nested by section. Read as a config file, this resolves to the same config.
-    pub fn config_json(&self) -> Value {
-        let mut config = Value::Null;
-        for setting in &self.settings {
-            let entry = setting.key.split('.').fold(&mut config, |section, name| &mut section[name]);
-            *entry = setting.value.clone();
-        }
-        config
+/// Nests each value under the section of its key. The settings of a built-in model, read in this form as a config
+/// file, resolve to the same config.
+pub(crate) fn nested_by_section<'a>(values: impl Iterator<Item = (&'a str, &'a Value)>) -> Value {
+    let mut config = Value::Null;
+    for (key, value) in values {
+        let (section, name) = key.split_once('.').expect("every key is in a section");
+        config[section][name] = value.clone();
     }
+    config
 }

@@ -101,11 +101,10 @@ impl Search<'_> {
     /// The first key under `section` that says something of a model which XNet2d's keys do not say.
     fn model_under(&mut self, section: &Node, path: &[String], is_in_model: bool) -> Option<NodeWithPath> {
         let aliases = self.aliases;
-        let meaning = |name: &str| aliases.meaning(Section::Model, name.rsplit('.').next().unwrap_or(name));
+        let meaning = |name: &str| aliases.meaning(Section::Model, last_part(name));
         let is_model_section = |name: &str| meaning(name) == Some(Meaning::Subsection(Section::Model));
-        // In `model: {_target_: Module, net: {...}}`, the outer name is that of the training module.
         let is_training_module =
-            is_in_model && entries(section).any(|(name, node)| is_model_section(&name) && node.as_map().is_some());
+            is_in_model && entries(section).any(|(name, node)| aliases.holds_network(last_part(&name), node));
         entries(section).find_map(|(name, node)| {
             let is_name_key = meaning(&name) == Some(Meaning::Key("model.name")) && !is_training_module;
             let is_known = match meaning(&name) {
@@ -184,6 +183,11 @@ fn entries(node: &Node) -> impl Iterator<Item = (String, &Node)> {
     let keys = node.as_map().into_iter().flatten().map(|(name, child)| (name.to_string(), child));
     let items = node.as_list().into_iter().flatten().enumerate().filter(|(_, item)| item.as_map().is_some());
     keys.filter(|(name, _)| !is_disabled(name)).chain(items.map(|(index, item)| (index.to_string(), item)))
+}
+
+/// A key such as `model.name` has the meaning of its last part.
+fn last_part(name: &str) -> &str {
+    name.rsplit('.').next().unwrap_or(name)
 }
 
 /// Whether a word of the text ends as the names of most networks do, as in `U-Net`, `resnet50` and `SegFormer`.

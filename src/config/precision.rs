@@ -10,7 +10,8 @@ use super::reader::{ParsedValue, Reader};
 use super::tree::Node;
 use super::values;
 
-const KEYS: &[&str] = &["train.amp", "train.precision", "train.amp_dtype", "train.fp16", "train.bf16"];
+/// Each of these keys can turn AMP on or off. `train.amp_dtype` only names its type.
+pub(super) const SWITCH_KEYS: [&str; 4] = ["train.amp", "train.precision", "train.fp16", "train.bf16"];
 /// Lightning's `16-true` and `bf16-true` are absent: they halve the weights too, which sweep does not.
 const NAMES: &[(Precision, &[&str])] = &[
     (Precision::F32, &["f32", "fp32", "float32", "32", "32-true", "float", "full", "single", "tf32"]),
@@ -112,7 +113,8 @@ fn decide(reader: &mut Reader) -> Result<Decision> {
     let mut f32_dtype: Option<KeyOccurrence> = None;
     let mut cleared_keys = Vec::new();
 
-    for same_rank in reader.occurrences_of(KEYS).chunk_by(|a, b| a.rank == b.rank) {
+    let keys = [&SWITCH_KEYS[..], &["train.amp_dtype"]].concat();
+    for same_rank in reader.occurrences_of(&keys).chunk_by(|a, b| a.rank == b.rank) {
         let mut exact = None;
         for ParsedValue { value, occurrence } in read_one_rank(reader, same_rank, &mut cleared_keys)? {
             match value {

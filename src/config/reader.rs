@@ -141,7 +141,7 @@ impl Reader {
 
     /// Lists a value among the settings. `source` is `None` for a default.
     pub fn record(&mut self, key: &'static str, value: &impl Serialize, source: Option<&KeyOccurrence>) {
-        let source = source.map_or_else(|| "default".into(), |source| source.node.origin.to_string());
+        let source = source.map_or_else(|| Setting::DEFAULT_SOURCE.into(), |source| source.node.origin.to_string());
         self.settings.push(Setting { key, value: serde_json::json!(value), source });
     }
 

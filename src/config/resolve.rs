@@ -4,17 +4,17 @@ use super::aliases::Aliases;
 use super::collect::collect;
 use super::error::{ConfigError, Result};
 use super::hydra::GroupChoices;
+use super::origin::Origin;
 use super::overridden::OverriddenConfig;
 use super::workload::{self, WorkloadKeys};
 use super::{
     Catalog, Config, Request, Resolved, batch_size, includes, misplaced_keys, optimizer, other_network, overrides,
-    precision, transforms, values,
+    precision, transforms, values, yaml,
 };
 
 /// The commented config of the default workload, which stands in for a missing `--config`.
 pub(crate) fn template(catalog: &Catalog) -> Result<String> {
-    let default_workload = WorkloadKeys::new(catalog.default_name(), catalog)?;
-    Ok(default_workload.description().template.clone())
+    Ok(WorkloadKeys::new(catalog.default_name(), catalog)?.description.template)
 }
 
 pub(crate) fn resolve(request: &Request, catalog: &Catalog) -> Result<Resolved> {
@@ -61,13 +61,13 @@ pub(crate) fn resolve(request: &Request, catalog: &Catalog) -> Result<Resolved> 
 pub(super) fn load(request: &Request, catalog: &Catalog) -> Result<OverriddenConfig> {
     // The model's name is not known yet, so examples in messages come from the default workload.
     let default_workload = WorkloadKeys::new(catalog.default_name(), catalog)?;
-    let description = default_workload.description();
+    let description = &default_workload.description;
 
     let mut overrides = overrides::parse(request, &description.set_example)?;
     let mut choices = GroupChoices::new(&overrides);
     let file = match &request.file {
         Some(path) => includes::load(path, &mut choices, &default_workload.required_keys())?,
-        None => includes::parse_template(&description.template)?,
+        None => yaml::parse_standalone(&description.template, &Origin::Template)?,
     };
     overrides.retain(|entry| !choices.has_used(entry));
     OverriddenConfig::new(file, overrides)

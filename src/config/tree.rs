@@ -20,7 +20,7 @@ pub(super) struct Node {
     pub is_quoted: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) enum Value {
     Null,
     /// Any scalar. The key that it is read for decides its type, so `"3"` and `3` are the same.
@@ -120,21 +120,12 @@ impl Node {
         let origin = self.origin.clone();
         path.iter().rfold(self, |node, name| Self::map(Map::from([(name.as_ref().into(), node)]), &origin))
     }
+}
 
-    /// Whether the two hold the same, wherever each is written.
-    pub fn has_same_value(&self, other: &Node) -> bool {
-        match (&self.value, &other.value) {
-            (Value::Null, Value::Null) => true,
-            (Value::Text(text), Value::Text(other)) => text == other,
-            (Value::List(items), Value::List(others)) => {
-                items.len() == others.len() && items.iter().zip(&**others).all(|(a, b)| a.has_same_value(b))
-            }
-            (Value::Map(entries), Value::Map(others)) => {
-                let is_in_other = |(name, node)| others.get(name).is_some_and(|other| other.has_same_value(node));
-                entries.len() == others.len() && entries.iter().all(is_in_other)
-            }
-            _ => false,
-        }
+/// Two nodes are equal if they hold the same, wherever each is written and in whichever order a map has its keys.
+impl PartialEq for Node {
+    fn eq(&self, other: &Self) -> bool {
+        self.value == other.value
     }
 }
 

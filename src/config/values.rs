@@ -137,7 +137,7 @@ pub(super) fn list(node: &Node) -> Result<Vec<Node>, String> {
 /// The items of a [`list`], or of a size that is written as `96x96x96`.
 pub(super) fn sides(node: &Node) -> Result<Vec<Node>, String> {
     match trimmed_text(node) {
-        Some(text) => list(&Node::text(&text.replace(['x', 'X', '×', '*'], ","), &node.origin)),
+        Some(text) => list(&Node::text(&text.replace(['x', 'X', '×'], ","), &node.origin)),
         None => list(node),
     }
 }
@@ -158,7 +158,8 @@ pub(super) fn image_size(node: &Node) -> Result<[usize; 2], String> {
         (_, Some(text)) if matches!(text.as_bytes(), [_, b',' | b' ', _, _, _]) => {
             return Err(format!("is {node}, which may be one number or two; write [HEIGHT, WIDTH]"));
         }
-        _ => sides(node)?,
+        (_, Some(text)) => sides(&Node::text(&text.replace('*', ","), &node.origin))?,
+        _ => list(node)?,
     };
     let parse = |dimension| {
         whole_number(dimension, 1..=limits::IMAGE_DIMENSION).map_err(|problem| format!("has a side that {problem}"))

@@ -177,7 +177,7 @@ impl<'a> TreeBuilder<'a> {
                 }
                 Some(name) => match entries.get(name) {
                     // PyYAML takes the last value of a repeated key, which is doubtful only if the values differ.
-                    Some(first) if !first.has_same_value(&value) => {
+                    Some(first) if *first != value => {
                         let problem = format!("{} was already given at {}; remove one", excerpt(name), first.origin);
                         return Err(ConfigError::at(origin, problem));
                     }

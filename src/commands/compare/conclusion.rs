@@ -1,5 +1,7 @@
 //! The sentences that end a comparison.
 
+use indexmap::IndexMap;
+
 use super::agreement::AgreementCheck;
 use super::cell::Cell;
 use super::report::ComparisonReport;
@@ -65,13 +67,10 @@ fn describe_winners(report: &ComparisonReport, title: &str, ratio: fn(&Cell) -> 
     if ranked_sizes.is_empty() {
         return None;
     }
-    let mut winners: Vec<(String, usize)> = Vec::new();
+    let mut winners = IndexMap::<String, usize>::new();
     for cell in ranked_sizes.iter().copied().flatten().filter(|cell| ratio(cell) == Some(1.0)) {
         let name = report.grid.on_compared_axes(cell.variant.assignments()).join(" ");
-        match winners.iter_mut().find(|(other, _)| *other == name) {
-            Some((_, wins)) => *wins += 1,
-            None => winners.push((name, 1)),
-        }
+        *winners.entry(name).or_default() += 1;
     }
     let phrases = winners.into_iter().map(|(name, wins)| match ranked_sizes.len() {
         1 => name,

@@ -4,6 +4,10 @@
 //! compared: its values are ranked against each other. Any other axis, such as the image size, is a size, and each of
 //! its values is ranked separately. If every axis changes the result, the first one with several values is compared.
 
+use std::hash::Hash;
+
+use indexmap::IndexMap;
+
 use super::candidate::{CHECKPOINTING_KEY, Candidate};
 use crate::cli::{DataFlags, ModelFlags};
 use crate::config::Catalog;
@@ -82,10 +86,8 @@ fn default_axes(candidates: &[Candidate]) -> Result<Vec<Axis>, String> {
     if candidates.iter().filter_map(Candidate::built_in).any(|other| other.spec.name != first.spec.name) {
         return Ok(Vec::new());
     }
-    let is_set_by_user = |key: &str| {
-        let is_default = |source: &str| matches!(source, "default" | "built-in template");
-        first.settings.iter().any(|setting| setting.key == key && !is_default(&setting.source))
-    };
+    let is_set_by_user =
+        |key: &str| first.settings.iter().any(|setting| setting.key == key && setting.is_set_by_user());
     let mut axes = Vec::new();
     for text in first.defaults.compared.iter() {
         let axis: Axis = text.parse().map_err(|problem| format!("the model compares {text}: {problem}"))?;
@@ -126,17 +128,13 @@ fn distinct_in_f32(candidates: &[&Candidate]) -> Vec<Candidate> {
 }
 
 /// Groups the candidates that have equal keys. The groups, and the candidates in each, keep their order.
-fn group_candidates<'a, Key: PartialEq>(
+fn group_candidates<'a, Key: Eq + Hash>(
     candidates: &'a [Candidate],
     key_of: impl Fn(&'a Candidate) -> Key,
 ) -> Vec<Vec<&'a Candidate>> {
-    let mut groups: Vec<(Key, Vec<&Candidate>)> = Vec::new();
+    let mut groups = IndexMap::<Key, Vec<_>>::new();
     for candidate in candidates {
-        let key = key_of(candidate);
-        match groups.iter_mut().find(|(other, _)| *other == key) {
-            Some((_, group)) => group.push(candidate),
-            None => groups.push((key, vec![candidate])),
-        }
+        groups.entry(key_of(candidate)).or_default().push(candidate);
     }
-    groups.into_iter().map(|(_, group)| group).collect()
+    groups.into_values().collect()
 }

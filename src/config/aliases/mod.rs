@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 use sweep_engine::description::Key;
 
 use super::names::{is_disabled, normalize};
+use super::tree::Node;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Section {
@@ -143,6 +144,12 @@ impl Aliases {
 
     pub fn meaning(&self, section: Section, name: &str) -> Option<Meaning> {
         self.look_up(section, name).map(|alias| alias.meaning)
+    }
+
+    /// Whether this key of a model's section holds the network, as in `model: {_target_: Module, net: {...}}`. The class
+    /// that the outer section names is then the training module, and not the model.
+    pub fn holds_network(&self, name: &str, value: &Node) -> bool {
+        value.as_map().is_some() && self.meaning(Section::Model, name) == Some(Meaning::Subsection(Section::Model))
     }
 
     /// The aliases of a section that are worth suggesting, in no order, and some of them twice.

@@ -51,6 +51,10 @@ fn load_after_base(text: &str) -> Result<Resolved, String> {
 }
 
 impl Resolved {
+    fn config_json(&self) -> Value {
+        super::nested_by_section(self.settings.iter().map(|setting| (setting.key, &setting.value)))
+    }
+
     fn setting(&self, key: &str) -> &super::Setting {
         self.settings.iter().find(|setting| setting.key == key).unwrap()
     }

@@ -13,9 +13,10 @@ use crate::config::names::{is_disabled, normalize};
 const WORKLOAD_SECTIONS: [&str; 3] = ["dataset.", "model.", "loss."];
 
 pub(in crate::config) struct WorkloadKeys {
-    catalog: Catalog,
-    default_spec: WorkloadSpec,
-    description: ConfigDescription,
+    pub catalog: Catalog,
+    pub default_spec: WorkloadSpec,
+    /// Each of its keys points to a value in `default_spec`.
+    pub description: ConfigDescription,
     /// False if the description was made from the workload's serde fields.
     describes_itself: bool,
 }
@@ -43,18 +44,6 @@ impl WorkloadKeys {
 
     pub fn name(&self) -> &str {
         &self.default_spec.name
-    }
-
-    pub fn catalog(&self) -> &Catalog {
-        &self.catalog
-    }
-
-    pub fn default_spec(&self) -> &WorkloadSpec {
-        &self.default_spec
-    }
-
-    pub fn description(&self) -> &ConfigDescription {
-        &self.description
     }
 
     pub fn keys(&self) -> &[Key] {

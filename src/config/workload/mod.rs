@@ -46,7 +46,7 @@ pub(super) fn read_spec(reader: &mut Reader, workload: &WorkloadKeys) -> Result<
         }
     }
 
-    let mut spec = workload.default_spec().clone();
+    let mut spec = workload.default_spec.clone();
     for key in keys {
         let given = given.iter().find(|(_, occurrence)| occurrence.key == key.name);
         let value = given.map_or(workload.default_of(key), |(value, _)| value);
@@ -89,7 +89,7 @@ fn read_loss(reader: &mut Reader, workload: &WorkloadKeys, key: &Key) -> Result<
 
 /// Reports a setting that the workload refuses at the place that set it.
 fn check(reader: &Reader, workload: &WorkloadKeys, spec: &WorkloadSpec) -> Result<()> {
-    let made = workload.catalog().make(spec).map_err(|error| ConfigError::at(&reader.file, error))?;
+    let made = workload.catalog.make(spec).map_err(|error| ConfigError::at(&reader.file, error))?;
     // A workload in stock candle has no check of its own.
     let Ok(made) = made.into_tape_workload() else { return Ok(()) };
     made.check().map_err(|invalid| {

@@ -52,9 +52,9 @@ fn accepted_by_workload(workload: &WorkloadKeys, key: &Key, node: &Node) -> Resu
         default => with_type_of(default, node)?,
     };
     let try_value = |value: Value| {
-        let mut spec = workload.default_spec().clone();
+        let mut spec = workload.default_spec.clone();
         super::set(&mut spec, key, value.clone());
-        workload.catalog().make(&spec).map(|_| value)
+        workload.catalog.make(&spec).map(|_| value)
     };
     let error = match try_value(value.clone()) {
         Ok(value) => return Ok(value),
