@@ -7,8 +7,7 @@ use super::reader::Reader;
 use super::tree::Node;
 use super::values::{self, boolean, fraction, non_negative};
 
-const NAMES: &[(&str, &[&str])] =
-    &[("adamw", &["adamw", "adamw_torch", "adamw_torch_fused"]), ("adam", &["adam"]), ("sgd", &["sgd"])];
+const NAMES: &[&[&str]] = &[&["adamw", "adamw_torch", "adamw_torch_fused"], &["adam"], &["sgd"]];
 const ADAM_KEYS: &[&str] =
     &["optimizer.betas", "optimizer.beta1", "optimizer.beta2", "optimizer.eps", "optimizer.amsgrad"];
 const SGD_KEYS: &[&str] = &["optimizer.momentum", "optimizer.nesterov"];

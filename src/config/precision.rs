@@ -13,10 +13,10 @@ use super::values;
 /// Each of these keys can turn AMP on or off. `train.amp_dtype` only names its type.
 pub(super) const SWITCH_KEYS: [&str; 4] = ["train.amp", "train.precision", "train.fp16", "train.bf16"];
 /// Lightning's `16-true` and `bf16-true` are absent: they halve the weights too, which sweep does not.
-const NAMES: &[(Precision, &[&str])] = &[
-    (Precision::F32, &["f32", "fp32", "float32", "32", "32-true", "float", "full", "single", "tf32"]),
-    (Precision::F16, &["f16", "fp16", "float16", "16", "16-mixed", "fp16-mixed", "half", "mixed_float16"]),
-    (Precision::Bf16, &["bf16", "bfloat16", "bf16-mixed", "mixed_bfloat16"]),
+const NAMES: &[&[&str]] = &[
+    &["f32", "fp32", "float32", "32", "32-true", "float", "full", "single", "tf32"],
+    &["f16", "fp16", "float16", "16", "16-mixed", "fp16-mixed", "half", "mixed_float16"],
+    &["bf16", "bfloat16", "bf16-mixed", "mixed_bfloat16"],
 ];
 
 /// What one key says about the precision.
@@ -74,7 +74,8 @@ impl PrecisionSetting {
 
 fn parse_type_name(node: &Node) -> Result<Precision, String> {
     let word = values::word(node);
-    values::choice(&normalize(word.trim_start_matches("torch.")), node, NAMES)
+    let name = values::choice(&normalize(word.trim_start_matches("torch.")), node, NAMES)?;
+    Ok(serde_json::from_value(name.into()).expect("each choice starts with the name that serde gives it"))
 }
 
 struct Decision {

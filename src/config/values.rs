@@ -180,13 +180,10 @@ fn height_and_width(entries: &Map) -> Option<Vec<Node>> {
     Some(vec![find(["height", "h"])?, find(["width", "w"])?])
 }
 
-/// The choice that has the normalized `name`. Each choice lists its own name first, then its other spellings.
-pub(super) fn choice<T: Copy>(name: &str, node: &Node, choices: &[(T, &[&str])]) -> Result<T, String> {
-    for (value, spellings) in choices {
-        if spellings.iter().any(|spelling| normalize(spelling) == name) {
-            return Ok(*value);
-        }
-    }
-    let names: Vec<_> = choices.iter().map(|(_, spellings)| spellings[0]).collect();
-    Err(format!("is {node}; sweep has {}", names.join(", ")))
+/// The choice that has the normalized `name`. Each choice lists its own name, which is returned, and then its other
+/// spellings.
+pub(super) fn choice(name: &str, node: &Node, choices: &[&[&'static str]]) -> Result<&'static str, String> {
+    let found = choices.iter().find(|spellings| spellings.iter().any(|spelling| normalize(spelling) == name));
+    let own_names = || choices.iter().map(|spellings| spellings[0]).collect::<Vec<_>>().join(", ");
+    found.map(|spellings| spellings[0]).ok_or_else(|| format!("is {node}; sweep has {}", own_names()))
 }

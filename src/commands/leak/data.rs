@@ -56,32 +56,23 @@ fn step_json(step: usize, reading: &Reading) -> Value {
     object
 }
 
+/// The CSV columns that are fields of a stage's JSON.
+const STAGE_COLUMNS: [&str; 5] = ["status", "leaks", "bytes_per_step", "line", "steps_until_full"];
+
 /// Each step of each stage has a row. A stage that finished no step has one row without readings.
 pub(super) fn csv(report: &LeakReport) -> Grid {
-    let mut header = vec!["stage", "step"];
-    header.extend(Metric::ALL.map(field_name));
-    header.extend(["status", "leaks", "bytes_per_step", "line", "steps_until_full", "framework", "device"]);
-
+    let step_columns = [&["step"][..], &Metric::ALL.map(field_name)].concat();
+    let run_cells = [json!(report.run_info.framework), json!(report.placement.device.name)];
     let mut rows = Vec::new();
     for (stage, verdict) in &report.stages {
-        let readings = &stage.readings.steps;
-        for index in 0..readings.len().max(1) {
-            let reading = readings.get(index);
-            let step = reading.is_some().then_some(index + 1);
-            let mut row = vec![json!(stage.name), json!(step)];
-            row.extend(Metric::ALL.map(|metric| json!(reading.and_then(|reading| metric.read(reading)))));
-            row.extend([
-                json!(stage.status()),
-                json!(verdict.leaks),
-                json!(verdict.bytes_per_step()),
-                json!(verdict.worst_line()),
-                json!(verdict.steps_until_full()),
-                json!(report.run_info.framework),
-                json!(report.placement.device.name),
-            ]);
-            rows.push(row);
+        let object = stage_json(stage, verdict);
+        for index in 0..stage.readings.steps.len().max(1) {
+            let step_cells = step_columns.iter().map(|key| &object["steps"][index][key]);
+            let cells = [&object["name"]].into_iter().chain(step_cells).chain(STAGE_COLUMNS.map(|key| &object[key]));
+            rows.push(cells.chain(&run_cells).cloned().collect());
         }
     }
+    let header = [&["stage"][..], &step_columns, &STAGE_COLUMNS, &["framework", "device"]].concat();
     Grid::of_values(&header, rows.into_iter())
 }
 

@@ -18,7 +18,7 @@ pub(super) use keys::WorkloadKeys;
 /// Reads `model.name`.
 pub(super) fn read_name(reader: &mut Reader, request: &Request, catalog: &Catalog) -> Result<&'static str> {
     let names = catalog.names();
-    let choices: Vec<_> = names.iter().map(|name| (*name, std::slice::from_ref(name))).collect();
+    let choices: Vec<_> = names.iter().map(std::slice::from_ref).collect();
     let file = request.file.as_ref().map(|path| path.display().to_string());
     reader.get_or_default("model.name", catalog.default_name(), |node| {
         let whole_name = normalize(&values::word(node));

@@ -3,7 +3,7 @@
 //! Each error is worded to follow the key's name.
 
 use serde_json::{Value, json};
-use sweep_engine::description::{Choices, Key, ValueKind};
+use sweep_engine::description::{Key, ValueKind};
 
 use super::WorkloadKeys;
 use crate::config::names::normalize;
@@ -24,15 +24,12 @@ pub(super) fn value(workload: &WorkloadKeys, key: &Key, node: &Node) -> Result<V
             json!(values::each_entry(&items, |item| values::whole_number(item, min..=max))?)
         }
         ValueKind::Word => json!(values::name(node)?),
-        ValueKind::Choice(choices) => choice(&normalize(&values::word(node)), node, choices)?,
+        ValueKind::Choice(choices) => json!(values::choice(&normalize(&values::word(node)), node, choices)?),
         ValueKind::ImageSize => json!(values::image_size(node)?),
-        ValueKind::Loss { choices, abbreviations } => choice(&loss_name(node, abbreviations), node, choices)?,
+        ValueKind::Loss { choices, abbreviations } => {
+            json!(values::choice(&loss_name(node, abbreviations), node, choices)?)
+        }
     })
-}
-
-fn choice(name: &str, node: &Node, choices: Choices) -> Result<Value, String> {
-    let choices: Vec<_> = choices.iter().map(|&spellings| (spellings[0], spellings)).collect();
-    values::choice(name, node, &choices).map(Value::from)
 }
 
 /// The names of the loss's terms, joined into one normalized name without the word "loss".
