@@ -43,8 +43,8 @@ class MergeTest(unittest.TestCase):
         before, middle, after = (entry.record for entry in merge([Entry(event)], trace, {}))
         self.assertEqual((before.bytes, middle, after.bytes), (512, event, -512))
 
-    def test_a_refusal_gets_its_size_and_line_and_follows_what_came_before_it(self):
+    def test_a_failed_allocation_gets_its_size_and_line_and_follows_what_came_before_it(self):
         trace = [action("alloc", 100, 512, line=1), action("oom", None, 1 << 40, line=2)]
-        allocation, refusal = (entry.record for entry in merge([Entry(OutOfMemory())], trace, {}, ran_out=True))
+        allocation, failure = (entry.record for entry in merge([Entry(OutOfMemory())], trace, {}, ran_out=True))
         self.assertEqual(allocation.address, 100)
-        self.assertEqual((refusal.requested_bytes, refusal.line.site.user), (1 << 40, ("train.py", 2)))
+        self.assertEqual((failure.requested_bytes, failure.line.site.user), (1 << 40, ("train.py", 2)))

@@ -118,15 +118,15 @@ class ReplayTest(unittest.TestCase):
         )
 
     def test_the_history_ends_where_memory_ran_out(self):
-        run, refusal = Run(), OutOfMemory(1 << 40)
+        run, failure = Run(), OutOfMemory(1 << 40)
         run.line(7)
         run.allocate(100, 8)
-        run.replay.run_out(refusal, Entry(refusal))
+        run.replay.run_out(failure, Entry(failure))
         run.free(100)
         history = run.history()
-        refused = history["events"][-1]["refused"]
-        self.assertEqual((refused["asked"]["bytes"], refused["asked"]["site"]["line"]), (1 << 40, 7))
-        self.assertEqual((refused["held_bytes"], live_bytes(history)), (8, 8))
+        failed = history["events"][-1]["refused"]
+        self.assertEqual((failed["asked"]["bytes"], failed["asked"]["site"]["line"]), (1 << 40, 7))
+        self.assertEqual((failed["held_bytes"], live_bytes(history)), (8, 8))
         self.assertIsNone(history["readings"][-1]["held_bytes"])
 
     def test_the_blocks_add_up_to_the_allocators_total_whatever_other_threads_allocate(self):

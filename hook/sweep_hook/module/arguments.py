@@ -48,7 +48,7 @@ class Call:
         return others
 
     def refuse_typos(self, entries: list[Entry]) -> None:
-        """A key of the file is no typo if the parameter that it resembles has its own key there."""
+        """Refuses a key that resembles a parameter, unless the file has both that key and the parameter's own."""
         for entry in entries:
             candidates = [name for name in self.parameters if entry.is_override or name not in self.entries]
             intended = names.intended(entry.name, candidates)

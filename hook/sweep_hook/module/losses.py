@@ -65,7 +65,7 @@ NAMES = [spellings[0] for _, spellings in _SPELLINGS]
 
 
 def stem(name: str) -> str:
-    """`DiceCELoss` and `dice_ce` have the same."""
+    """The form in which names of losses are compared, so that `DiceCELoss` matches `dice_ce`."""
     return names.normalize(name).replace("loss", "")
 
 

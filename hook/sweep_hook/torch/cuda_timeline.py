@@ -25,8 +25,8 @@ def merge(timeline: list[Entry], snapshot: dict[str, Any], gpu: int, end_positio
     The allocator's `snapshot` was taken at the timeline's end, when the GPU's history had reached `end_position`.
     """
     history = _History(snapshot["device_traces"][gpu], end_position)
-    refusals = [entry.record for entry in timeline if isinstance(entry.record, OutOfMemory)]
-    final_refusal = refusals[-1] if ran_out and refusals else None
+    failures = [entry.record for entry in timeline if isinstance(entry.record, OutOfMemory)]
+    final_failure = failures[-1] if ran_out and failures else None
 
     merged: list[Entry] = []
     for entry in timeline:
@@ -37,8 +37,8 @@ def merge(timeline: list[Entry], snapshot: dict[str, Any], gpu: int, end_positio
             merged += history.take_through_change(record)
         elif isinstance(record, PhaseEvent):
             merged += history.take_up_to(record.history_positions.get(gpu, 0))
-        elif final_refusal is not None and record is final_refusal:
-            merged += history.take_up_to_refusal(final_refusal)
+        elif final_failure is not None and record is final_failure:
+            merged += history.take_up_to_out_of_memory(final_failure)
         merged.append(entry)
     merged += history.take_up_to(end_position)
     _correct_sizes(merged, {block["address"]: block["size"] for block in cuda_history.live_blocks(snapshot, gpu)})
@@ -50,14 +50,14 @@ class _History:
 
     def __init__(self, trace: list[Action], end_position: int) -> None:
         self.changes: list[Action] = []
-        self.last_refusal: Action | None = None
-        self.changes_before_refusal = 0
+        self.last_failure: Action | None = None
+        self.changes_before_failure = 0
         for action in trace:
             if action["action"] in _SIGN_OF_ACTION:
                 self.changes.append(action)
             elif action["action"] == "oom":
-                self.last_refusal = action
-                self.changes_before_refusal = len(self.changes)
+                self.last_failure = action
+                self.changes_before_failure = len(self.changes)
         self.start_position = end_position - len(self.changes)
         self.taken = 0
 
@@ -75,12 +75,12 @@ class _History:
     def take_up_to(self, position: int) -> list[Entry]:
         return self._take_until(position - self.start_position)
 
-    def take_up_to_refusal(self, refusal: OutOfMemory) -> list[Entry]:
-        """Also gives the refusal its line and its size."""
-        if self.last_refusal is None:
+    def take_up_to_out_of_memory(self, failure: OutOfMemory) -> list[Entry]:
+        """Also gives the failed allocation its line and its size."""
+        if self.last_failure is None:
             return []
-        refusal.requested_bytes, refusal.line = self.last_refusal["size"], _line_of(self.last_refusal)
-        return self._take_until(self.changes_before_refusal)
+        failure.requested_bytes, failure.line = self.last_failure["size"], _line_of(self.last_failure)
+        return self._take_until(self.changes_before_failure)
 
     def _take_until(self, index: int) -> list[Entry]:
         start, self.taken = self.taken, max(self.taken, index)

@@ -44,7 +44,7 @@ class DeviceReplays:
             link.give_up(f"PyTorch's {backend} allocator keeps no history; choose backend:native")
         gpus = set(self.gpus).union(cuda_history.used_gpus(self.cuda))
         ran_out = self.error is not None
-        if ran_out and not gpus:  # Its very first request was refused.
+        if ran_out and not gpus:  # Its very first allocation ran out of memory.
             gpus = {self.cuda.current_device()}
         positions = cuda_history.positions(self.cuda)
         if positions == self.history_positions and not ran_out:  # A snapshot is slow, and this one would be empty.
@@ -62,13 +62,13 @@ class DeviceReplays:
         return replay
 
     def _apply(self, replay: Replay, timeline: list[Entry]) -> None:
-        end, refusal = len(timeline), None
+        end, out_of_memory = len(timeline), None
         if self.error is not None:
-            end, refusal = _find_refusal(timeline, self.error)
+            end, out_of_memory = _find_out_of_memory(timeline, self.error)
         for entry in timeline[:end]:
             replay.apply(entry)
-        if refusal is not None:
-            replay.run_out(refusal, timeline[end] if end < len(timeline) else Entry(refusal))
+        if out_of_memory is not None:
+            replay.run_out(out_of_memory, timeline[end] if end < len(timeline) else Entry(out_of_memory))
         for entry in timeline[end:]:
             replay.apply(entry)
 
@@ -80,13 +80,13 @@ def _belongs_on_the_cpu(entry: Entry) -> bool:
     return not isinstance(record, MemoryChange) or (record.device == "cpu" and not record.is_mapped())
 
 
-def _find_refusal(timeline: list[Entry], error: str) -> tuple[int, OutOfMemory]:
-    """The refused request that raised this error, and its index. If none is found, the index is the timeline's end."""
+def _find_out_of_memory(timeline: list[Entry], error: str) -> tuple[int, OutOfMemory]:
+    """The failed allocation that raised this error, and its index, which is the timeline's end if none is found."""
     for index in reversed(range(len(timeline))):
         record = timeline[index].record
         if isinstance(record, OutOfMemory):
             request = re.search(r"tried to allocate (\d+) bytes", error)  # Only the CPU's error gives it exactly.
             return index, OutOfMemory(int(request[1])) if request else record
-        if isinstance(record, MemoryChange) and record.bytes > 0:  # The script recovered from any earlier refusal.
+        if isinstance(record, MemoryChange) and record.bytes > 0:  # The script recovered from any earlier one.
             break
     return len(timeline), OutOfMemory()

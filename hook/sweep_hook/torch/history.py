@@ -39,10 +39,10 @@ class History:
                 phase_number = event.phase_number
                 yield _event("began", {"phase": event.phase, "step": event.step}, NO_SITE)
         if self.replay.has_run_out:
-            block = self.replay.refused_block
+            block = self.replay.failed_block
             asked = None if block is None else self._block(block)
-            refusal = {"asked": asked, "held_bytes": self.ledger.allocated_bytes}
-            yield _event("refused", refusal, NO_SITE if block is None else block.site)
+            fields = {"asked": asked, "held_bytes": self.ledger.allocated_bytes}
+            yield _event("refused", fields, NO_SITE if block is None else block.site)
 
     def readings(self) -> list[dict[str, Any]]:
         """The allocator's totals in each phase."""
@@ -81,7 +81,7 @@ class History:
     def _is_workspace(self, block: Block) -> bool:
         """cuBLAS's workspaces are allocated in a thread's first matrix product, and are never tensors or freed."""
         is_on_gpu = bool(self.ledger.reserved_bytes)
-        if not is_on_gpu or block is self.replay.refused_block or block.freed_at is not None:
+        if not is_on_gpu or block is self.replay.failed_block or block.freed_at is not None:
             return False
         if block.tensor is not None or block.op is None or block.op.name not in _MATRIX_PRODUCTS:
             return False

@@ -36,7 +36,7 @@ class Replay:
         self.backward_site: Site | None = None  # During a backward pass, where it was called.
         self.module: ObjectKey | None = None
         self.has_run_out = False
-        self.refused_block: Block | None = None
+        self.failed_block: Block | None = None
 
     def apply(self, entry: Entry) -> None:
         record = entry.record
@@ -60,12 +60,12 @@ class Replay:
         elif isinstance(record, PhaseEvent):
             self._begin_span(record)
 
-    def run_out(self, refusal: OutOfMemory, entry: Entry) -> None:
+    def run_out(self, out_of_memory: OutOfMemory, entry: Entry) -> None:
         """Ends the history at this entry, for which there was no memory."""
         self.has_run_out = True
-        if refusal.requested_bytes is not None:
-            request = MemoryChange(0, refusal.requested_bytes, "", None, None, line=refusal.line)
-            self.refused_block = self._new_block(request, entry)
+        if out_of_memory.requested_bytes is not None:
+            request = MemoryChange(0, out_of_memory.requested_bytes, "", None, None, line=out_of_memory.line)
+            self.failed_block = self._new_block(request, entry)
 
     def run_out_at_peak(self) -> None:
         """Resident memory passed its cap at the tensors' peak or before it, so the history ends at that peak."""

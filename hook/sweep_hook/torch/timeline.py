@@ -121,7 +121,7 @@ class MemoryChange:
 
 @dataclass(eq=False)
 class OutOfMemory:
-    """The allocator refused a request."""
+    """The allocator had no room for a request."""
 
     requested_bytes: int | None = None
     line: LineMark | None = None

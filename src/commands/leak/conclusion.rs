@@ -57,7 +57,7 @@ fn describe_growth(growth: &Growth, stage: &StageResult, report: &LeakReport) ->
         Metric::Reserved if on_cpu => format!("The heap grows by {rate} a step, outside any tensor."),
         Metric::Reserved => format!("Reserved memory grows by {rate} a step, beyond what tensors take."),
         Metric::DeviceFree => {
-            format!("The card loses {rate} a step outside the allocator, to a library or to another process.")
+            format!("The GPU loses {rate} a step outside the allocator, to a library or to another process.")
         }
         Metric::Host => format!("Host memory grows by {rate} a step, outside the allocator."),
     };
@@ -65,7 +65,7 @@ fn describe_growth(growth: &Growth, stage: &StageResult, report: &LeakReport) ->
         Metric::Allocated | Metric::Reserved if report.placement.cap.is_some() => "The cap is reached",
         Metric::Host if !on_cpu || stage.readings.host_free_bytes.is_some() => "The host is full",
         _ if on_cpu => "The cap is reached",
-        _ => "The card is full",
+        _ => "The GPU is full",
     };
     match growth.steps_until_full {
         None => what_grows,
@@ -124,7 +124,7 @@ fn describe_unsteady_gain(stage: &StageResult, verdict: &Verdict, is_gpu_shared:
     let (metric, bytes) = verdict.unsteady_gain?;
     let verb = if metric == Metric::DeviceFree { "fell" } else { "rose" };
     let caveat = match metric {
-        Metric::DeviceFree if is_gpu_shared => "other processes share the card, and may have taken it",
+        Metric::DeviceFree if is_gpu_shared => "other processes share the GPU, and may have taken it",
         _ => "not steadily; more --steps show whether it goes on",
     };
     let change = format!("{} memory {verb} by {}", metric.label(), show(bytes));

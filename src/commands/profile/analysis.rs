@@ -96,8 +96,8 @@ pub(super) fn signed_difference(after: u64, before: u64) -> i64 {
     after.checked_signed_diff(before).unwrap_or(if after > before { i64::MAX } else { i64::MIN })
 }
 
-/// An allocation that was refused for lack of memory.
-struct Refusal {
+/// An allocation for which there was no room.
+struct FailedAllocation {
     span_index: usize,
     position: usize,
     request: Option<Tensor>,
@@ -105,14 +105,14 @@ struct Refusal {
 }
 
 impl Analysis {
-    /// If the run ended `out_of_memory`, the history is cut at its last refused allocation. Otherwise refusals are
+    /// If the run ended `out_of_memory`, the history is cut at its last failed allocation. Otherwise those are
     /// ignored, because the script caught them and went on.
     pub fn from_history(history: impl Into<Allocations>, out_of_memory: bool) -> Self {
         let Allocations { history, library_lines, omitted } = history.into();
         let mut analysis = Self { omitted, ..Self::default() };
-        let last_refusal = analysis.replay(history.events, library_lines);
-        let fatal_refusal = if out_of_memory { last_refusal } else { None };
-        if let Some(Refusal { span_index, position, .. }) = fatal_refusal {
+        let last_failure = analysis.replay(history.events, library_lines);
+        let fatal_failure = if out_of_memory { last_failure } else { None };
+        if let Some(FailedAllocation { span_index, position, .. }) = fatal_failure {
             analysis.timeline.truncate(position);
             analysis.spans.truncate(span_index + 1);
             analysis.spans[span_index].events.end = position;
@@ -123,8 +123,8 @@ impl Analysis {
                 None => analysis.reading_from_events(&analysis.spans[index].events),
             };
         }
-        analysis.snapshot = match fatal_refusal {
-            Some(refusal) => Some(analysis.snapshot_at_refusal(refusal)),
+        analysis.snapshot = match fatal_failure {
+            Some(failure) => Some(analysis.snapshot_at_failure(failure)),
             None => analysis.snapshot_at_peak(),
         };
         analysis
@@ -165,10 +165,10 @@ impl Analysis {
         Tensor { library_line, ..Tensor::from_block(&self.blocks[block_index]) }
     }
 
-    /// Fills in the timeline, the spans and the blocks. Returns the last refused allocation.
-    fn replay(&mut self, events: Vec<Event>, library_lines: Vec<Option<String>>) -> Option<Refusal> {
+    /// Fills in the timeline, the spans and the blocks. Returns the last failed allocation.
+    fn replay(&mut self, events: Vec<Event>, library_lines: Vec<Option<String>>) -> Option<FailedAllocation> {
         let mut live_block_indices = HashMap::new();
-        let mut last_refusal = None;
+        let mut last_failure = None;
         let events = events.into_iter().zip(library_lines.into_iter().chain(std::iter::repeat(None)));
         for (event, library_line) in events.skip_while(|(event, _)| !matches!(event, Event::Began { .. })) {
             let position = self.timeline.len();
@@ -194,11 +194,11 @@ impl Analysis {
                 Event::Refused { asked, held_bytes: allocator_bytes } => {
                     let request = asked.map(|block| Tensor { library_line, ..Tensor::from_block(&block) });
                     let span_index = self.spans.len() - 1;
-                    last_refusal = Some(Refusal { span_index, position, request, allocator_bytes });
+                    last_failure = Some(FailedAllocation { span_index, position, request, allocator_bytes });
                 }
             }
         }
-        last_refusal
+        last_failure
     }
 
     /// Adds an event to the timeline and to the current span.
@@ -241,7 +241,10 @@ impl Analysis {
         Some(self.snapshot_at(span, position, Some(span.reading.peak_bytes)))
     }
 
-    fn snapshot_at_refusal(&self, Refusal { span_index, position, request, allocator_bytes }: Refusal) -> Snapshot {
+    fn snapshot_at_failure(
+        &self,
+        FailedAllocation { span_index, position, request, allocator_bytes }: FailedAllocation,
+    ) -> Snapshot {
         Snapshot {
             out_of_memory: true,
             site: request.as_ref().and_then(|tensor| tensor.site.clone()),

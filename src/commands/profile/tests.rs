@@ -77,7 +77,7 @@ fn the_allocators_count_overrides_the_events_and_the_gap_is_shown() {
 }
 
 #[test]
-fn a_refusal_counts_only_if_the_run_ended_with_it() {
+fn a_failed_allocation_counts_only_if_the_run_ended_with_it() {
     let mut events = step();
     events.insert(9, Event::Refused { asked: Some(block(9, 999, 7)), held_bytes: Some(155) });
     let snapshot = unmeasured(events.clone(), true).snapshot.unwrap();

@@ -52,7 +52,7 @@ fn find_occurrences(
                 find_occurrences(child, section, &path, aliases, found);
                 continue;
             }
-            // In a model's section, and as a single number, a patch is one token of a vision transformer.
+            // In a model's section, or as a single number, `patch_size` is the size of a vision transformer's token.
             None if is_among(name, "patch_size") && !is_in_model && child.as_list().is_some() => (IMAGE_SIZE, false),
             None if is_among(name, LENGTH_NAMES) => (SEQUENCE_LENGTH, is_in_model),
             None if is_among(name, CONTEXT_NAMES) => (SEQUENCE_LENGTH, true),
@@ -101,7 +101,8 @@ pub(super) fn read(reader: &mut Reader, inputs: &[Input]) -> Result<BTreeMap<&'s
     Ok(data)
 }
 
-/// The sides of an image or a volume. One number stays one, since only the module tells how many sides it stands for.
+/// The sides of an image or a volume. A single number is kept as it is, since only the module tells whether it stands
+/// for two sides or three.
 fn image_size(node: &Node) -> Result<Value, String> {
     let side = |node: &Node| values::whole_number(node, 1..=limits::IMAGE_DIMENSION);
     if let Ok(side) = side(node) {

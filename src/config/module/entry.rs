@@ -16,11 +16,12 @@ pub(crate) struct Entry {
     /// A file and line, or a flag.
     pub source: String,
     pub value: Value,
-    /// Why it has no value. That is an error only if the key is needed.
+    /// Why the key has no value, such as a reference that leads nowhere.
+    /// That is an error only if the key is needed.
     pub problem: Option<String>,
     /// Whether it comes from the command line.
     pub is_override: bool,
-    /// It is an error if nothing takes this key, since only the command line has it, or `--vary` changes it.
+    /// It is an error if no parameter takes this key. That holds if only the command line has it, or if it is varied.
     pub must_be_used: bool,
     /// sweep reads it as a setting of the run, such as the learning rate.
     pub is_for_training: bool,

@@ -22,7 +22,7 @@ const DTYPES: [&[&str]; 10] = [
 /// One input of the module's `forward`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct Input {
-    /// With none, the input is passed by position.
+    /// An input without a name is passed by position.
     name: Option<String>,
     /// The shape of one sample, which is empty for a single number.
     shape: Vec<u32>,
@@ -80,7 +80,7 @@ impl Input {
     }
 }
 
-/// Many networks need a multiple of 32, so a length that is one stays one.
+/// Halves a length. Many networks need a multiple of 32, so half of such a length is rounded up to another.
 pub(crate) fn about_half(length: usize) -> usize {
     let half = length.div_ceil(2);
     if length > 32 && length.is_multiple_of(32) { half.next_multiple_of(32) } else { half }

@@ -40,7 +40,7 @@ pub(crate) struct ModuleRequest {
     pub run: RunOptions,
 }
 
-/// What flags alone say about a trial.
+/// The settings of a trial that come only from flags, and never from the config.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub(crate) struct RunOptions {
     pub validate: bool,
@@ -61,7 +61,7 @@ pub(crate) enum PassesRequest {
     Result,
 }
 
-/// All that a trial needs but its batch. hook/sweep_hook/module/job.py reads it.
+/// Everything that a trial of the module needs, except its batch size. hook/sweep_hook/module/job.py reads it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct ModuleJob {
     /// `MODULE:CALLABLE`, `FILE.py:CALLABLE`, or a dotted path.
@@ -70,6 +70,7 @@ pub(crate) struct ModuleJob {
     pub arguments: Vec<Entry>,
     /// The config has no section for the model, so `arguments` are all the keys of its top level.
     arguments_are_top_level: bool,
+    /// Whether `--config` was given.
     has_config: bool,
     /// `in_channels`, `num_classes`, `image_size` and `sequence_length`, where the config or `--input` gives them.
     pub data: BTreeMap<&'static str, Entry>,
