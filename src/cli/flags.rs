@@ -152,7 +152,7 @@ pub(crate) struct SearchFlags {
     /// The smallest batch that the search tries, also after --confirm
     #[arg(long, value_name = "N", value_parser = values::batch)]
     pub min_batch: Option<usize>,
-    /// Try and recommend only multiples of this, such as the ranks that share the batch or the stride of --maximize
+    /// Search and recommend only multiples of this, such as the ranks that share a batch or the stride of --maximize
     #[arg(long, value_name = "N", value_parser = values::batch)]
     pub multiple_of: Option<usize>,
     /// The share of the memory that the recommendation leaves free
@@ -177,8 +177,8 @@ pub(crate) struct DeviceFlags {
     /// cuda:N with N above 0 shows it only that one
     #[arg(long, value_name = "auto|cpu|cuda|cuda:N", default_value = "auto")]
     pub device: Device,
-    /// A real cap on the allocator, context excluded, such as 24GiB. For a built-in model on CUDA it is rounded down
-    /// to 32 MiB, and on the CPU the default is 85% of the free memory
+    /// A real cap on the allocator, context excluded, such as 24GiB. On CUDA it is rounded down to a multiple of 32 MiB.
+    /// On the CPU, a built-in model gets 85% of the free memory by default
     #[arg(long, value_name = "SIZE", value_parser = values::cap)]
     pub memory: Option<u64>,
     /// Plan for this GPU (see `sweep gpus`), or a total size. Measured if a large enough GPU is here, else

@@ -54,16 +54,16 @@ pub(super) struct ViewFlags {
     /// Sum modules by their first N names: at 2, encoder.0.1.fuse counts as encoder.0
     #[arg(long, value_name = "N", value_parser = values::positive)]
     pub depth: Option<usize>,
-    /// Trace each source line that moves memory, with the tensors that appeared (+) and went (-)
+    /// List each source line that moves memory, with the tensors that appeared (+) and went (-)
     #[arg(long)]
     pub lines: bool,
-    /// Trace only the lines that move more than this; 0 lists all. Implies --lines [default: 1MiB]
+    /// List only the lines that move more than this; 0 lists all. Implies --lines [default: 1MiB]
     #[arg(long, value_name = "SIZE", value_parser = size::parse)]
     pub threshold: Option<u64>,
-    /// Trace what is held after each line, and its peak (the default). Implies --lines
+    /// Give what is held after each line, and its peak (the default). Implies --lines
     #[arg(long, overrides_with = "increments")]
     pub totals: bool,
-    /// Trace how much each line adds instead. Implies --lines
+    /// Give how much each line adds instead. Implies --lines
     #[arg(long)]
     pub increments: bool,
 }
