@@ -1,4 +1,4 @@
-"""Draws the chart of docs/benchmarks.md from the JSON that compare.py saves. It needs matplotlib."""
+"""Draws the chart of bench/README.md from the JSON that compare.py saves. It needs matplotlib."""
 
 from __future__ import annotations
 

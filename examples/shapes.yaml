@@ -1,4 +1,4 @@
-# A small XNet2d that learns the images of the shapes example on a CPU. See docs/train.md.
+# A small XNet2d that learns the images of the shapes example on a CPU. See examples/train.rs.
 
 dataset:
   image_size: [64, 64]

@@ -1,5 +1,72 @@
 //! The run that the sweep promises: trains XNet2d on a folder of PNG images and masks, at the batch that sweep
-//! recommends for the same config, and holds its peak memory beside sweep's. See docs/train.md.
+//! recommends for the same config, and holds its peak memory beside sweep's.
+//!
+//! This draws a small data set, and trains on the CPU:
+//!
+//! ```sh
+//! cargo run --release --example shapes -- target/shapes
+//! cargo run --release --example train -- --config examples/shapes.yaml --data target/shapes \
+//!     --output target/shapes-run --device cpu --effective-batch 12
+//! ```
+//!
+//! This trains the default model on a GPU. bench/README.md has what it reached on an H100.
+//!
+//! ```sh
+//! cargo run --release --example shapes -- target/shapes-256 --count 2000 --size 256
+//! scripts/with-cuda --run cargo run --release --features gpu --example train -- \
+//!     --config configs/segmentation/train_sup_us_template.yaml --data target/shapes-256 \
+//!     --output target/shapes-256-run --memory 8GiB --epochs 6
+//! ```
+//!
+//! # The batch
+//!
+//! By default it is the one that `sweep --find-max --validate` recommends, up to the number of training images. sweep
+//! also measures one that `--batch` gives. `--device`, `--memory`, `--set`, `--seed` and `--weights` hold for both the
+//! sweep and the run, and `--help` lists the other flags.
+//!
+//! A large GPU may hold a small data set in one batch, which leaves only a step or two in an epoch. Set
+//! `--effective-batch` then. Accumulation weighs each batch by its number of images, so a short last batch counts for
+//! less. Batch norm still sees one batch at a time.
+//!
+//! # Your own images
+//!
+//! `--data` names a folder with `images/NAME.png` and `masks/NAME.png`. Every file is checked before the sweep and read
+//! again for its batch.
+//!
+//! - An image is grey, RGB, RGBA or palette, of any depth, and is scaled to run from 0 to 1. Grey and colour are
+//!   converted to suit `in_channels` 1 or 3. With 4 the file must be RGBA; otherwise alpha is ignored.
+//! - In a binary mask, 0 is the background, and 1 or white the object. Any other value is an error.
+//! - A mask of several classes has grey values from 0 to `num_classes` − 1.
+//! - A mask with a palette gives its indices, unless its colours are distinct labels, such as black and white.
+//! - Another size is stretched to `dataset.image_size`: an image bilinearly with antialiasing, a mask to the nearest
+//!   pixel.
+//!
+//! # What it writes
+//!
+//! - `best.safetensors` and `last.safetensors`: the state dict of the epoch with the highest Dice, and of the latest.
+//!   Each is replaced whole or not at all. Dice is the mean over each validation image and each class in it, true or
+//!   predicted, without the background.
+//! - `best-ema.safetensors` and `last-ema.safetensors`: with `train.ema`, the moving average of the weights at those
+//!   epochs. Its decay is always 0.999, and it is not validated.
+//! - `predictions/`: the best checkpoint's masks for the validation images, at the config's size.
+//! - `config.json`, `sweep.json` and `summary.json`: the resolved config, sweep's report for the batch, and the run's
+//!   Dice and peaks.
+//!
+//! PyTorch can load the checkpoints. `scripts/python bench/predict.py target/shapes-run target/shapes/images` loads the
+//! best into bench/xnet2d.py with `strict=True`, and fails if a pixel of a validation image gets another label than in
+//! the run, unless its logits are within rounding of a tie. With `--output FOLDER` it writes every image's mask.
+//!
+//! # Limits
+//!
+//! - There is no augmentation and no schedule for the learning rate.
+//! - A run is slower than sweep's steps, since it reads each batch before it trains on it and replays no CUDA graph.
+//! - Reserved memory and the cap do not cover the files being decoded, or anything else outside the engine's tensors.
+//!
+//! # In your own program
+//!
+//! `sweep::engine::Session` trains any workload on the tape, with `open`, `accumulate`, `step`, `predict`, `save` and
+//! `peaks`. `open` takes the planned memory of a train step at the full batch. Short batches and `predict` run inside
+//! it, each from a plan of its own.
 
 #[path = "train/dataset.rs"]
 mod dataset;

@@ -1,11 +1,11 @@
-//! The folders of src/ import only from those that docs/architecture.md lists below them.
+//! The folders of src/ import only from those that ARCHITECTURE.md lists below them.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 /// The folders in the order of the page's table, whose rows begin with "| `src/NAME/` |".
 fn documented_folders() -> Vec<String> {
-    let page = fs::read_to_string("docs/architecture.md").unwrap();
+    let page = fs::read_to_string("ARCHITECTURE.md").unwrap();
     let folder_of = |row: &str| Some(row.strip_prefix("| `src/")?.split_once("/` |")?.0.to_owned());
     page.lines().filter_map(folder_of).collect()
 }
