@@ -27,7 +27,7 @@ pub(crate) struct Flags {
 }
 
 pub(crate) fn run(Flags { file, force }: &Flags, catalog: &Catalog) -> Result<Exit, Stop> {
-    let text = &config::template(catalog)?;
+    let text = &config::starter_config(catalog)?;
     if file == Path::new("-") {
         output::print(text)?;
         return Ok(Exit::Success);

@@ -55,13 +55,13 @@ pub(crate) use batch_size::OwnBatch;
 pub(crate) use catalog::Catalog;
 pub(crate) use error::ConfigError;
 pub(crate) use limits::BATCH as LARGEST_BATCH;
-pub(crate) use resolve::{resolve, template};
+pub(crate) use resolve::{resolve, starter_config};
 pub(crate) use text::decode as decode_text;
 
 /// What the command line says about the config.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Request {
-    /// `None` takes the [`template`].
+    /// `None` takes the [`starter_config`].
     pub file: Option<PathBuf>,
     /// Each `KEY=VALUE` of `--set`, in order.
     pub set: Vec<String>,
@@ -100,7 +100,7 @@ pub(crate) struct Setting {
     /// The key's own name, such as `train.amp`, whichever alias was written.
     pub key: &'static str,
     pub value: Value,
-    /// `default`, `built-in template`, a file and line such as `train.yaml:14`, or a flag.
+    /// `default`, `starter config`, a file and line such as `train.yaml:14`, or a flag.
     pub source: String,
 }
 
@@ -109,7 +109,7 @@ impl Setting {
     const DEFAULT_SOURCE: &str = "default";
 
     pub fn is_set_by_user(&self) -> bool {
-        self.source != Self::DEFAULT_SOURCE && self.source != origin::Origin::Template.to_string()
+        self.source != Self::DEFAULT_SOURCE && self.source != origin::Origin::StarterConfig.to_string()
     }
 }
 

@@ -5,7 +5,8 @@ use std::rc::Rc;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Origin {
-    Template,
+    /// The commented config that `sweep init` writes, which stands in for a missing `--config`.
+    StarterConfig,
     File {
         name: Rc<str>,
         line: usize,
@@ -37,8 +38,8 @@ pub(super) enum Rank {
 impl Origin {
     pub fn rank(&self, is_fallback: bool) -> Rank {
         match *self {
-            Self::Template | Self::File { .. } if is_fallback => Rank::Fallback,
-            Self::Template | Self::File { .. } => Rank::File,
+            Self::StarterConfig | Self::File { .. } if is_fallback => Rank::Fallback,
+            Self::StarterConfig | Self::File { .. } => Rank::File,
             Self::Set(index) => Rank::Set(index),
             Self::Flag(_) => Rank::Flag,
             Self::PrecisionFlag => Rank::PrecisionFlag,
@@ -68,7 +69,7 @@ impl Origin {
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Template => f.write_str("built-in template"),
+            Self::StarterConfig => f.write_str("starter config"),
             Self::File { name, line } => write!(f, "{name}:{line}"),
             Self::Set(_) => f.write_str("--set"),
             Self::Flag(name) => f.write_str(name),

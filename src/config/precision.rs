@@ -94,7 +94,7 @@ pub(super) fn read(reader: &mut Reader, has_half_precision: bool) -> Result<Prec
     let mut decision = decide(reader)?;
     if decision.precision != Precision::F32 && !has_half_precision {
         if let Some(source) = decision.amp_source.or(decision.dtype_source)
-            && source.node.origin != Origin::Template
+            && source.node.origin != Origin::StarterConfig
         {
             reader.warn(source.warning("is ignored: this model computes in f32 alone"));
         }

@@ -43,7 +43,7 @@ impl Reader {
             occurrences: Vec::new(),
             interpolator: Interpolator::new(config.clone()),
             warnings: Vec::new(),
-            file: file.map_or_else(|| Origin::Template.to_string(), |path| path.display().to_string()),
+            file: file.map_or_else(|| Origin::StarterConfig.to_string(), |path| path.display().to_string()),
             winners: HashMap::new(),
             settings: Vec::new(),
         }

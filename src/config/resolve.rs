@@ -13,7 +13,7 @@ use super::{
 };
 
 /// The commented config of the default workload, which stands in for a missing `--config`.
-pub(crate) fn template(catalog: &Catalog) -> Result<String> {
+pub(crate) fn starter_config(catalog: &Catalog) -> Result<String> {
     Ok(WorkloadKeys::new(catalog.default_name(), catalog)?.description.template)
 }
 
@@ -67,7 +67,7 @@ pub(super) fn load(request: &Request, catalog: &Catalog) -> Result<OverriddenCon
     let mut choices = GroupChoices::new(&overrides);
     let file = match &request.file {
         Some(path) => includes::load(path, &mut choices, &default_workload.required_keys())?,
-        None => yaml::parse_standalone(&description.template, &Origin::Template)?,
+        None => yaml::parse_standalone(&description.template, &Origin::StarterConfig)?,
     };
     overrides.retain(|entry| !choices.has_used(entry));
     OverriddenConfig::new(file, overrides)

@@ -53,7 +53,7 @@ fn a_volume_and_a_sequence_are_read_under_their_usual_names() {
 }
 
 #[test]
-fn without_a_config_only_xnet2d_gets_the_templates_keys() {
+fn without_a_config_only_xnet2d_gets_the_starter_configs_keys() {
     let model_of = |target: &str| {
         let run = sweep(&Scratch::new(), &format!("--model {target} --print-config --format json")).exits(0);
         run.json()["config"]["model"].take()

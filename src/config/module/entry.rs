@@ -104,7 +104,7 @@ mod tests {
     #[test]
     fn a_value_has_the_type_that_yaml_gives_it() {
         let text = r#"[3, "3", -1_000, 0x10, 010, 09, 1e-4, 2.0, .5, on, "on", None, ~, 3d, 1.2.3, inf, {a: [false]}]"#;
-        let node = yaml::parse_standalone(text, &Origin::Template).unwrap();
+        let node = yaml::parse_standalone(text, &Origin::StarterConfig).unwrap();
         let expected = json!([
             3, "3", -1000, 16, 8, "09", 1e-4, 2.0, 0.5, true, "on", null, null, "3d", "1.2.3", "inf", {"a": [false]}
         ]);

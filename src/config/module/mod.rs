@@ -153,15 +153,15 @@ impl ModuleRequest {
         Ok(ResolvedModule { job, settings, warnings })
     }
 
-    /// The built-in template describes XNet2d, so it stands in for a missing `--config` only for a class of that name.
+    /// The starter config describes XNet2d, so it stands in for a missing `--config` only for a class of that name.
     fn load(&self) -> Result<OverriddenConfig> {
         let catalog = Catalog::built_in();
-        let is_template_model = |target: &str| names::class_name(target) == catalog.default_name();
-        if self.config.file.is_some() || self.target.as_deref().is_some_and(is_template_model) {
+        let is_starter_model = |target: &str| names::class_name(target) == catalog.default_name();
+        if self.config.file.is_some() || self.target.as_deref().is_some_and(is_starter_model) {
             return resolve::load(&self.config, &catalog);
         }
         let overrides = overrides::parse(&self.config, "model.depth=4")?;
-        OverriddenConfig::new(Node::map(Map::new(), &Origin::Template), overrides)
+        OverriddenConfig::new(Node::map(Map::new(), &Origin::StarterConfig), overrides)
     }
 }
 

@@ -60,13 +60,13 @@ fn resolve_with(workloads: Workloads, set: &[&str]) -> Result<Resolved, String> 
 }
 
 #[test]
-fn a_description_gives_the_keys_their_names_ranges_and_template() {
+fn a_description_gives_the_keys_their_names_ranges_and_starter_config() {
     let resolve = |set| resolve_with(Workloads::new().with::<Nested<true>>("nested"), set);
     assert_eq!(resolve(&[]).unwrap().config.spec.settings, json!({"net": {"width": 4}}));
     assert_eq!(resolve(&["model.d_state=7"]).unwrap().value("model.width"), 7);
     assert_refused(resolve(&["model.width=10"]), "--set: model.width must be a whole number from 1 to 9");
     assert_refused(resolve(&["model.widht=1"]), "did you mean width?");
-    assert_refused(resolve(&["~width"]), "built-in template: give a width");
+    assert_refused(resolve(&["~width"]), "starter config: give a width");
     assert_refused(resolve(&["width"]), "is not KEY=VALUE, such as width=2");
 }
 

@@ -6,7 +6,7 @@ use super::*;
 use crate::config::Config;
 
 #[test]
-fn the_template_is_the_default_model_with_amp() {
+fn the_starter_config_is_the_default_model_with_amp() {
     let resolved = resolve(&Request::default()).unwrap();
     let expected = Config {
         spec: WorkloadSpec {

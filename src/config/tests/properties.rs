@@ -20,8 +20,8 @@ const SCALARS: &[&str] = &[
 const SYNTAX: &[&str] =
     &[":", " ", "\n", "\t", "-", "[", "]", "{", "}", ",", "'", "\"", "&", "*", "!", "|", "?", "${", "é"];
 
-fn template() -> String {
-    crate::config::template(&Catalog::built_in()).unwrap()
+fn starter_config() -> String {
+    crate::config::starter_config(&Catalog::built_in()).unwrap()
 }
 
 fn value() -> impl Strategy<Value = String> {
@@ -71,8 +71,8 @@ proptest! {
     }
 
     #[test]
-    fn a_damaged_template_is_read_or_refused(edits in vec((any::<Index>(), 0..8_usize, select(SYNTAX)), 1..4)) {
-        let mut bytes = template().into_bytes();
+    fn a_damaged_starter_config_is_read_or_refused(edits in vec((any::<Index>(), 0..8_usize, select(SYNTAX)), 1..4)) {
+        let mut bytes = starter_config().into_bytes();
         for (index, length, new) in edits {
             let start = index.index(bytes.len());
             bytes.splice(start..bytes.len().min(start + length), new.bytes());
@@ -82,7 +82,7 @@ proptest! {
 
     #[test]
     fn any_override_is_read_or_refused(set in vec(prop_oneof![entry(), any::<String>()], 1..3)) {
-        check(load(&template(), Request { set, ..Request::default() }));
+        check(load(&starter_config(), Request { set, ..Request::default() }));
     }
 
     #[test]

@@ -24,14 +24,14 @@ const FIELD_ALIASES: &[(&str, &str)] = &[
 /// Leaves out the fields that [`check`] refuses.
 pub(super) fn describe(defaults: &WorkloadSpec) -> ConfigDescription {
     let mut keys = Vec::new();
-    let mut template = format!("model:\n  name: {}\n", json!(defaults.name));
+    let mut starter_config = format!("model:\n  name: {}\n", json!(defaults.name));
     for (name, default) in fields(defaults).filter(|(name, default)| can_be_key(name, default)) {
         keys.push(key(name));
-        template += &format!("  {name}: {default}\n");
+        starter_config += &format!("  {name}: {default}\n");
     }
-    template += "\ntrain:\n  precision: f32  # f32, f16 or bf16\n";
-    template += "\noptimizer:\n  name: adamw  # adamw, adam or sgd; what is left out takes PyTorch's default\n";
-    ConfigDescription { keys, template, set_example: "train.precision=bf16".into() }
+    starter_config += "\ntrain:\n  precision: f32  # f32, f16 or bf16\n";
+    starter_config += "\noptimizer:\n  name: adamw  # adamw, adam or sgd; what is left out takes PyTorch's default\n";
+    ConfigDescription { keys, template: starter_config, set_example: "train.precision=bf16".into() }
 }
 
 pub(super) fn check(defaults: &WorkloadSpec) -> Result<()> {
