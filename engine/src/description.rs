@@ -15,7 +15,7 @@ pub struct ConfigDescription {
     /// In the order in which `--print-config` lists them.
     pub keys: Vec<Key>,
     /// The commented config that `sweep init` writes, and that stands in for a missing `--config`.
-    pub template: String,
+    pub starter_config: String,
     /// A `KEY=VALUE` that shows the form of `--set` in an error message.
     pub set_example: String,
 }

@@ -14,7 +14,7 @@ use super::{
 
 /// The commented config of the default workload, which stands in for a missing `--config`.
 pub(crate) fn starter_config(catalog: &Catalog) -> Result<String> {
-    Ok(WorkloadKeys::new(catalog.default_name(), catalog)?.description.template)
+    Ok(WorkloadKeys::new(catalog.default_name(), catalog)?.description.starter_config)
 }
 
 pub(crate) fn resolve(request: &Request, catalog: &Catalog) -> Result<Resolved> {
@@ -67,7 +67,7 @@ pub(super) fn load(request: &Request, catalog: &Catalog) -> Result<OverriddenCon
     let mut choices = GroupChoices::new(&overrides);
     let file = match &request.file {
         Some(path) => includes::load(path, &mut choices, &default_workload.required_keys())?,
-        None => yaml::parse_standalone(&description.template, &Origin::StarterConfig)?,
+        None => yaml::parse_standalone(&description.starter_config, &Origin::StarterConfig)?,
     };
     overrides.retain(|entry| !choices.has_used(entry));
     OverriddenConfig::new(file, overrides)

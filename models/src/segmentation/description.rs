@@ -1,4 +1,4 @@
-//! XNet2d's config keys, its commented template, and its lines in a report.
+//! XNet2d's config keys, its starter config, and its lines in a report.
 
 use sweep_engine::description::{
     Choices, ConfigDescription, Description, IfMissing, Key, ReportDescription, ValueKind,
@@ -6,7 +6,7 @@ use sweep_engine::description::{
 
 use super::Segmentation;
 
-const TEMPLATE: &str = include_str!("../../../configs/segmentation/train_sup_us_template.yaml");
+const STARTER_CONFIG: &str = include_str!("../../../configs/segmentation/train_sup_us_template.yaml");
 
 // These bounds are set well above real use. The manual lists them.
 const MAX_CLASSES: usize = 65_536;
@@ -35,8 +35,11 @@ const LOSS: ValueKind = ValueKind::Loss {
 };
 
 pub(super) fn describe(segmentation: &Segmentation) -> Description {
-    let config =
-        ConfigDescription { keys: keys(), template: TEMPLATE.into(), set_example: "model.global_ratio=1.5".into() };
+    let config = ConfigDescription {
+        keys: keys(),
+        starter_config: STARTER_CONFIG.into(),
+        set_example: "model.global_ratio=1.5".into(),
+    };
     let model = &segmentation.model;
     let report = ReportDescription {
         title: "XNet2d",

@@ -36,7 +36,7 @@ impl<const IS_DESCRIBED: bool> Workload for Nested<IS_DESCRIBED> {
             ..Key::new("model.width", "/net/width", ValueKind::WholeNumber { min: 1, max: 9 })
         };
         let config =
-            ConfigDescription { keys: vec![width], template: "width: 4".into(), set_example: "width=2".into() };
+            ConfigDescription { keys: vec![width], starter_config: "width: 4".into(), set_example: "width=2".into() };
         let report = ReportDescription { title: "Nested", image_size: None, header_lines: Vec::new(), scope: "" };
         IS_DESCRIBED.then_some(Description { config, report })
     }

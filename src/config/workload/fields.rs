@@ -31,7 +31,7 @@ pub(super) fn describe(defaults: &WorkloadSpec) -> ConfigDescription {
     }
     starter_config += "\ntrain:\n  precision: f32  # f32, f16 or bf16\n";
     starter_config += "\noptimizer:\n  name: adamw  # adamw, adam or sgd; what is left out takes PyTorch's default\n";
-    ConfigDescription { keys, template: starter_config, set_example: "train.precision=bf16".into() }
+    ConfigDescription { keys, starter_config, set_example: "train.precision=bf16".into() }
 }
 
 pub(super) fn check(defaults: &WorkloadSpec) -> Result<()> {
