@@ -22,7 +22,7 @@ pub(crate) fn describe_shortfall(shortfall: &Shortfall) -> Vec<String> {
     let conditions = ["holds it as it is", "also keeps the headroom"];
     lines.extend(larger_gpus.iter().zip(conditions).map(|(gpu, condition)| {
         let headroom = format!("{}% headroom of {}", gpu.headroom_percent, show(gpu.limit_bytes));
-        format!("The smallest known card that {condition}: --gpu {} ({headroom})", gpu.name)
+        format!("The smallest known GPU that {condition}: --gpu {} ({headroom})", gpu.name)
     }));
     lines
 }

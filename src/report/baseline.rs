@@ -1,4 +1,4 @@
-//! `--baseline`: holds the rows of a sweep against those of an earlier JSON report.
+//! `--baseline`: compares the rows of a sweep with those of an earlier JSON report.
 
 use std::fs::File;
 use std::io::Read;
@@ -12,8 +12,8 @@ use crate::config::decode_text;
 use crate::host::size::{MIB, show};
 use crate::trial::Status;
 
-/// No report is nearly as large.
-const MOST_BYTES: u64 = 256 * MIB;
+/// Reading stops here, so that a wrong file cannot fill the memory. No report is nearly as large.
+const MAX_FILE_BYTES: u64 = 256 * MIB;
 
 pub(crate) struct Baseline {
     file: String,
@@ -27,13 +27,14 @@ pub(crate) struct Baseline {
 #[derive(Deserialize)]
 struct SavedReport {
     schema: u32,
-    card: Option<Card>,
+    #[serde(rename = "card")]
+    gpu: Option<Gpu>,
     limit_bytes: Option<u64>,
     trials: Vec<Row>,
 }
 
 #[derive(Clone, Deserialize)]
-struct Card {
+struct Gpu {
     name: String,
 }
 
@@ -44,9 +45,12 @@ struct Row {
     source: Option<String>,
     allocated_bytes: Option<u64>,
     reserved_bytes: Option<u64>,
+    /// A report of an earlier release lacks this.
+    needed_bytes: Option<u64>,
     variant: Option<Map<String, Value>>,
     /// A row has these two only in a report on several GPUs.
-    card: Option<Card>,
+    #[serde(rename = "card")]
+    gpu: Option<Gpu>,
     limit_bytes: Option<u64>,
 }
 
@@ -59,7 +63,8 @@ pub(crate) struct Comparison<'a> {
 struct ComparedRow {
     batch: usize,
     variant: Map<String, Value>,
-    card: Option<String>,
+    #[serde(rename = "card")]
+    gpu: Option<String>,
     status: Status,
     baseline_bytes: Option<u64>,
     /// `None` if the row failed before its peak.
@@ -73,7 +78,7 @@ impl Baseline {
         let file = path.display().to_string();
         let mut bytes = Vec::new();
         File::open(path)
-            .and_then(|opened| opened.take(MOST_BYTES).read_to_end(&mut bytes))
+            .and_then(|opened| opened.take(MAX_FILE_BYTES).read_to_end(&mut bytes))
             .map_err(|error| format!("--baseline: cannot read {file}: {error}"))?;
         let not_a_report = |problem: String| {
             format!("--baseline: {file} is not a sweep's JSON report ({problem}); write one with --output FILE.json")
@@ -94,20 +99,20 @@ impl Baseline {
     /// `json` is the present sweep's report.
     pub fn compare(&self, json: &Value) -> Comparison<'_> {
         let present = SavedReport::deserialize(json).expect("sweep's own report has these fields");
-        let has_several_gpus = present.trials.iter().chain(&self.report.trials).any(|row| row.card.is_some());
+        let has_several_gpus = present.trials.iter().chain(&self.report.trials).any(|row| row.gpu.is_some());
         let mut unmatched: Vec<_> = self.passes().collect();
         let mut rows = Vec::new();
         for row in &present.trials {
-            let card = present.card_of(row).filter(|_| has_several_gpus);
+            let gpu = present.gpu_of(row).filter(|_| has_several_gpus);
             let is_match = |earlier: &&Row| {
-                let is_same_gpu = !has_several_gpus || self.report.card_of(earlier) == card;
+                let is_same_gpu = !has_several_gpus || self.report.gpu_of(earlier) == gpu;
                 earlier.batch == row.batch && earlier.variant() == row.variant() && is_same_gpu
             };
             // `--confirm` runs a batch twice. The first run matches the first, and the second the second.
             let Some(index) = unmatched.iter().position(is_match) else { continue };
             let limit_bytes = row.limit_bytes.or(present.limit_bytes);
             let compared = self.compare_rows(unmatched.remove(index), row, limit_bytes);
-            rows.extend(compared.map(|compared| ComparedRow { card: card.map(Into::into), ..compared }));
+            rows.extend(compared.map(|compared| ComparedRow { gpu: gpu.map(Into::into), ..compared }));
         }
         Comparison { baseline: self, rows }
     }
@@ -126,8 +131,11 @@ impl Baseline {
         let bytes = bytes.filter(|_| row.status == Status::Ok || is_estimated_oom);
         // A row that had only just fitted can run out of memory without growing by more than the tolerance. A search
         // always has such a row, and its smaller ones show the growth.
-        let had_only_just_fitted =
-            earlier.reserved_bytes.zip(limit_bytes).is_some_and(|(bytes, limit)| !exceeds(bytes, limit));
+        let had_only_just_fitted = earlier
+            .needed_bytes
+            .or(earlier.reserved_bytes)
+            .zip(limit_bytes)
+            .is_some_and(|(bytes, limit)| !exceeds(bytes, limit));
         let has_grown = match (bytes, row.status) {
             (Some(bytes), _) => exceeds(baseline_bytes?, bytes),
             (None, Status::Ok) => return None,
@@ -135,7 +143,7 @@ impl Baseline {
             (None, _) => true,
         };
         let Row { batch, status, .. } = *row;
-        Some(ComparedRow { batch, variant: row.variant(), card: None, status, baseline_bytes, bytes, has_grown })
+        Some(ComparedRow { batch, variant: row.variant(), gpu: None, status, baseline_bytes, bytes, has_grown })
     }
 
     fn passes(&self) -> impl Iterator<Item = &Row> {
@@ -154,8 +162,8 @@ impl Baseline {
 }
 
 impl SavedReport {
-    fn card_of<'a>(&'a self, row: &'a Row) -> Option<&'a str> {
-        row.card.as_ref().or(self.card.as_ref()).map(|card| card.name.as_str())
+    fn gpu_of<'a>(&'a self, row: &'a Row) -> Option<&'a str> {
+        row.gpu.as_ref().or(self.gpu.as_ref()).map(|gpu| gpu.name.as_str())
     }
 }
 
@@ -200,7 +208,7 @@ impl ComparedRow {
     fn sentence(&self) -> String {
         let assignments = self.variant.iter().map(|(key, value)| format!("{key}={}", plain(value)));
         let name: Vec<_> =
-            self.card.iter().cloned().chain(assignments).chain([format!("batch {}", self.batch)]).collect();
+            self.gpu.iter().cloned().chain(assignments).chain([format!("batch {}", self.batch)]).collect();
         let change = match self.baseline_bytes.zip(self.bytes) {
             Some((before, now)) => {
                 let percent = 100.0 * (now - before) as f64 / before.max(1) as f64;

@@ -1,4 +1,4 @@
-//! One row for each trial, for a spreadsheet. A row says what it holds for, since it may be pasted anywhere.
+//! One row for each trial, for a spreadsheet. Each row repeats the device and the scope, as it may be pasted alone.
 
 use serde_json::{Value, json};
 
@@ -48,15 +48,20 @@ const MAXIMIZE_COLUMNS: &[Column] = &[
     ("recommended_value", |_, sweep, _| json!(sweep.recommended_size())),
 ];
 
+/// These come after all others, so that no column of an earlier release moves.
+const LAST_COLUMNS: &[Column] = &[("needed_bytes", |_, _, trial| json!(trial.needed_bytes))];
+
 pub(super) fn of_sweep(report: &Report) -> Grid {
     let script_columns = if report.run_info().command.is_some() { SCRIPT_COLUMNS } else { &[] };
-    let columns = [COLUMNS, script_columns, if report.is_maximized() { MAXIMIZE_COLUMNS } else { &[] }].concat();
-    let header: Vec<_> = columns.iter().map(|(name, _)| *name).collect();
+    let maximize_columns = if report.is_maximized() { MAXIMIZE_COLUMNS } else { &[] };
+    let columns = [COLUMNS, script_columns, maximize_columns, LAST_COLUMNS].concat();
+    let keys = [report.varied_keys(), Vec::from_iter(report.sweeps[0].maximized_key.clone())].concat();
+    let header: Vec<_> = keys.iter().map(String::as_str).chain(columns.iter().map(|(name, _)| *name)).collect();
     let rows = report.rows().map(|(sweep, trial)| {
         let values = columns.iter().map(|(_, value)| value(report, sweep, trial));
         sweep.variant_of(trial).values().map(Value::String).chain(values).collect()
     });
-    super::sweep_tables::with_keys(Grid::of_values(&header, rows), report.keys_of_trials())
+    Grid::of_values(&header, rows)
 }
 
 pub(super) fn render(grid: &Grid) -> String {

@@ -19,6 +19,14 @@ impl Grid {
         Self { header: header.iter().map(|&name| name.into()).collect(), rows: rows.collect() }
     }
 
+    /// Makes a table from rows that all have the same headings, each beside its cell. A `None` is shown as absent.
+    pub(super) fn of_labelled_cells(rows: impl Iterator<Item = Vec<(String, Option<String>)>>) -> Self {
+        let rows: Vec<_> = rows.collect();
+        let header = rows.iter().take(1).flatten().map(|(heading, _)| heading.clone()).collect();
+        let cells = |row: Vec<_>| row.into_iter().map(|(_, cell)| or_absent(cell)).collect();
+        Self { header, rows: rows.into_iter().map(cells).collect() }
+    }
+
     /// Makes a table for CSV from JSON values. A `null` becomes an empty cell.
     pub fn of_values(header: &[&str], rows: impl Iterator<Item = Vec<Value>>) -> Self {
         let cell = |value: Value| if value.is_null() { String::new() } else { plain(&value) };

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{Report, RunInfo, Sweep, maximum, own_batch};
+use super::{Report, RunInfo, Sweep, own_batch};
 use crate::config::vary::Variant;
 use crate::host::gpus::{GpuModel, architecture_name};
 use crate::runner::placement::Placement;
@@ -19,7 +19,7 @@ pub(crate) fn head(placement: &Placement, run_info: &RunInfo) -> Value {
         "framework": run_info.framework,
         "scope": run_info.scope,
         "device": {"name": device.name, "kind": device.target, "capacity_bytes": device.capacity_bytes},
-        "card": placement.planned_gpu.as_ref().map(card),
+        "card": placement.planned_gpu.as_ref().map(gpu_model),
         "cap_bytes": placement.cap_bytes(),
         "limit_bytes": placement.limit_bytes,
     });
@@ -47,8 +47,8 @@ pub(super) fn of_sweep(report: &Report) -> Value {
         "parameters": report.common(|run_info| run_info.parameters),
         "trials": trials(report),
     });
-    let only = Some(&report.sweeps[0]).filter(|_| !report.is_varied());
-    let mut object = merged(merged(head(placement, run_info), body), answer(report, only));
+    let only_sweep = Some(&report.sweeps[0]).filter(|_| !report.is_varied());
+    let mut object = merged(merged(head(placement, run_info), body), answer(report, only_sweep));
     if report.is_varied() {
         object["answers"] =
             report.sweeps.iter().map(|sweep| variant_answer(report, &sweep.run_info.variant, Some(sweep))).collect();
@@ -64,7 +64,7 @@ pub(super) fn of_sweep(report: &Report) -> Value {
     object
 }
 
-pub(super) fn card(gpu: &GpuModel) -> Value {
+pub(super) fn gpu_model(gpu: &GpuModel) -> Value {
     json!({"name": gpu.name, "capacity_bytes": gpu.total_bytes})
 }
 
@@ -78,6 +78,7 @@ pub(super) fn trials(report: &Report) -> Vec<Value> {
     trials.collect()
 }
 
+/// Without a `sweep` every field is `null`, as where the answers of several variants or GPUs have a list of their own.
 pub(super) fn answer(report: &Report, sweep: Option<&Sweep>) -> Value {
     let recommendation = sweep.and_then(Sweep::recommendation);
     let answer = json!({
@@ -91,7 +92,11 @@ pub(super) fn answer(report: &Report, sweep: Option<&Sweep>) -> Value {
         "shortfall": sweep.and_then(Sweep::shortfall),
         "advice": sweep.map(|sweep| &sweep.shortfalls),
     });
-    if report.is_maximized() { merged(answer, maximum::json(sweep)) } else { answer }
+    let values = json!({
+        "max_value": sweep.and_then(Sweep::largest_size),
+        "recommended_value": sweep.and_then(Sweep::recommended_size),
+    });
+    if report.is_maximized() { merged(answer, values) } else { answer }
 }
 
 /// `sweep` is `None` for a variant that a GPU cannot run.

@@ -6,16 +6,15 @@ mod csv;
 mod document;
 mod gpus;
 mod grid;
+mod header;
 pub(crate) mod html;
 mod json;
 mod markdown;
-mod maximum;
 mod module_info;
 mod own_batch;
 mod run_info;
 mod sentences;
 mod sweep;
-mod sweep_tables;
 mod table;
 
 pub(crate) use advice::describe_shortfall;
@@ -23,21 +22,22 @@ pub(crate) use baseline::Baseline;
 pub(crate) use document::{Document, Part, Publication};
 pub(crate) use gpus::{GpuReport, GpuRow};
 pub(crate) use grid::{Grid, or_absent, plain};
+pub(crate) use header::{header, header_of_variants};
 pub(crate) use html::line_chart;
 pub(crate) use json::{SCHEMA, head as json_head, merged};
 pub(crate) use run_info::RunInfo;
-pub(crate) use sentences::{conclusion, guesses_in_words, header, header_of_variants};
+pub(crate) use sentences::{conclusion, guesses_in_words};
 
 use crate::cli::OutputFlags;
 use crate::config::OwnBatch;
 use crate::config::vary::Variant;
 use crate::host::interrupt::Interrupted;
 use crate::host::overhead::COMMUNICATION_BYTES;
+use crate::host::size::mib;
 use crate::runner::Shortfall;
 use crate::runner::placement::Placement;
 use crate::script::Guess;
-use crate::search::Batches;
-use crate::search::{Answer, Cluster, EmulatedJob, HostBound};
+use crate::search::{Answer, Batches, Cluster, EmulatedJob, HostBound, Recommendation};
 use crate::trial::exit::Exit;
 use crate::trial::warning::Warning;
 use crate::trial::{Source, Trial};
@@ -109,12 +109,12 @@ impl Report {
         self.sweeps.iter().flat_map(|sweep| sweep.trials.iter().map(move |trial| (sweep, trial)))
     }
 
-    /// What was trained, for all that the variants share.
+    /// The description of the first variant. Read from it only what all variants share.
     fn run_info(&self) -> &RunInfo {
         &self.sweeps[0].run_info
     }
 
-    /// Those of all variants, each once.
+    /// The emulator's guesses in all variants, each once.
     fn guesses(&self) -> Vec<Guess> {
         let mut guesses = Vec::new();
         for guess in self.sweeps.iter().flat_map(|sweep| &sweep.run_info.guesses) {
@@ -134,26 +134,38 @@ impl Report {
         self.run_info().variant.keys().collect()
     }
 
-    /// The keys whose values tell the trials of one batch size apart.
-    fn keys_of_trials(&self) -> Vec<String> {
-        self.varied_keys().into_iter().chain(self.sweeps[0].maximized_key.clone()).collect()
-    }
-
     fn is_maximized(&self) -> bool {
         self.sweeps[0].maximized_key.is_some()
     }
 
-    /// What changes from trial to trial.
+    /// The name of what changes from trial to trial: the key of `--maximize`, or else "batch".
     fn size_name(&self) -> &str {
         self.sweeps[0].maximized_key.as_deref().unwrap_or("batch")
     }
 
-    /// A workload is known to take images if it describes their size. A script is assumed to.
+    /// Only a workload that describes the size of its images is known to take images.
     fn rate_unit(&self) -> &'static str {
-        let takes_images = |Sweep { run_info, .. }: &Sweep| {
-            run_info.image_size.is_some() || (run_info.command.is_some() && run_info.module.is_none())
-        };
-        if self.sweeps.iter().all(takes_images) { "images/s" } else { "samples/s" }
+        if self.sweeps.iter().all(|sweep| sweep.run_info.image_size.is_some()) { "images/s" } else { "samples/s" }
+    }
+
+    /// Whether the user gave one batch size, and no other was tried. The question is then only whether it fits.
+    fn is_of_one_batch(&self) -> bool {
+        matches!(&self.batches, Batches::Listed(sizes) if self.rows().all(|(_, trial)| *sizes == [trial.batch]))
+    }
+
+    /// People are told of no recommendation for the one size that they gave, unless an effective batch has to be split.
+    fn shows_recommendation(&self) -> bool {
+        !self.is_of_one_batch() || self.cluster.effective_batch.is_some()
+    }
+
+    fn limit_bytes(&self) -> Option<u64> {
+        self.placement.limit_bytes
+    }
+
+    /// Whether any trial needs other memory than it reserved, so that both figures are worth showing.
+    fn needs_differ_from_reserved(&self) -> bool {
+        self.rows()
+            .any(|(_, trial)| trial.needed_bytes.is_some_and(|it| Some(mib(it)) != trial.reserved_bytes.map(mib)))
     }
 
     fn is_varied(&self) -> bool {
@@ -180,21 +192,21 @@ impl Sweep {
     /// Says at which size the host's memory ran out, if that has left the sweep with no answer.
     fn host_bound_in_words(&self) -> Option<String> {
         let HostBound { failed, passed } = self.host_bound()?;
-        let name = |size| self.maximized_key.as_ref().map_or(format!("batch {size}"), |key| format!("{key}={size}"));
-        let known = passed.map_or(String::new(), |size| format!("; {} fits, and more may", name(size)));
-        Some(format!("the host ran out of memory at {}{known}", name(failed)))
+        let known = passed.map_or(String::new(), |size| format!("; {} fits, and more may", self.name_of_size(size)));
+        Some(format!("the host ran out of memory at {}{known}", self.name_of_size(failed)))
     }
 
     pub fn max_batch(&self) -> Option<usize> {
         self.largest_size().filter(|_| self.maximized_key.is_none())
     }
 
-    /// Such as `batch 8` or `crop=256`.
     pub fn name_of(&self, trial: &Trial) -> String {
-        match self.maximized_key.as_ref().zip(trial.value) {
-            Some((key, value)) => format!("{key}={value}"),
-            None => format!("batch {}", trial.batch),
-        }
+        self.name_of_size(trial.size())
+    }
+
+    /// Such as `batch 8` or `crop=256`.
+    fn name_of_size(&self, size: usize) -> String {
+        self.maximized_key.as_ref().map_or(format!("batch {size}"), |key| format!("{key}={size}"))
     }
 
     /// The sweep's variant, and the trial's value of `--maximize`.
@@ -205,7 +217,7 @@ impl Sweep {
         }
     }
 
-    pub fn recommendation(&self) -> Option<&crate::search::Recommendation> {
+    pub fn recommendation(&self) -> Option<&Recommendation> {
         self.answer.as_ref()?.recommendation.as_ref()
     }
 
@@ -215,6 +227,24 @@ impl Sweep {
 
     pub fn recommended_size(&self) -> Option<usize> {
         self.recommendation().map(|recommendation| recommendation.batch)
+    }
+
+    /// The smallest size above the largest that fits, of those that failed.
+    fn next_failure(&self) -> Option<&Trial> {
+        let failures = self.trials.iter().filter(|trial| Some(trial.size()) > self.largest_size() && !trial.passed());
+        failures.rev().min_by_key(|trial| trial.size())
+    }
+
+    fn needed_bytes_at(&self, size: usize) -> Option<u64> {
+        self.trials.iter().filter(|trial| trial.size() == size).filter_map(|trial| trial.needed_bytes).max()
+    }
+
+    fn keeps_headroom_at(&self, size: usize) -> bool {
+        self.answer.as_ref().and_then(|answer| answer.largest_with_headroom) >= Some(size)
+    }
+
+    fn is_interpolated(&self) -> bool {
+        self.answer.as_ref().is_some_and(|answer| answer.is_interpolated && answer.host_bound.is_none())
     }
 
     /// The advice for the smallest batch, if none fits.

@@ -18,7 +18,7 @@ impl Sweep {
         if lowest_failure(&self.trials).is_some_and(|failure| failure.status == Status::Oom && failure.batch < size) {
             return Some(false);
         }
-        let is_below_largest = self.answer.as_ref().is_some_and(|it| it.is_interpolated && it.max_batch >= Some(size));
+        let is_below_largest = self.is_interpolated() && self.max_batch() >= Some(size);
         (is_below_largest || trusted_passes(&self.trials).iter().any(|trial| trial.batch > size)).then_some(true)
     }
 }

@@ -123,7 +123,7 @@ class Pages(unittest.TestCase):
             self.assertEqual(self.texts("td:first-child"), batches.split(","))
             passed, failed = report["trials"][:-2], report["trials"][-2:]
             memory, speed = self.charts()
-            self.assert_series(memory["series"][0], passed, "reserved_bytes", MIB)
+            self.assert_series(memory["series"][0], passed, "needed_bytes", MIB)
             self.assert_series(memory["series"][1], passed, "allocated_bytes", MIB)
             self.assert_series(speed["series"][0], passed, "images_per_second")
             self.assert_near(memory["limit"], [report["limit_bytes"] / MIB])
@@ -134,12 +134,12 @@ class Pages(unittest.TestCase):
         report = self.open_with_json("--gpu", "1000GiB", "--batch-sizes", "4")
         self.assertEqual(self.texts("figcaption span"), ["MiB, estimated"])
         (memory,) = self.charts()
-        self.assert_series(memory["series"][0], report["trials"], "reserved_bytes", MIB)
+        self.assert_series(memory["series"][0], report["trials"], "needed_bytes", MIB)
         self.assertGreater(memory["series"][0][0][1], memory["top"] / 2)
         self.assertIn(f"limit {report['limit_bytes'] // MIB} MiB, above the scale", self.texts(".legend li"))
 
     def test_a_sweep_without_figures_draws_nothing(self):
-        self.open(*MOCK_CARD, "--batch-sizes", "100")
+        self.open(*MOCK_CARD, "--batch-sizes", "100,200")
         self.assertEqual((self.charts(), self.texts(".tile b")[:2]), ([], ["none", "none"]))
         self.assertIn("No batch fits", self.page.inner_text(".answer"))
 
@@ -147,8 +147,8 @@ class Pages(unittest.TestCase):
         report = self.open_with_json("--gpu", "t4", "--batch-sizes", "2,4", "--vary", "train.precision=f32,f16")
         self.page.get_by_text("Charts of train.precision=f16").click()
         both, own = self.charts()
-        self.assert_series(both["series"][0], report["trials"][:2], "reserved_bytes", MIB)
-        self.assert_series(both["series"][1], report["trials"][2:], "reserved_bytes", MIB)
+        self.assert_series(both["series"][0], report["trials"][:2], "needed_bytes", MIB)
+        self.assert_series(both["series"][1], report["trials"][2:], "needed_bytes", MIB)
         self.assert_series(own["series"][1], report["trials"][2:], "allocated_bytes", MIB)
 
     def test_the_timeline_and_every_tree_give_the_peak(self):
@@ -193,7 +193,7 @@ class Pages(unittest.TestCase):
 
     def test_planted_text_is_shown_and_does_not_run(self):
         self.open(*MOCK_CARD, "--batch-sizes", "8,77", "--vary", f"optimizer.name={IMAGE}.SGD,{SCRIPT}.Adam")
-        self.assertIn(f"CUDA: {IMAGE}", self.page.inner_text("header"))
+        self.assertIn(f"CUDA: {IMAGE}", self.page.inner_text("dl"))
         self.assertEqual(self.page.locator("pre").first.inner_text().strip(), self.environment["LAST_WORDS"])
         self.assertEqual(
             self.texts(".legend li")[1:3], [f"optimizer.name={IMAGE}.SGD", f"optimizer.name={SCRIPT}.Adam"]

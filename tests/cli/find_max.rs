@@ -50,7 +50,14 @@ fn the_ceiling_is_tried_and_not_passed() {
 fn when_batch_1_does_not_fit_no_default_is_returned() {
     let arguments = "--find-max --memory 64MiB --image-size 1024 1024";
     let run = tiny(arguments).exits(1);
-    assert_has(&run.stdout, &["OOM", "No batch fits. Batch 1 needs an estimated", "With --image-size 512 512"]);
+    assert_has(
+        &run.stdout,
+        &[
+            "OOM",
+            "No batch fits on the CPU within 64 MiB (measured). Batch 1 needs an estimated",
+            "With --image-size 512 512",
+        ],
+    );
     let quiet = tiny(&format!("{arguments} --quiet")).exits(1);
     assert_eq!(quiet.stdout, "");
     assert_has(&quiet.stderr, &["No batch fits"]);

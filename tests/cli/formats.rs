@@ -20,7 +20,10 @@ fn the_table_says_what_was_measured_and_the_log_is_plain_lines() {
     );
     assert_has(
         &run.stdout,
-        &["Largest batch: 2 of those tried (measured)", "Recommended batch: 2 (it keeps 10% headroom"],
+        &[
+            "Train with batch 2 on the CPU within 64 MiB (measured). The largest that fits is 2, of those tried.",
+            "Why 2: it keeps 10% headroom",
+        ],
     );
     let log: Vec<_> = run.stderr.lines().map(|line| line.split(',').next().unwrap()).collect();
     assert_eq!(log, ["batch 2 (measured): ok", "batch 1500 (measured): OOM"]);

@@ -58,5 +58,5 @@ fn a_limit_with_no_room_for_a_worker_is_named_and_still_allows_an_estimate() {
 #[test]
 fn a_cap_that_the_host_cannot_give_gets_no_answer_from_the_hosts_limit() {
     let run = tiny("--image-size 1024 1024 --batch-sizes 100000 --memory 512TiB --quiet").exits(3);
-    assert_has(&run.stderr, &["There is no answer: the host ran out of memory at batch 100000."]);
+    assert_has(&run.stderr, &["There is no answer on", "(measured): the host ran out of memory at batch 100000."]);
 }

@@ -1,6 +1,7 @@
 //! The program from outside, on a machine whose GPUs are hidden.
 
 mod advice;
+mod answer_first;
 mod baseline;
 mod estimate;
 mod find_max;

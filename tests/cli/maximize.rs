@@ -29,12 +29,16 @@ fn the_answer_passes_and_its_next_step_fails_when_each_is_run_alone() {
         sweep(&format!("--gpu t4 --batch-sizes 2 --image-size {side} {side}")).exits(status);
     }
     assert_eq!(sweep(&format!("{SIDE} --gpu t4 --quiet")).exits(0).stdout, format!("{largest}\n"));
-    let sentence = format!("Largest dataset.image_size at batch 2: {largest} (estimated; {} gives OOM)", largest + 32);
+    let sentence = format!("at batch 2 on t4 (estimated). The largest that fits is {largest}.");
+    let bound = format!("The next size, {}, gives OOM.", largest + 32);
     for format in ["table", "html"] {
-        assert_has(&sweep(&format!("{SIDE} --gpu t4 --format {format}")).exits(0).stdout, &[&sentence]);
+        assert_has(&sweep(&format!("{SIDE} --gpu t4 --format {format}")).exits(0).stdout, &[&sentence, &bound]);
     }
     let csv = sweep(&format!("{SIDE} --gpu t4 --format csv")).exits(0).stdout;
-    assert_has(&csv, &["dataset.image_size,batch,", ",max_value,recommended_value\n", &format!("\n{largest},2,ok,")]);
+    assert_has(
+        &csv,
+        &["dataset.image_size,batch,", ",max_value,recommended_value,needed_bytes\n", &format!("\n{largest},2,ok,")],
+    );
 }
 
 #[test]
@@ -59,9 +63,15 @@ fn each_gpu_and_variant_has_the_answer_that_it_has_alone() {
 #[test]
 fn the_ends_of_the_range_are_reported_as_such() {
     let asked = "--gpu t4 --set train.batch_size=2 --maximize dataset.image_size";
-    assert_has(&sweep(&format!("{asked}=64..300")).exits(0).stdout, &["at batch 2: 300 (estimated; the range ends"]);
+    assert_has(
+        &sweep(&format!("{asked}=64..300")).exits(0).stdout,
+        &["fits is 300, of those tried.", "The search went no higher"],
+    );
     let none = sweep(&format!("{asked}=4000..5000 --quiet")).exits(1);
-    assert_has(&none.stderr, &["No dataset.image_size fits at batch 2. 4000 gives OOM"]);
+    assert_has(
+        &none.stderr,
+        &["No dataset.image_size fits at batch 2 on t4 (estimated). dataset.image_size=4000 gives OOM"],
+    );
     assert_eq!(none.stdout, "");
 }
 

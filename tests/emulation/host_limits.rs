@@ -19,7 +19,10 @@ fn a_search_that_ulimit_bounds_prints_no_number() {
     let sweep = scratch.emulation("exec", "--find-max --gpu a100-80gb --quiet --output report.json", &words);
     let run = Run::of(&mut under_ulimit("-v 6000000", &sweep)).exits(3);
     assert_eq!(run.stdout, "");
-    assert_has(&run.stderr, &["There is no answer: the host ran out of memory at batch", "ulimit -v"]);
+    assert_has(
+        &run.stderr,
+        &["There is no answer on", "(estimated): the host ran out of memory at batch", "ulimit -v"],
+    );
     let report: Value = serde_json::from_str(&scratch.read("report.json")).unwrap();
     assert_eq!([&report["max_batch"], &report["recommended_batch"]], [&Value::Null; 2]);
     assert_eq!(number(&report["host_bound"]["passed"]) + 1, report["host_bound"]["failed"]);

@@ -106,7 +106,10 @@ fn a_script_that_shares_the_batch_among_ranks_is_told_of_multiple_of_and_is_sear
 fn a_stride_ends_the_search_at_the_largest_multiple_that_fits() {
     let script = "[ $(($1 % 6)) = 0 ] || exit 1; [ $1 -le 100 ] || { echo 'Error: out of memory'; exit 1; }";
     let run = shell("--find-max --multiple-of 6 --format table", script).exits(0);
-    assert_has(&run.stdout, &["Largest batch: 96 (sampled; 102 gives OOM)", "Recommended batch: 96"]);
+    assert_has(
+        &run.stdout,
+        &["Train with batch 96 on the CPU (sampled). The largest that fits is 96.", "102, gives OOM"],
+    );
     assert_has(&shell("--batch-sizes 4 --multiple-of 2", "true").exits(2).stderr, &["--multiple-of", "--find-max"]);
     assert_has(&shell("--find-max --min-batch 9 --max-batch 8", "true").exits(2).stderr, &["--min-batch 9 is above"]);
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{GpuReport, GpuRow};
 use crate::host::gpus::architecture_name;
 use crate::report::json::{self, merged};
-use crate::report::{Grid, Report};
+use crate::report::{Grid, Report, Sweep};
 
 /// The fields of a sweep's report that hold for one GPU.
 const FIELDS_OF_ONE_GPU: [&str; 6] =
@@ -24,7 +24,7 @@ pub(super) fn json(report: &GpuReport) -> Value {
     }
     let trials = report.rows.iter().flat_map(|row| {
         let trials = row.report.iter().flat_map(json::trials);
-        trials.map(|trial| merged(trial, card_fields(row)))
+        trials.map(|trial| merged(trial, gpu_fields(row)))
     });
     let of_all_gpus = json!({
         "trials": trials.collect::<Vec<_>>(),
@@ -33,19 +33,19 @@ pub(super) fn json(report: &GpuReport) -> Value {
     merged(merged(object, json::answer(report.any_report(), None)), of_all_gpus)
 }
 
-fn card_fields(row: &GpuRow) -> Value {
-    json!({"card": json::card(&row.gpu), "limit_bytes": row.limit_bytes()})
+fn gpu_fields(row: &GpuRow) -> Value {
+    json!({"card": json::gpu_model(&row.gpu), "limit_bytes": row.report.as_ref().ok().and_then(Report::limit_bytes)})
 }
 
 fn answer(whole: &GpuReport, row: &GpuRow) -> Value {
     let report = row.report.as_ref().ok();
-    let how = json!({
+    let provenance = json!({
         "source": report.map(|report| report.source),
         "emulated_architecture": report.and_then(Report::emulated_architecture).map(architecture_name),
-        "is_interpolated": row.is_interpolated(),
+        "is_interpolated": row.sweep().is_some_and(Sweep::is_interpolated),
         "note": row.note(),
     });
-    merged(merged(card_fields(row), json::variant_answer(whole.any_report(), &row.variant, row.sweep())), how)
+    merged(merged(gpu_fields(row), json::variant_answer(whole.any_report(), &row.variant, row.sweep())), provenance)
 }
 
 pub(super) fn csv(report: &GpuReport) -> Grid {

@@ -4,7 +4,7 @@ use super::{GpuReport, GpuRow};
 use crate::config::vary::Variant;
 use crate::host::gpus::architecture_name;
 use crate::host::size::mib;
-use crate::report::{Document, Grid, Part, Report, Sweep, or_absent, sentences};
+use crate::report::{Document, Grid, Part, Report, Sweep, header, sentences};
 use crate::search::Batches;
 use crate::trial::Source;
 
@@ -13,52 +13,48 @@ const INTERPOLATED: &str = "A figure with ~ is interpolated between trials that 
 
 pub(super) fn of(report: &GpuReport) -> Document {
     let all = report.of_all_sweeps();
-    let mut header = sentences::header_without_device(&all);
+    let mut header = header::header_without_device(&all);
     if report.reports().any(|one| one.source != all.source) {
         header.retain(|(label, _)| *label != "Figures");
     }
-    let mut parts = vec![Part::Grid(table(report))];
-    parts.extend(first_log(report));
+    let mut parts = vec![Part::Answer(conclusion(report))];
     parts.extend(sentences::guesses_of(&all.guesses()).map(Part::Lines));
-    parts.push(Part::Answer(conclusion(report)));
-    // What holds for an estimate is true of a measurement too.
+    parts.push(Part::Grid(Grid::of_labelled_cells(report.rows.iter().map(|row| cells(report.any_report(), row)))));
+    // Only the first log is shown, because the other GPUs usually repeat it.
+    let first_log_of = |row: &GpuRow| sentences::logs(row.report.as_ref().ok()?, &format!("{}: ", row.gpu.name)).next();
+    parts.extend(report.rows.iter().find_map(first_log_of));
+    // An estimate's scope claims less than a measurement's, so it is true of every row.
     let estimate = report.reports().find(|one| one.source == Source::Estimated);
     let scope = estimate.unwrap_or(&all).run_info().scope;
     Document { parts, warnings: report.warnings.clone(), scope, ..Document::new("GPUs", header) }
 }
 
-fn table(report: &GpuReport) -> Grid {
-    let any_report = report.any_report();
-    let shows_accumulation = any_report.cluster.effective_batch.is_some();
-    let is_list = matches!(any_report.batches, Batches::Listed(_));
-    let varied_keys = any_report.varied_keys();
-    let largest = format!("largest {}", if is_list { "of those tried" } else { any_report.size_name() });
-    let mut header = vec!["GPU", "total MiB"];
-    header.extend(varied_keys.iter().map(String::as_str));
-    header.extend([&*largest, "recommended"]);
-    header.extend(shows_accumulation.then_some("accumulation steps"));
-    header.extend(is_list.then_some("its reserved MiB"));
-    header.extend(["figures", "note"]);
-
-    let rows = report.rows.iter().map(|row| {
-        let sweep = row.sweep();
-        let sign = if row.is_interpolated() { "~" } else { "" };
-        let mut cells = vec![row.gpu.name.clone(), mib(row.gpu.total_bytes)];
-        cells.extend(row.variant.values());
-        cells.push(or_absent(sweep.and_then(Sweep::largest_size).map(|size| format!("{sign}{size}"))));
-        cells.push(or_absent(sweep.and_then(Sweep::recommended_size)));
-        cells.extend(shows_accumulation.then(|| or_absent(sweep.and_then(Sweep::accumulation_steps))));
-        cells.extend(is_list.then(|| or_absent(sweep.and_then(recommended_bytes).map(mib))));
-        cells.push(or_absent(row.report.as_ref().ok().map(figures)));
-        cells.push(row.note().unwrap_or_default());
-        cells
-    });
-    Grid::new(&header, rows)
-}
-
-fn recommended_bytes(sweep: &Sweep) -> Option<u64> {
-    let batch = sweep.recommended_batch()?;
-    sweep.trials.iter().find(|trial| trial.batch == batch)?.footprint_bytes()
+/// The cells of one row, each with its heading. `any_report` tells what was asked.
+fn cells(any_report: &Report, row: &GpuRow) -> Vec<(String, Option<String>)> {
+    let sweep = row.sweep();
+    let is_list = !any_report.batches.is_search();
+    let sign = if sweep.is_some_and(Sweep::is_interpolated) { "~" } else { "" };
+    let largest = sweep.and_then(Sweep::largest_size).map(|size| format!("{sign}{size}"));
+    let largest_heading = match any_report.batches.count() {
+        Some(1) => "batch that fits".into(),
+        Some(_) => "largest of those tried".into(),
+        None => format!("largest {}", any_report.size_name()),
+    };
+    let recommended = sweep.and_then(Sweep::recommended_size);
+    let needed_bytes = sweep.zip(recommended).and_then(|(sweep, size)| sweep.needed_bytes_at(size));
+    let answer_cells = [
+        (&*largest_heading, largest),
+        ("recommended", recommended.filter(|_| any_report.shows_recommendation()).map(|size| size.to_string())),
+        ("accumulation steps", sweep.and_then(Sweep::accumulation_steps).map(|steps| steps.to_string())),
+        ("it needs MiB", needed_bytes.filter(|_| is_list).map(mib)),
+        ("figures", row.report.as_ref().ok().map(figures)),
+        ("note", Some(row.note().unwrap_or_default())),
+    ];
+    let mut cells =
+        vec![("GPU".into(), Some(row.gpu.name.clone())), ("total MiB".into(), Some(mib(row.gpu.total_bytes)))];
+    cells.extend(row.variant.keys().zip(row.variant.values().map(Some)));
+    cells.extend(answer_cells.map(|(heading, cell)| (heading.into(), cell)));
+    cells
 }
 
 /// How a row's figures were obtained, and on which architecture if that is not the GPU's own.
@@ -75,14 +71,6 @@ fn figures(report: &Report) -> String {
     }
 }
 
-/// The output of the first trial that ended in a fault. The others usually repeat it.
-fn first_log(report: &GpuReport) -> Option<Part> {
-    report.rows.iter().find_map(|row| {
-        let (title, log) = sentences::logs(row.report.as_ref().ok()?).into_iter().next()?;
-        Some(Part::Log { title: format!("{}: {title}", row.gpu.name), text: log.into() })
-    })
-}
-
 fn conclusion(report: &GpuReport) -> Vec<String> {
     if report.interrupted.is_some() {
         return vec!["Interrupted: these are the GPUs that had finished.".into()];
@@ -93,23 +81,27 @@ fn conclusion(report: &GpuReport) -> Vec<String> {
             variants.push(&row.variant);
         }
     }
-    let sentence_for = |variant: &Variant| {
+    let mut lines = Vec::new();
+    for variant in variants {
         let mut rows: Vec<_> = report.rows.iter().filter(|row| row.variant == *variant).collect();
         rows.sort_by_key(|row| row.gpu.total_bytes);
-        variant.qualify(gpu_to_ask_for(&rows, &report.any_report().batches))
-    };
-    let is_about_batches = !report.any_report().is_maximized();
-    let mut lines: Vec<_> = variants.into_iter().filter(|_| is_about_batches).map(sentence_for).collect();
-    lines.extend(report.rows.iter().any(GpuRow::is_interpolated).then(|| INTERPOLATED.into()));
-    let is_any_host_bound = report.rows.iter().filter_map(GpuRow::sweep).any(|sweep| sweep.host_bound().is_some());
-    lines.extend(is_any_host_bound.then(|| sentences::MORE_HOST_MEMORY.into()));
+        let (chosen, sentence) = gpu_to_ask_for(&rows, report.any_report());
+        lines.extend(chosen.map(|report| sentences::headline(report, &report.sweeps[0])));
+        lines.push(variant.qualify(sentence));
+    }
+    let sweeps = || report.rows.iter().filter_map(GpuRow::sweep);
+    lines.extend(sweeps().any(Sweep::is_interpolated).then(|| INTERPOLATED.into()));
+    lines.extend(sweeps().any(|sweep| sweep.host_bound().is_some()).then(|| sentences::MORE_HOST_MEMORY.into()));
     lines
 }
 
-/// `rows` are those of one variant, smallest GPU first.
-fn gpu_to_ask_for(rows: &[&GpuRow], batches: &Batches) -> String {
+/// The report of the GPU that the answer leads with, and a sentence on which GPUs hold the size that was asked about.
+///
+/// `rows` are those of one variant, smallest GPU first. If none holds that size, the largest that ran a trial leads.
+fn gpu_to_ask_for<'a>(rows: &[&'a GpuRow], any_report: &Report) -> (Option<&'a Report>, String) {
     let own_batch = rows.iter().find_map(|row| row.sweep()?.own_batch.as_ref());
-    let (batch, name) = match (own_batch, batches) {
+    let (size, name) = match (own_batch, &any_report.batches) {
+        _ if any_report.is_maximized() => (1, format!("a value of {}", any_report.size_name())),
         (Some(own), _) => (own.size, format!("the config's own batch size, {} ({}),", own.size, own.source)),
         (None, Batches::Listed(sizes)) => {
             let largest = sizes.iter().copied().max().unwrap_or(1);
@@ -117,16 +109,16 @@ fn gpu_to_ask_for(rows: &[&GpuRow], batches: &Batches) -> String {
         }
         (None, _) => (1, "a batch".into()),
     };
-    let smallest_where = |holds: &dyn Fn(&Sweep) -> bool| {
-        rows.iter().find(|row| row.sweep().is_some_and(holds)).map(|row| &row.gpu.name)
-    };
-    let fits = |sweep: &Sweep| sweep.max_batch().or(sweep.host_bound().and_then(|bound| bound.passed)) >= Some(batch);
-    let keeps_headroom = |sweep: &Sweep| sweep.answer.as_ref().and_then(|it| it.largest_with_headroom) >= Some(batch);
+    let fits = |sweep: &Sweep| sweep.largest_size().or(sweep.host_bound().and_then(|bound| bound.passed)) >= Some(size);
+    let tight = rows.iter().find(|row| row.sweep().is_some_and(fits));
+    let roomy = rows.iter().find(|row| row.sweep().is_some_and(|sweep| fits(sweep) && sweep.keeps_headroom_at(size)));
     let opening = format!("The smallest of these GPUs that holds {name}");
-    match (smallest_where(&fits), smallest_where(&keeps_headroom)) {
+    let sentence = match (tight.map(|row| &row.gpu.name), roomy.map(|row| &row.gpu.name)) {
         (None, _) => format!("None of these GPUs was found to hold {}.", name.trim_end_matches(',')),
         (Some(gpu), None) => format!("{opening} is {gpu}, but none keeps the headroom."),
         (Some(gpu), Some(roomy)) if gpu == roomy => format!("{opening} is {gpu}, and it keeps the headroom."),
         (Some(gpu), Some(roomy)) => format!("{opening} is {gpu}. The smallest that keeps the headroom is {roomy}."),
-    }
+    };
+    let chosen = roomy.or(tight).or(rows.iter().rfind(|row| row.report.is_ok()));
+    (chosen.and_then(|row| row.report.as_ref().ok()), sentence)
 }

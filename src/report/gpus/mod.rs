@@ -12,7 +12,7 @@ use crate::trial::warning::Warning;
 use crate::trial::{Status, Trial, lowest_failure};
 
 pub(crate) struct GpuReport {
-    /// At least one has a report.
+    /// At least one row has a report.
     rows: Vec<GpuRow>,
     warnings: Vec<Warning>,
     interrupted: Option<Interrupted>,
@@ -31,7 +31,7 @@ impl GpuReport {
         if let Some(GpuRow { gpu, report: Err(obstacle), .. }) = rows.last()
             && rows.iter().all(|row| row.report.is_err())
         {
-            return Err(format!("--gpu: none of these cards can run this; the {} {obstacle}", gpu.name));
+            return Err(format!("--gpu: none of these GPUs can run this; the {} {obstacle}", gpu.name));
         }
         Ok(Self { rows, warnings, interrupted })
     }
@@ -68,14 +68,14 @@ impl GpuReport {
         Report { sweeps, warnings: self.warnings.clone(), interrupted: self.interrupted, ..self.any_report().clone() }
     }
 
-    /// It stands for what all rows have in common, such as the flags.
+    /// One row's report. Read from it only what all rows have in common, such as the flags.
     fn any_report(&self) -> &Report {
         self.reports().next().expect("one row has a report")
     }
 }
 
 impl GpuRow {
-    /// `report` has one sweep. Only its trials show the precision of a script.
+    /// `report` has one sweep. Its precision is checked here, because a script's is known only after its trials.
     pub fn new(gpu: &GpuModel, report: Report) -> Self {
         let variant = report.run_info().variant.clone();
         match report.run_info().precision.and_then(|precision| gpu.lack_of(precision)) {
@@ -91,16 +91,6 @@ impl GpuRow {
 
     fn sweep(&self) -> Option<&Sweep> {
         self.report.as_ref().ok()?.sweeps.first()
-    }
-
-    fn limit_bytes(&self) -> Option<u64> {
-        self.report.as_ref().ok()?.placement.limit_bytes
-    }
-
-    fn is_interpolated(&self) -> bool {
-        self.sweep()
-            .and_then(|sweep| sweep.answer.as_ref())
-            .is_some_and(|answer| answer.is_interpolated && answer.host_bound.is_none())
     }
 
     /// Why the row has no answer, or what other than the GPU's memory ended its sweep.

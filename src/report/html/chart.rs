@@ -58,11 +58,12 @@ impl Chart {
         (chart, unit, unit_name)
     }
 
-    /// Draws points joined by a line. A series without points is left out of the legend too.
-    pub fn series(&mut self, name: &str, style: usize, points: &[Point]) {
+    /// Draws points joined by a line from left to right. A series without points is left out of the legend too.
+    pub fn series(&mut self, name: &str, style: usize, mut points: Vec<Point>) {
         if points.is_empty() {
             return;
         }
+        points.sort_by(|a, b| a.x.total_cmp(&b.x));
         // Once the styles are used up, they repeat with dashed lines.
         let class = format!("series-{}{}", style % STYLES, if style < STYLES { "" } else { " dashed" });
         let corners = self.svg_points(points.iter().map(|point| (point.x, point.y)));
@@ -174,9 +175,7 @@ pub(crate) fn line_chart(title: &str, x_label: &str, y_label: &str, series: Vec<
     let mut chart = Chart::new(x_axis, y_axis);
     for (style, (name, points)) in series.iter().enumerate() {
         let point = |&(x, y): &(f64, f64)| Point { x, y, tooltip: format!("{name}, {x_label} {x}: {y:.3} {y_label}") };
-        let mut points: Vec<_> = points.iter().filter(|(_, y)| y.is_finite()).map(point).collect();
-        points.sort_by(|a, b| a.x.total_cmp(&b.x));
-        chart.series(name, style, &points);
+        chart.series(name, style, points.iter().filter(|(_, y)| y.is_finite()).map(point).collect());
     }
     let footer = chart.x_title(x_label);
     Part::Figure(chart.figure(title, y_label, footer))
