@@ -68,6 +68,7 @@ mod report;
 mod runner;
 mod script;
 mod search;
+mod trace;
 mod trial;
 mod worker;
 

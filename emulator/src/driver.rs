@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use crate::ffi::{Handle, Out, SUCCESS, Status, Text, create_handle, lock, new_handle, refuse, succeed};
 use crate::gpu::{self, DRIVER_VERSION, GPU, attribute};
 use crate::memory::{self, CURRENT_DEVICE, PAGE_BYTES};
-use crate::{hook, libraries, refusal, runtime};
+use crate::{events, hook, libraries, runtime};
 
 const INVALID_VALUE: Status = 1;
 const OUT_OF_MEMORY: Status = 2;
@@ -48,7 +48,7 @@ static REFUSED_NAMES: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
 const fn row<const ROW: usize>() -> [extern "C" fn() -> Status; 8] {
     extern "C" fn fail<const ROW: usize, const COLUMN: usize>() -> Status {
-        refusal::refuse_call(&lock(&REFUSED_NAMES)[ROW * 8 + COLUMN]);
+        events::refuse_call(&lock(&REFUSED_NAMES)[ROW * 8 + COLUMN]);
         NOT_SUPPORTED
     }
     [
@@ -78,7 +78,7 @@ pub fn function_or_refusal(name: &str) -> usize {
 /// Only NVIDIA's own runtime asks for the private tables, as it starts.
 #[unsafe(no_mangle)]
 extern "C" fn cuGetExportTable() -> Status {
-    refusal::refuse_real_runtime();
+    events::refuse_real_runtime();
     NOT_SUPPORTED
 }
 
@@ -239,7 +239,7 @@ extern "C" fn cuMemGetAllocationGranularity(bytes: Out<usize>) -> Status {
 extern "C" fn cuPointerGetAttribute(value: Out<usize>, attribute: c_int, address: usize) -> Status {
     const DEVICE_POINTER: c_int = 3;
     if attribute != DEVICE_POINTER {
-        refusal::refuse_call(&format!("cuPointerGetAttribute for attribute {attribute}"));
+        events::refuse_call(&format!("cuPointerGetAttribute for attribute {attribute}"));
         return NOT_SUPPORTED;
     }
     if memory::is_on_gpu(address) { value.set(address) } else { INVALID_VALUE }

@@ -85,7 +85,7 @@ macro_rules! refuse {
     ($status:expr; $($name:ident)*) => {$(
         #[unsafe(no_mangle)]
         extern "C" fn $name() -> $crate::ffi::Status {
-            $crate::refusal::refuse_call(stringify!($name));
+            $crate::events::refuse_call(stringify!($name));
             $status
         }
     )*};

@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 /// The newest CUDA that the driver claims to run. It is above that of every PyTorch.
 pub const DRIVER_VERSION: c_int = 13_090;
 
+/// It is read at its first use, so that each fork of a process that has not used it can have a GPU of its own.
 pub static GPU: LazyLock<Gpu> = LazyLock::new(|| {
     let description = env::var("SWEEP_EMULATED_GPU").unwrap_or_default();
     Gpu::parse(&description).expect("sweep describes the GPU in SWEEP_EMULATED_GPU")
@@ -27,6 +28,8 @@ pub struct Gpu {
     pub name: String,
     pub total_bytes: usize,
     pub context_bytes: usize,
+    /// Whether it hands out more memory than it has, so that a trial can show what it needs.
+    pub is_unlimited: bool,
     /// 90 for sm_90.
     pub architecture: c_int,
     multiprocessors: c_int,
@@ -74,12 +77,13 @@ pub mod attribute {
 }
 
 impl Gpu {
-    /// `emulation.rs` in src/script/ writes six numbers and then the name, with commas between them.
+    /// `emulation.rs` in src/script/ writes seven values and then the name, with commas between them.
     fn parse(description: &str) -> Option<Self> {
-        let mut fields = description.splitn(7, ',');
+        let mut fields = description.splitn(8, ',');
         Some(Self {
             total_bytes: fields.next()?.parse().ok()?,
             context_bytes: fields.next()?.parse().ok()?,
+            is_unlimited: fields.next()?.parse().ok()?,
             architecture: fields.next()?.parse().ok()?,
             multiprocessors: fields.next()?.parse().ok()?,
             shared_memory_bytes: fields.next()?.parse().ok()?,
@@ -138,14 +142,16 @@ mod tests {
 
     #[test]
     fn a_block_may_have_all_shared_memory_but_what_the_architecture_reserves() {
-        for (description, bytes) in [("9,1,75,40,65536,4,t4", 65_536), ("9,1,90,132,233472,50,h100", 232_448)] {
+        for (description, bytes) in
+            [("9,1,false,75,40,65536,4,t4", 65_536), ("9,1,false,90,132,233472,50,h100", 232_448)]
+        {
             assert_eq!(Gpu::parse(description).unwrap().attribute(attribute::SHARED_MEMORY_PER_BLOCK_OPT_IN), bytes);
         }
     }
 
     #[test]
     fn a_name_may_hold_commas() {
-        assert_eq!(Gpu::parse("9,1,75,40,65536,4,one, two").unwrap().name, "one, two");
-        assert_eq!(Gpu::parse("9,1,75"), None);
+        assert_eq!(Gpu::parse("9,1,false,75,40,65536,4,one, two").unwrap().name, "one, two");
+        assert_eq!(Gpu::parse("9,1,false,75"), None);
     }
 }

@@ -37,6 +37,11 @@ extern "C" fn sweep_unmeasured_workspaces() -> usize {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn sweep_has_used_gpu() -> c_int {
+    LazyLock::get(&GPU).is_some().into()
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn sweep_set_kernel_architecture(architecture: c_int) {
     KERNEL_ARCHITECTURE.store(architecture, Ordering::Relaxed);
 }

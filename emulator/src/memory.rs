@@ -18,6 +18,9 @@ pub const PAGE_BYTES: usize = 2 << 20;
 /// A mapping with no access could reserve a lower range, but all of it would count against `ulimit -v`.
 const ADDRESSES: Range<usize> = 1 << 48..1 << 51;
 
+/// Even an unlimited GPU ends here, for the script that allocates until it is refused.
+const UNLIMITED_BYTES: usize = 1 << 43;
+
 static LEDGER: Mutex<Ledger> = Mutex::new(Ledger::new());
 
 thread_local! {
@@ -31,7 +34,8 @@ pub fn is_on_gpu(address: usize) -> bool {
 
 /// Takes memory of the current GPU, or returns `None` if too little is free.
 pub fn allocate(bytes: usize) -> Option<Handle> {
-    lock(&LEDGER).allocate(CURRENT_DEVICE.get(), bytes, capacity_bytes())
+    let capacity_bytes = if GPU.is_unlimited { UNLIMITED_BYTES } else { capacity_bytes() };
+    lock(&LEDGER).allocate(CURRENT_DEVICE.get(), bytes, capacity_bytes)
 }
 
 /// Takes addresses with no memory behind them. `free` gives them back.
@@ -44,7 +48,7 @@ pub fn free(address: Handle) {
 }
 
 pub fn free_bytes(device: c_int) -> usize {
-    capacity_bytes() - lock(&LEDGER).used_bytes(device)
+    capacity_bytes().saturating_sub(lock(&LEDGER).used_bytes(device))
 }
 
 /// The GPU that holds an address. Reserved addresses count as the current one's.

@@ -1,6 +1,6 @@
 //! CUDA's runtime, libcudart, in versions 12 and 13.
 //!
-//! A call that is not here reaches NVIDIA's runtime, which fails as it starts. `refusal.rs` then finds the call's name.
+//! A call that is not here reaches NVIDIA's runtime, which fails as it starts. `events.rs` then finds the call's name.
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
@@ -9,7 +9,7 @@ use std::{ptr, slice};
 use crate::ffi::{Handle, Out, SUCCESS, Status, Text, create_handle, new_handle, refuse, succeed};
 use crate::gpu::{self, DRIVER_VERSION, GPU};
 use crate::memory::{self, CURRENT_DEVICE};
-use crate::{driver, hook, libraries, pinned, properties, refusal, streams};
+use crate::{driver, events, hook, libraries, pinned, properties, streams};
 
 const INVALID_VALUE: Status = 1;
 const OUT_OF_MEMORY: Status = 2;
@@ -105,7 +105,7 @@ extern "C" fn cudaDeviceGetAttribute(value: Out<c_int>, attribute: c_int) -> Sta
 #[unsafe(no_mangle)]
 extern "C" fn cudaGetDeviceProperties(result: Out<[u8; properties::CUDA_13_BYTES]>, device: c_int) -> Status {
     if !is_cuda_13() {
-        crate::refusal::refuse_call("CUDA 11's cudaGetDeviceProperties");
+        crate::events::refuse_call("CUDA 11's cudaGetDeviceProperties");
         return fail(NOT_SUPPORTED);
     }
     result.set(properties::for_cuda_13(device))
@@ -183,7 +183,7 @@ extern "C" fn cudaHostAlloc(address: Out<usize>, bytes: usize) -> Status {
     let mut allocated = 0;
     // SAFETY: the alignment is a power of two.
     if unsafe { posix_memalign(&mut allocated, HOST_PAGE_BYTES, bytes) } != 0 {
-        refusal::report_lack_of_pinned_memory(bytes);
+        events::report_lack_of_pinned_memory(bytes);
         return fail(OUT_OF_MEMORY);
     }
     pinned::add(allocated, bytes);
@@ -477,7 +477,7 @@ extern "C" fn cudaStreamGetCaptureInfo(
 ) -> Status {
     let captured = streams::graph_of(stream);
     if captured.is_some() && nodes != 0 {
-        crate::refusal::refuse_call("cudaStreamGetCaptureInfo for a graph's nodes");
+        crate::events::refuse_call("cudaStreamGetCaptureInfo for a graph's nodes");
         return fail(NOT_SUPPORTED);
     }
     id.set(captured.unwrap_or(0) as u64);

@@ -17,7 +17,6 @@ _BLIND_WAIT_SECONDS = 30
 
 _settings = json.loads(os.environ["SWEEP_HOOK"])
 ON_GPU: bool = _settings["on_gpu"]
-EMULATION: dict[str, Any] | None = _settings.get("emulation")  # The GPU, if it is an emulated one.
 COMMUNICATION_BYTES: int = _settings.get("communication_bytes", 0)  # The allowance for NCCL's buffers on each GPU.
 HOST_CAP_BYTES: int | None = _settings["host_cap_bytes"]  # The cap on resident memory, in a trial on the CPU.
 INSPECTION: str | None = _settings["inspection"]  # "profile" or "leak", or None for `sweep exec`.
@@ -27,8 +26,7 @@ SWEEP_FOLDER: str = _settings["sweep_folder"]  # It is removed after the last tr
 # These change when a template is forked for a trial, so read them as `link.NAME` each time that they are needed.
 STEPS: int  # How many training steps the trial runs.
 CAP_BYTES: int | None  # The cap on the GPU's allocator.
-# With --gpu: what the whole process may take of that GPU, and the most that --memory lets its allocator take.
-GPU_ROOM: dict[str, Any] | None
+EMULATION: dict[str, Any] | None  # The GPU, if it is an emulated one.
 BATCH: int | None  # None if the script keeps its own.
 TRIAL_FOLDER: str  # It is removed after this trial.
 GUARD: dict[str, Any]  # guard/settings.py reads it.
@@ -36,11 +34,11 @@ IN_TEMPLATE: bool  # This process is a template, or a program that one has start
 
 
 def read_trial_settings() -> None:
-    global STEPS, CAP_BYTES, GPU_ROOM, BATCH, TRIAL_FOLDER, GUARD, IN_TEMPLATE
+    global STEPS, CAP_BYTES, EMULATION, BATCH, TRIAL_FOLDER, GUARD, IN_TEMPLATE
     settings = json.loads(os.environ["SWEEP_HOOK"])
     STEPS = settings["steps"]
     CAP_BYTES = settings["cap_bytes"]
-    GPU_ROOM = settings.get("gpu_room")
+    EMULATION = settings.get("emulation")
     BATCH = settings.get("batch")
     TRIAL_FOLDER = settings["trial_folder"]
     GUARD = settings["guard"]

@@ -19,7 +19,7 @@ class Event(enum.Enum):
 
 
 class StepObserver:
-    """This base class ignores everything, and is the observer of `sweep exec`."""
+    """This base class ignores everything, and is the observer of `sweep exec` on the CPU."""
 
     def on_event(self, event: Event, optimizer: Any = None) -> None:
         """`optimizer` is given with UPDATE_START and UPDATE_END.

@@ -16,5 +16,5 @@ pub(crate) use format::Format;
 pub(crate) use gpu_choice::GpuChoice;
 pub(crate) use module::ModuleOptions;
 pub(crate) use options::Options;
-pub(crate) use request::{Maximize, SweepRequest, trial_timeout};
+pub(crate) use request::{SweepRequest, trial_timeout};
 pub(crate) use script_subjects::check_edits;

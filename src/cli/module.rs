@@ -12,8 +12,8 @@ use super::options::path_for_worker;
 use super::request::{SweepRequest, trial_timeout};
 use crate::config::module::{Input, ModuleRequest, RunOptions};
 use crate::config::vary::Variant;
-use crate::runner::{ModuleSubject, ScriptSettings, Subject};
-use crate::script;
+use crate::runner::Subject;
+use crate::script::{self, ScriptSettings};
 use crate::trial::exit::Stop;
 use crate::trial::warning::Warning;
 use crate::worker::Role;
@@ -73,7 +73,7 @@ impl ModuleFlags {
         let default_python = || if script::find("python", None).is_ok() { "python" } else { "python3" };
         ScriptSettings {
             variant: Variant::default(),
-            command: ModuleSubject::command(self.python.as_deref().unwrap_or_else(|| default_python())),
+            command: ScriptSettings::module_command(self.python.as_deref().unwrap_or_else(|| default_python())),
             steps,
             timeout,
             watch: timeout,
@@ -101,7 +101,7 @@ impl ModelFlags {
         &self,
         run: &RunOptions,
         script: &ScriptSettings,
-    ) -> Result<(Vec<ModuleSubject>, Vec<Warning>), Stop> {
+    ) -> Result<(Vec<ScriptSettings>, Vec<Warning>), Stop> {
         Input::check_names(&self.module.input)?;
         let (mut subjects, mut warnings) = (Vec::new(), Vec::new());
         for variant in Variant::grid(&self.vary)? {
@@ -111,7 +111,7 @@ impl ModelFlags {
                     request.config.vary.push(format!("{key}={value}"));
                 }
             }
-            let (subject, config_warnings) = ModuleSubject::new(request, ScriptSettings { variant, ..script.clone() })?;
+            let (subject, config_warnings) = ScriptSettings { variant, ..script.clone() }.with_module(request)?;
             warnings.extend(config_warnings.into_iter().map(Warning::Config));
             subjects.push(subject);
         }
@@ -156,7 +156,7 @@ impl ModuleOptions {
         if steps == 1 {
             warnings.push(Warning::OneStep);
         }
-        let subjects = modules.into_iter().map(|module| Subject::Module(Box::new(module))).collect();
+        let subjects = modules.into_iter().map(|module| Subject::Script(Box::new(module))).collect();
         Ok(Self { subjects, request, warnings })
     }
 }

@@ -11,9 +11,9 @@ use crate::config::OwnBatch;
 use crate::host::gpus::GpuModel;
 use crate::host::output;
 use crate::host::size::show;
-use crate::runner::Subject;
 use crate::runner::placement::{DeviceRequest, Method, Placement};
-use crate::search::{Batches, Cluster, FIRST_BATCH, Margin, Policy, Sizes};
+use crate::runner::{Subject, ValueAxis};
+use crate::search::{Batches, Cluster, Margin, Policy, Sizes};
 use crate::trial::console::Console;
 use crate::trial::exit::Stop;
 use crate::worker::Role;
@@ -22,26 +22,17 @@ const DEFAULT_TIMEOUT_PER_STEP: Duration = Duration::from_secs(600);
 /// The largest batch on an emulated GPU has been within 2% of that on the real one.
 const EMULATION_DOUBT_PERCENT: usize = 3;
 
-/// What `--maximize` searches in place of the batch.
+/// The key of `--maximize`, and the batch size of `--batch-sizes`.
 #[derive(Clone)]
-pub(crate) struct Maximize {
-    pub key: String,
-    /// From `--batch-sizes`.
+struct Maximize {
+    key: String,
     batch: Option<usize>,
-}
-
-impl Maximize {
-    /// The batch size at which the values are tried.
-    pub fn batch_of(&self, subject: &Subject) -> Result<usize, String> {
-        let batch = self.batch.or(subject.own_batch().map(|own_batch| own_batch.size));
-        batch.ok_or_else(|| "--maximize needs the batch size to search at; name it, as in --batch-sizes 2".into())
-    }
 }
 
 #[derive(Clone)]
 pub(crate) struct SweepRequest {
     /// With this, `batches` and `sizes` are about the key's values.
-    pub maximize: Option<Maximize>,
+    maximize: Option<Maximize>,
     pub batches: Batches,
     /// Whether `--batch-sizes` gave the sizes.
     pub are_batches_named: bool,
@@ -140,15 +131,24 @@ impl SweepRequest {
     /// The batch sizes that the user or the config asked for, and that get advice if they do not fit.
     pub fn asked_batches_of(&self, subject: &Subject) -> Vec<usize> {
         match &self.batches {
-            _ if !self.has_report => Vec::new(),
+            _ if !self.has_report || self.maximize.is_some() => Vec::new(),
             Batches::Listed(sizes) if self.are_batches_named => sizes.clone(),
             _ => self.own_batch_of(subject).iter().map(|own_batch| own_batch.size).collect(),
         }
     }
 
-    /// The size with which a search starts if nothing is known of the subject.
-    pub fn first_size(&self) -> usize {
-        if self.maximize.is_some() { self.sizes.floor } else { FIRST_BATCH }
+    /// With `--maximize`, what is searched in place of the batch. Refuses a key or a range that no trial could have.
+    pub fn values_of(&self, subject: &Subject) -> Result<Option<ValueAxis>, String> {
+        let Some(Maximize { key, batch }) = self.maximize.clone() else { return Ok(None) };
+        let batch = batch.or(subject.own_batch().map(|own_batch| own_batch.size));
+        let batch = batch.ok_or("--maximize needs the batch size to search at; name it, as in --batch-sizes 2")?;
+        let mut values = self.sizes.within(1..=self.sizes.ceiling);
+        let lowest = values.next().unwrap_or(self.sizes.floor);
+        [lowest]
+            .into_iter()
+            .chain(values.next_back())
+            .try_for_each(|value| subject.with_value(&key, value).map(drop))?;
+        Ok(Some(ValueAxis { key, batch, lowest }))
     }
 
     /// The same request for one of several GPUs.
@@ -156,17 +156,12 @@ impl SweepRequest {
         Self { device: DeviceRequest { planned_gpu: Some(gpu.clone()), ..self.device.clone() }, ..self.clone() }
     }
 
-    /// The request for a single trial on the way to this one's answer.
-    pub fn for_one_size(&self, size: usize) -> Self {
-        Self { batches: Batches::One(size), ..self.clone() }
-    }
-
     /// Why the GPU cannot run the subject at any size, in words that follow its name.
     pub fn obstacle(&self, gpu: &GpuModel, subject: &Subject) -> Option<String> {
         if let Some(lack) = subject.precision().and_then(|precision| gpu.lack_of(precision)) {
             return Some(lack);
         }
-        if let (Subject::BuiltIn { .. }, Some(too_old)) = (subject, gpu.too_old_for_engine()) {
+        if let (Subject::Engine { .. }, Some(too_old)) = (subject, gpu.too_old_for_engine()) {
             return Some(too_old);
         }
         let limit_bytes = Placement::planned(gpu, &self.device).ok().and_then(|placement| placement.limit_bytes);
@@ -189,19 +184,18 @@ impl SweepRequest {
     }
 
     /// The rules for the recommendation. `None` if no memory limit is known.
-    pub fn policy(&self, placement: &Placement, method: &Method) -> Option<Policy> {
+    pub fn policy(&self, placement: &Placement, is_emulated: bool) -> Option<Policy> {
         Some(Policy {
             limit_bytes: placement.limit_bytes?,
-            gpu_room: placement.gpu_room,
             is_about_host: placement.is_about_host(),
             margin: self.margin,
             sizes: self.sizes,
             cluster: self.cluster,
             round: placement.device.target == Target::Cuda && self.maximize.is_none(),
             after_search: self.batches.is_search(),
-            smallest_estimate: None,
-            emulated_passes: Vec::new(),
-            doubt_percent: if matches!(method, Method::Emulated(_)) { EMULATION_DOUBT_PERCENT } else { 0 },
+            is_about_values: self.maximize.is_some(),
+            estimates: Vec::new(),
+            doubt_percent: if is_emulated { EMULATION_DOUBT_PERCENT } else { 0 },
             at_most: usize::MAX,
         })
     }

@@ -6,8 +6,8 @@ use super::{ExecFlags, trial_timeout};
 use crate::config::edit::{Edit, edited_files};
 use crate::config::vary::Variant;
 use crate::host::output;
-use crate::runner::{ScriptSettings, Subject};
-use crate::script::PLACEHOLDER;
+use crate::runner::Subject;
+use crate::script::{PLACEHOLDER, ScriptSettings};
 
 impl ExecFlags {
     pub fn subject(&self, variant: &Variant) -> Result<Subject, String> {
@@ -28,7 +28,7 @@ impl ExecFlags {
             module: None,
         };
         check_edits(&settings.filled_edits(), self.report.output.output.as_deref())?;
-        Ok(Subject::Script(ScriptSettings { variant: variant.clone(), ..settings }))
+        Ok(Subject::Script(Box::new(ScriptSettings { variant: variant.clone(), ..settings })))
     }
 
     /// Refuses a name that would change nothing.

@@ -12,6 +12,6 @@ pub(crate) fn run(flags: &SweepFlags, catalog: &Catalog) -> Result<Exit, Stop> {
         return run_sweep(&subjects, &request, warnings, &flags.report);
     }
     let Options { jobs, request, timeout, warnings } = Options::resolve(flags, catalog)?;
-    let subjects: Vec<_> = jobs.into_iter().map(|job| Subject::BuiltIn { job: Box::new(job), timeout }).collect();
+    let subjects: Vec<_> = jobs.into_iter().map(|job| Subject::Engine { job: Box::new(job), timeout }).collect();
     run_sweep(&subjects, &request, warnings, &flags.report)
 }

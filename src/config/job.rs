@@ -1,11 +1,10 @@
 //! What is trained in the trials of one variant.
 
-use serde_json::json;
 use sweep_engine::description::ReportDescription;
 use sweep_engine::{AnyWorkload, Defaults, TrialPlan, Workload, WorkloadSpec};
 
 use crate::config::vary::Variant;
-use crate::config::{Catalog, Request, Setting, resolve};
+use crate::config::{Catalog, Config, Request, Setting, resolve};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Job {
@@ -40,21 +39,15 @@ impl Job {
         self.catalog.description(&self.spec).map(|description| description.report)
     }
 
-    /// The same job on images of another height and width, or `None` if the workload describes no image size.
-    pub fn with_image_size(&self, image_size: [usize; 2]) -> Option<Self> {
-        let keys = self.catalog.description(&self.spec)?.config.keys;
-        let key = keys.iter().find(|key| key.name == "dataset.image_size")?;
-        let mut job = self.clone();
-        *job.spec.settings.pointer_mut(&key.pointer)? = json!(image_size);
-        Some(job)
-    }
-
-    /// The same job with the value that `--maximize` is trying.
-    pub fn with_value(&self, key: &str, value: usize) -> Result<Self, String> {
+    /// The same job with another value for a key, whatever the config and the flags say of it.
+    pub fn with_key(&self, key: &str, value: &str) -> Result<Self, String> {
         let request = Request { maximized: Some(format!("{key}={value}")), ..self.request.clone() };
         let resolved = resolve(&request, &self.catalog).map_err(|error| error.to_string())?;
-        let mut job = Self { request, spec: resolved.config.spec, settings: resolved.settings, ..self.clone() };
-        job.variant = self.variant.with(key, &value.to_string());
+        let Config { spec, precision, optimizer, checkpointing, ema } = resolved.config;
+        let mut job = Self { request, spec, settings: resolved.settings, ..self.clone() };
+        (job.plan.precision, job.plan.optimizer) = (precision, optimizer);
+        (job.plan.checkpointing, job.plan.ema) = (checkpointing, ema);
+        job.variant = self.variant.with(key, value);
         job.parameters = job.any_workload().and_then(|it| it.parameter_count()).map_err(|error| error.to_string())?;
         Ok(job)
     }

@@ -7,8 +7,8 @@ use sweep_engine::Precision;
 use super::plain;
 use crate::config::job::Job;
 use crate::config::vary::Variant;
-use crate::runner::ScriptRunner;
-use crate::script::{Guess, Protection, Withheld};
+use crate::runner::{Subject, SubjectRunner};
+use crate::script::{Guess, Protection, ScriptSettings, Withheld};
 
 /// What is not known of a script is `None`.
 #[derive(Clone, Default)]
@@ -77,26 +77,24 @@ impl RunInfo {
         }
     }
 
-    /// A script that was swept. `confirm_steps` is the value of `--confirm`.
-    pub fn script(runner: &ScriptRunner, confirm_steps: Option<usize>) -> Self {
-        let settings = runner.settings;
-        let trial = match (&runner.facts.framework, confirm_steps) {
-            (Some(_), Some(confirm)) => format!("{}, and {confirm} to confirm", steps(settings.steps)),
-            (Some(_), None) => steps(settings.steps),
-            (None, _) if runner.is_emulated() => steps(settings.steps),
-            (None, _) => format!("until it exits, or for {} s", settings.watch.as_secs_f64()),
+    /// A subject that `runner` has run. `confirm_steps` is the value of `--confirm`.
+    pub fn of(subject: &Subject, runner: &SubjectRunner, confirm_steps: Option<usize>) -> Self {
+        let settings = match subject {
+            Subject::Engine { job, .. } => return Self::job(job),
+            Subject::Script(settings) => settings,
         };
-        Self::command(runner, trial)
-    }
-
-    /// A script that `profile` or `leak` ran once.
-    pub fn inspected_script(runner: &ScriptRunner) -> Self {
-        Self::command(runner, steps(runner.settings.steps))
+        let counts_steps = runner.is_emulated() || settings.module.is_some() || runner.facts.framework.is_some();
+        let trial = match confirm_steps.filter(|_| runner.facts.framework.is_some()) {
+            Some(confirm) => format!("{}, and {confirm} to confirm", steps(settings.steps)),
+            None if counts_steps => steps(settings.steps),
+            None => format!("until it exits, or for {} s", settings.watch.as_secs_f64()),
+        };
+        Self::command(settings, runner, trial)
     }
 
     /// `trial` is the header's line on how long a trial is.
-    fn command(runner: &ScriptRunner, trial: String) -> Self {
-        let (words, logs) = (&runner.settings.command, &runner.log_folder);
+    fn command(settings: &ScriptSettings, runner: &SubjectRunner, trial: String) -> Self {
+        let (words, logs) = (&settings.command, &runner.log_folder);
         let (framework, precision) = (runner.facts.framework.clone(), runner.facts.precision);
         let quoted = words.iter().map(|word| {
             let is_plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "{}=-_./:,+@".contains(c));
@@ -110,7 +108,7 @@ impl RunInfo {
             ("Protection", runner.facts.protection.map_or("no trial ended".into(), |kind| kind.to_string())),
             ("Logs", logs.display().to_string()),
         ];
-        let edits: Vec<_> = runner.settings.protection.edits.iter().map(ToString::to_string).collect();
+        let edits: Vec<_> = settings.protection.edits.iter().map(ToString::to_string).collect();
         if !edits.is_empty() {
             description.insert(1, ("Edited", edits.join(", ")));
         }
@@ -125,7 +123,7 @@ impl RunInfo {
         };
         let (framework, framework_version) = framework.map(|framework| (framework.name, framework.version)).unzip();
         let run_info = Self {
-            variant: runner.settings.variant.clone(),
+            variant: settings.variant.clone(),
             framework,
             framework_version,
             scope,
@@ -137,8 +135,8 @@ impl RunInfo {
             description,
             ..Self::default()
         };
-        match &runner.settings.module {
-            Some(job) => run_info.of_module(job, runner.facts.module.as_ref(), runner.is_emulated()),
+        match &settings.module {
+            Some(module) => run_info.of_module(&module.job, runner.facts.module.as_ref(), runner.is_emulated()),
             None => run_info,
         }
     }

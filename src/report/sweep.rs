@@ -81,6 +81,7 @@ mod tests {
                 cap: None,
                 limit_bytes: Some(100 << 20),
                 gpu_room: None,
+                own_fraction: None,
                 communication_bytes: None,
                 shared: false,
                 emulation: None,

@@ -1,149 +1,154 @@
-//! The runners. Two choices, each made once, decide which one runs the trials: the [`Subject`] and the [`Method`].
+//! Runs trials. A [`Subject`], a batch and a limit give a [`Trial`], by the [`Method`] that was chosen for the sweep.
 
-mod estimated;
-mod measured;
-mod module;
+mod change;
+mod engine;
 pub(crate) mod placement;
 mod script;
 mod shortfall;
+mod subject;
 
-use std::time::Duration;
+use std::path::PathBuf;
 
-pub(crate) use estimated::EstimatedRunner;
-use measured::MeasuredRunner;
-pub(crate) use module::ModuleSubject;
 pub(crate) use placement::Method;
 use placement::Placement;
-pub(crate) use script::{ScriptRunner, ScriptSettings};
-pub(crate) use shortfall::{Remedy, ScriptEstimates, Shortfall};
-use sweep_engine::Precision;
+pub(crate) use shortfall::{Remedy, Shortfall};
+pub(crate) use subject::Subject;
 
-use crate::config::OwnBatch;
-use crate::config::job::Job;
-use crate::config::vary::Variant;
-use crate::trial::Runner;
+use crate::host::interrupt::Interrupted;
+use crate::script::ScriptFacts;
 use crate::trial::console::Console;
 use crate::trial::exit::Stop;
+use crate::trial::{Runner, Source, Status, Trial};
 
-/// What is swept.
-pub(crate) enum Subject {
-    /// A workload of this program, on the engine or in stock candle.
-    BuiltIn { job: Box<Job>, timeout: Duration },
-    /// The user's own command.
-    Script(ScriptSettings),
-    /// The user's PyTorch module, in a script of sweep's own.
-    Module(Box<ModuleSubject>),
+/// What `--maximize` searches in place of the batch.
+#[derive(Clone, Debug)]
+pub(crate) struct ValueAxis {
+    pub key: String,
+    /// The batch size at which the values are tried.
+    pub batch: usize,
+    /// The value with which the subject is checked before any trial.
+    pub lowest: usize,
 }
 
-impl Subject {
-    pub fn variant(&self) -> Variant {
-        match self {
-            Self::BuiltIn { job, .. } => job.variant.clone(),
-            Self::Script(settings) => settings.variant.clone(),
-            Self::Module(module) => module.script.variant.clone(),
-        }
-    }
-
-    /// The same subject with the value that `--maximize` is trying.
-    pub fn with_value(&self, key: &str, value: usize) -> Result<Self, String> {
-        if self.variant().keys().any(|varied| varied == key) {
-            return Err(format!("--maximize and --vary both name {key}; leave one out"));
-        }
-        Ok(match self {
-            Self::BuiltIn { job, timeout } => {
-                Self::BuiltIn { job: Box::new(job.with_value(key, value)?), timeout: *timeout }
-            }
-            Self::Script(settings) => {
-                let variant = settings.variant.with(key, &value.to_string());
-                Self::Script(ScriptSettings { variant, ..settings.clone() })
-            }
-            Self::Module(module) => Self::Module(Box::new(module.with_value(key, value)?)),
-        })
-    }
-
-    /// The batch size that the subject's config has.
-    pub fn own_batch(&self) -> Option<OwnBatch> {
-        match self {
-            Self::BuiltIn { job, .. } => OwnBatch::among(&job.settings),
-            Self::Script(_) => None,
-            Self::Module(module) => OwnBatch::among(&module.settings),
-        }
-    }
-
-    /// `None` for a script, whose precision only its trials show.
-    pub fn precision(&self) -> Option<Precision> {
-        match self {
-            Self::BuiltIn { job, .. } => Some(job.plan.precision),
-            Self::Module(module) => module.script.module.as_ref().map(|job| job.precision),
-            Self::Script(_) => None,
-        }
-    }
-
-    /// How many steps a trial takes.
-    pub fn steps(&self) -> usize {
-        match self {
-            Self::BuiltIn { job, .. } => job.plan.steps,
-            Self::Script(settings) => settings.steps,
-            Self::Module(module) => module.script.steps,
-        }
-    }
-
-    /// What estimates a built-in model. A script's emulator comes from its runner.
-    pub fn estimator<'a>(&'a self, placement: &Placement) -> Option<EstimatedRunner<'a>> {
-        match self {
-            Self::BuiltIn { job, .. } => Some(EstimatedRunner::new(job, placement)),
-            Self::Script(_) | Self::Module(_) => None,
-        }
-    }
-
-    /// Refuses what cannot be done without a real run.
-    pub fn check(&self, method: &Method) -> Result<(), String> {
-        match (self, method) {
-            (Self::BuiltIn { job, .. }, Method::Estimated) if job.plan.dump.is_some() => {
-                Err("--dump needs a real run, and this --gpu can only be estimated here".into())
-            }
-            (Self::BuiltIn { job, .. }, Method::Estimated) if job.is_stock => {
-                Err("a model in stock candle cannot be estimated; measure it where there is a large enough device"
-                    .into())
-            }
-            _ => Ok(()),
-        }
-    }
+/// Runs the trials of one subject on one device.
+pub(crate) struct SubjectRunner<'a> {
+    pub subject: &'a Subject,
+    pub values: Option<ValueAxis>,
+    method: &'a mut Method,
+    /// Its limit follows what a script's trials show.
+    pub placement: Placement,
+    console: &'a Console,
+    /// The steps of `--confirm`, once its trials have begun.
+    long_steps: Option<usize>,
+    /// These two are empty for a built-in model.
+    pub facts: ScriptFacts,
+    pub log_folder: PathBuf,
 }
 
-/// The runner for one subject and one method.
-pub(crate) enum AnyRunner<'a> {
-    Measured(MeasuredRunner<'a>),
-    Estimated(EstimatedRunner<'a>),
-    Script(Box<ScriptRunner<'a>>),
-}
-
-impl<'a> AnyRunner<'a> {
+impl<'a> SubjectRunner<'a> {
+    /// Refuses a subject that cannot be run in this way, or on the worker's machine.
     pub fn open(
         subject: &'a Subject,
+        values: Option<ValueAxis>,
+        placement: &Placement,
         method: &'a mut Method,
-        placement: &'a Placement,
         console: &'a Console,
     ) -> Result<Self, Stop> {
-        Ok(match (subject, method) {
-            (Subject::BuiltIn { job, timeout }, Method::Measured(supervisor)) => {
-                Self::Measured(MeasuredRunner { supervisor, job, placement, timeout: *timeout, console })
-            }
-            (Subject::BuiltIn { job, .. }, _) => Self::Estimated(EstimatedRunner::new(job, placement)),
-            (Subject::Script(settings), method) => {
-                Self::Script(Box::new(ScriptRunner::open(settings, method, placement, console)?))
-            }
-            (Subject::Module(module), method) => {
-                Self::Script(Box::new(ScriptRunner::open(&module.script, method, placement, console)?))
-            }
-        })
+        let first = values.as_ref().map_or(Ok(subject.clone()), |axis| subject.with_value(&axis.key, axis.lowest))?;
+        let (placement, facts, log_folder) = (placement.clone(), ScriptFacts::default(), PathBuf::new());
+        let mut runner = Self { subject, values, method, placement, console, long_steps: None, facts, log_folder };
+        match &first {
+            Subject::Engine { job, .. } => engine::check(job, runner.method)?,
+            Subject::Script(settings) => runner.prepare_script(settings)?,
+        }
+        Ok(runner)
     }
 
-    pub fn as_runner(&mut self) -> &mut dyn Runner {
-        match self {
-            Self::Measured(runner) => runner,
-            Self::Estimated(runner) => runner,
-            Self::Script(runner) => &mut **runner,
+    pub fn source(&self) -> Source {
+        self.method.source()
+    }
+
+    pub fn is_emulated(&self) -> bool {
+        matches!(self.method, Method::Emulated(_))
+    }
+
+    /// One trial under the limit.
+    fn trial(&mut self, subject: &Subject, batch: usize) -> Result<Trial, Interrupted> {
+        match (subject, &mut *self.method) {
+            (Subject::Engine { job, timeout }, Method::Measured(supervisor)) => {
+                engine::measure(job, batch, *timeout, &self.placement, supervisor, self.console)
+            }
+            (Subject::Engine { job, .. }, _) => {
+                Ok(engine::estimate(job, batch, &self.placement)?.under(self.placement.limit_bytes.unwrap_or(u64::MAX)))
+            }
+            (Subject::Script(settings), _) => Ok(self.run_script(settings, Some(batch), None)?.0),
+        }
+    }
+
+    /// One estimate with no limit, or `None` if the subject cannot be estimated. With no `batch`, a script keeps its own.
+    /// `is_swept` is false for the estimates of advice, which add nothing to the facts or the limit.
+    fn unlimited(
+        &mut self,
+        subject: &Subject,
+        batch: Option<usize>,
+        is_swept: bool,
+    ) -> Result<Option<Trial>, Interrupted> {
+        match subject {
+            Subject::Engine { job, .. } => {
+                batch.filter(|_| !job.is_stock).map(|batch| engine::estimate(job, batch, &self.placement)).transpose()
+            }
+            Subject::Script(settings) => self.emulate_unlimited(settings, batch, is_swept),
+        }
+    }
+
+    /// Calls `run` with the subject and the batch that a size of the search stands for.
+    fn at_size(
+        &mut self,
+        size: usize,
+        run: impl FnOnce(&mut Self, &Subject, usize) -> Result<Option<Trial>, Interrupted>,
+    ) -> Result<Option<Trial>, Interrupted> {
+        let Some(ValueAxis { key, batch, .. }) = self.values.clone() else { return run(self, self.subject, size) };
+        let trial = match self.subject.with_value(&key, size) {
+            Ok(subject) => run(self, &subject, batch)?,
+            // A model may refuse some values, such as a width that its heads do not divide. That is a row like any error.
+            Err(problem) => Some(Trial::new(batch, Status::Error, self.method.source()).failed(Status::Error, problem)),
+        };
+        Ok(trial.map(|trial| Trial { value: Some(size), ..trial }))
+    }
+}
+
+impl Runner for SubjectRunner<'_> {
+    fn run(&mut self, size: usize) -> Result<Trial, Interrupted> {
+        let trial = self.at_size(size, |runner, subject, batch| runner.trial(subject, batch).map(Some))?;
+        Ok(trial.expect("every trial gives a record"))
+    }
+
+    fn estimate(&mut self, size: usize) -> Result<Option<Trial>, Interrupted> {
+        // An emulated trial that must import its packages takes about as long as a real one.
+        let imports =
+            self.subject.script().is_some_and(|it| it.fresh || (self.values.is_some() && it.module.is_none()));
+        if imports && !self.is_emulated() {
+            return Ok(None);
+        }
+        self.at_size(size, |runner, subject, batch| runner.unlimited(subject, Some(batch), true))
+    }
+
+    fn limit_bytes(&self) -> Option<u64> {
+        self.placement.limit_bytes
+    }
+
+    fn set_steps(&mut self, steps: usize) -> bool {
+        self.long_steps = self.facts.framework.as_ref().map(|_| steps);
+        self.long_steps.is_some()
+    }
+
+    fn name_of(&self, size: usize) -> String {
+        let variant = self.subject.variant();
+        match &self.values {
+            Some(ValueAxis { key, batch, .. }) => {
+                variant.with(key, &size.to_string()).qualify(format!("batch {batch}"))
+            }
+            None => variant.qualify(format!("batch {size}")),
         }
     }
 }

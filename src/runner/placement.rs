@@ -2,19 +2,17 @@
 
 mod choice;
 mod emulated;
+mod limit;
 mod request;
 
-use std::fmt;
-
-pub(super) use emulated::without_limit;
+pub(crate) use limit::{Cap, CapOrigin, GpuRoom};
 pub(crate) use request::DeviceRequest;
 use sweep_engine::Target;
 
 use crate::host::device::DeviceInfo;
 use crate::host::gpus::{self, GpuModel};
-use crate::host::size::show;
-use crate::script::{Emulation, GpuRoom};
-use crate::trial::{Source, Status, Trial};
+use crate::script::Emulation;
+use crate::trial::Source;
 use crate::worker::Supervisor;
 
 /// How the figures are obtained.
@@ -46,6 +44,8 @@ pub(crate) struct Placement {
     pub limit_bytes: Option<u64>,
     /// For a script on a GPU, whose context is measured. Until it is, the cap and the limit assume a usual one.
     pub gpu_room: Option<GpuRoom>,
+    /// The share of the GPU to which a script has been seen to limit itself.
+    pub own_fraction: Option<f64>,
     /// What was set aside for communication between GPUs.
     pub communication_bytes: Option<u64>,
     /// Whether other processes hold part of the GPU.
@@ -90,46 +90,6 @@ impl From<&DeviceInfo> for TargetDevice {
     }
 }
 
-/// The most that sweep, or a script itself, lets the allocator take.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Cap {
-    pub bytes: u64,
-    pub origin: CapOrigin,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum CapOrigin {
-    MemoryFlag,
-    Gpu,
-    Host,
-    Script,
-}
-
-impl fmt::Display for CapOrigin {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::MemoryFlag => "--memory",
-            Self::Gpu => "the card, less its context",
-            Self::Host => "most of the host's free memory",
-            Self::Script => "the script's own limit",
-        })
-    }
-}
-
-/// Estimated memory beside the limit.
-pub(crate) struct MemoryEstimate {
-    pub reserved_bytes: u64,
-    pub limit_bytes: Option<u64>,
-}
-
-impl MemoryEstimate {
-    /// The status and message of a batch that would not fit.
-    pub fn failure(&self) -> Option<(Status, String)> {
-        let excess_bytes = self.reserved_bytes.saturating_sub(self.limit_bytes?);
-        (excess_bytes > 0).then(|| (Status::Oom, format!("{} over the limit", show(excess_bytes))))
-    }
-}
-
 impl Placement {
     /// A device that can give all that the cap allows.
     fn unshared(device: TargetDevice, cap: Option<Cap>) -> Self {
@@ -139,6 +99,7 @@ impl Placement {
             cap,
             limit_bytes: cap.map(|cap| cap.bytes),
             gpu_room: None,
+            own_fraction: None,
             communication_bytes: None,
             shared: false,
             emulation: None,
@@ -163,62 +124,9 @@ impl Placement {
         self.planned_architecture().or(of_device)
     }
 
-    /// The same device, on which only this cap limits the allocator.
-    pub fn with_cap(&self, bytes: Option<u64>) -> Self {
-        let cap = bytes.map(|bytes| Cap { bytes, origin: CapOrigin::MemoryFlag });
-        Self { emulation: self.emulation.clone(), ..Self::unshared(self.device.clone(), cap) }
-    }
-
-    pub fn cap_bytes(&self) -> Option<u64> {
-        self.cap.map(|cap| cap.bytes)
-    }
-
-    /// The cap given to the worker. On the CPU it also keeps a trial from taking more than the host can spare.
-    pub fn enforced_bytes(&self) -> Option<u64> {
-        if self.is_bound_by_host() { self.limit_bytes } else { self.cap_bytes() }
-    }
-
-    /// Whether the host has less to spare than `--memory` allows a trial on the CPU.
-    pub fn is_bound_by_host(&self) -> bool {
-        self.device.target == Target::Cpu && self.limit_bytes < self.cap_bytes()
-    }
-
-    /// Whether the answer is for this host's own memory, and not for a GPU or for `--memory`.
-    pub fn is_about_host(&self) -> bool {
-        self.cap.is_some_and(|cap| cap.origin == CapOrigin::Host)
-    }
-
-    /// Turns an `Oom` into a `HostOom` if the trial met the host's limit and not its own cap.
-    pub fn reclassify_host_oom(&self, (status, message): (Status, String)) -> (Status, String) {
-        if status == Status::Oom && self.is_bound_by_host() {
-            return (Status::HostOom, format!("the host has less to spare than --memory allows: {message}"));
-        }
-        (status, message)
-    }
-
-    /// Replaces the usual context by the one that a script's trials had.
-    pub fn count_context_of<'a>(&mut self, trials: impl IntoIterator<Item = &'a Trial>) {
-        let Some(limit_bytes) = self.gpu_room.and_then(|room| room.limit_beside_context_of(trials)) else { return };
-        self.limit_bytes = Some(limit_bytes);
-        let is_capped_to_planned_gpu = |cap: Cap| cap.origin == CapOrigin::Gpu || cap.bytes > limit_bytes;
-        if self.planned_gpu.is_some() && self.cap.is_some_and(is_capped_to_planned_gpu) {
-            self.cap = Some(Cap { bytes: limit_bytes, origin: CapOrigin::Gpu });
-        }
-    }
-
-    /// Lowers the cap and the limit to what a script allows itself.
-    pub fn keep_to_own_limit(&mut self, bytes: u64) {
-        if let Some(room) = &mut self.gpu_room {
-            room.allocator_cap_bytes = Some(room.allocator_cap_bytes.map_or(bytes, |cap_bytes| cap_bytes.min(bytes)));
-        }
-        if self.limit_bytes > Some(bytes) {
-            (self.cap, self.limit_bytes) = (Some(Cap { bytes, origin: CapOrigin::Script }), Some(bytes));
-        }
-    }
-
-    /// Rounds an estimated peak up as the allocator would, and holds that against the limit.
-    pub fn judge_estimate(&self, allocated_bytes: u64) -> MemoryEstimate {
-        let reserved_bytes = self.device.target.reserved_bytes(allocated_bytes);
-        MemoryEstimate { reserved_bytes, limit_bytes: self.limit_bytes }
+    /// That of the GPU that is planned for, or else the device's. Ampere is assumed if neither is known.
+    pub fn architecture(&self) -> u32 {
+        let planned = self.planned_gpu.as_ref().map(|gpu| gpu.chip.architecture);
+        planned.or(self.device.architecture).unwrap_or(gpus::AMPERE)
     }
 }

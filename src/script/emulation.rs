@@ -28,6 +28,8 @@ pub(crate) struct Emulation {
     pub total_bytes: u64,
     /// What is taken of the total before the script allocates anything.
     pub context_bytes: u64,
+    /// Whether it hands out more memory than it has. The script's own limit is then reported, but not kept to.
+    pub is_unlimited: bool,
     /// 90 for sm_90.
     pub architecture: u32,
     pub multiprocessors: u32,
@@ -80,12 +82,11 @@ impl Emulator {
     pub fn attach(&self, command: &mut Command, emulation: &Emulation) {
         let folder = self.folder.path();
         let Emulation { name, total_bytes, context_bytes, architecture, multiprocessors, .. } = emulation;
-        let Emulation { shared_memory_bytes, l2_bytes, .. } = emulation;
-        let description = format!(
-            "{total_bytes},{context_bytes},{architecture},{multiprocessors},{shared_memory_bytes},{l2_bytes},{name}"
-        );
+        let Emulation { is_unlimited, shared_memory_bytes, l2_bytes, .. } = emulation;
+        let memory = format!("{total_bytes},{context_bytes},{is_unlimited}");
+        let chip = format!("{architecture},{multiprocessors},{shared_memory_bytes},{l2_bytes}");
         command
-            .env("SWEEP_EMULATED_GPU", description)
+            .env("SWEEP_EMULATED_GPU", format!("{memory},{chip},{name}"))
             .env("LD_PRELOAD", in_front_of_users("LD_PRELOAD", &folder.join(DRIVER_NAME)))
             .env("LD_LIBRARY_PATH", in_front_of_users("LD_LIBRARY_PATH", folder))
             // Triton links its launchers to the driver, and looks for it here.

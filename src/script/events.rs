@@ -15,7 +15,8 @@ use super::module::ModuleSummary;
 use super::protection_request::Withheld;
 use super::rank::{Peaks, Rank, Step};
 use super::records::{Allocator, HistoryEvent, LeakStep, Omitted, Records};
-use crate::trial::{Loader, OwnLimit};
+use crate::trace::History;
+use crate::trial::Loader;
 
 #[derive(Deserialize)]
 struct Line {
@@ -49,10 +50,21 @@ enum Event {
     },
     /// A loader has too few samples for one batch, and drops what it has.
     EmptyLoader(Loader),
-    /// The script has set a limit on its allocator, or has lifted it.
+    /// The script has limited its allocator to this share of the GPU, or has lifted that limit.
     OwnLimit {
-        limit: Option<OwnLimit>,
+        fraction: Option<f64>,
     },
+    /// What the allocator has done on a GPU since the last such event. `None` if that cannot be replayed.
+    Allocations {
+        gpu: usize,
+        history: Option<History>,
+    },
+    /// The emulator's library sends this for each size of workspace that a convolution may ask for.
+    Workspace {
+        bytes: u64,
+    },
+    /// An emulated script is about to read a value that a real run would not have given it.
+    MadeUpValue,
     Step(Box<Step>),
     /// The script has raised an out-of-memory error.
     Raised {
@@ -126,7 +138,12 @@ pub(crate) struct HookReport {
     pub precision: Option<Precision>,
     /// Of the loaders that deliver no batch, the one with the most samples.
     pub empty_loader: Option<Loader>,
-    pub own_limit: Option<OwnLimit>,
+    /// The share of the GPU to which the script limits its allocator.
+    pub own_fraction: Option<f64>,
+    /// That of the busiest GPU of any rank.
+    pub history: Option<History>,
+    pub workspaces: BTreeSet<u64>,
+    pub has_made_up_value: bool,
     pub failure: Option<(Cause, String)>,
     /// How many processes stepped.
     pub ranks: usize,
@@ -160,6 +177,8 @@ pub(super) struct Events {
     ranks: BTreeMap<u32, Rank>,
     expected_ranks: usize,
     records: BTreeMap<u32, Records>,
+    /// By process id and GPU.
+    histories: BTreeMap<(u32, usize), Option<History>>,
     /// The processes that have stopped recording, and whether each is still writing its history.
     writers: BTreeMap<u32, bool>,
     /// The resident memory of a process that stopped itself at the cap.
@@ -184,6 +203,7 @@ impl Events {
             ranks: BTreeMap::new(),
             expected_ranks: 1,
             records: BTreeMap::new(),
+            histories: BTreeMap::new(),
             writers: BTreeMap::new(),
             over_cap_bytes: None,
             is_waiting_for_template: false,
@@ -244,7 +264,9 @@ impl Events {
         let largest =
             self.ranks.into_values().max_by_key(|rank| (rank.peaks.reserved_bytes, rank.peaks.allocated_bytes));
         let records = self.records.into_values().max_by_key(Records::interest);
-        HookReport { ranks, largest, records, was_forked: self.fork.is_some(), ..self.hook_report }
+        let histories: Option<Vec<_>> = self.histories.into_values().collect();
+        let history = histories.and_then(|histories| histories.into_iter().max_by_key(History::requested_bytes));
+        HookReport { ranks, largest, records, history, was_forked: self.fork.is_some(), ..self.hook_report }
     }
 
     fn apply(&mut self, Line { pid, event }: Line) {
@@ -266,7 +288,15 @@ impl Events {
                 }
             }
             Event::Precision { precision } => hook_report.precision = precision,
-            Event::OwnLimit { limit } => hook_report.own_limit = limit,
+            Event::OwnLimit { fraction } => hook_report.own_fraction = fraction,
+            Event::Allocations { gpu, history } => {
+                match (self.histories.entry((pid, gpu)).or_insert(Some(History::default())), history) {
+                    (Some(earlier), Some(later)) => earlier.append(later),
+                    (whole, _) => *whole = None,
+                }
+            }
+            Event::Workspace { bytes } => _ = hook_report.workspaces.insert(bytes),
+            Event::MadeUpValue => hook_report.has_made_up_value = true,
             Event::EmptyLoader(loader) => {
                 let has_more_samples = hook_report.empty_loader.is_none_or(|other| loader.samples > other.samples);
                 if has_more_samples {

@@ -5,7 +5,6 @@ mod log_reader;
 pub(super) use log_reader::last_error;
 use serde::{Deserialize, Serialize};
 
-use crate::host::size;
 use crate::trial::Status;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -101,25 +100,9 @@ pub(super) fn cause_of(error: &str) -> Cause {
     }
 }
 
-/// What PyTorch's out-of-memory error says that it had allocated.
-pub(crate) fn allocated_at_failure(error: &str) -> Option<u64> {
-    size::parse(error.split_once("Of the allocated memory ")?.1.split_once(" is allocated")?.0).ok()
-}
-
 /// The `Name` in a line of the form `module.Name: text`.
 fn exception_name(text: &str) -> Option<&str> {
     let path = text.split(':').next()?;
     let is_path = !path.is_empty() && path.chars().all(|c| c.is_ascii_alphanumeric() || "._".contains(c));
     path.rsplit('.').next().filter(|_| is_path)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn pytorch_says_how_far_it_got() {
-        let error = "8.00 GiB allowed; Of the allocated memory 7.50 GiB is allocated by PyTorch, and 91.25 MiB";
-        assert_eq!(allocated_at_failure(error), Some(7680 << 20));
-    }
 }

@@ -77,7 +77,6 @@ pub(super) fn attach(
         "steps": plan.steps,
         "on_gpu": gpu_bytes.is_some(),
         "cap_bytes": gpu_bytes.and(plan.cap_bytes),
-        "gpu_room": plan.gpu_room,
         "emulation": plan.emulation,
         "communication_bytes": COMMUNICATION_BYTES,
         "batch": plan.batch,

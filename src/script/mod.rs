@@ -9,8 +9,8 @@ mod ending;
 mod events;
 #[cfg_attr(not(target_os = "linux"), path = "no_executor.rs")]
 mod executor;
-pub(crate) mod failure;
-mod gpu_room;
+mod facts;
+mod failure;
 mod hook;
 mod log;
 #[cfg(target_os = "linux")]
@@ -26,23 +26,26 @@ mod protection_request;
 mod rank;
 mod records;
 mod run;
+mod settings;
 #[cfg(target_os = "linux")]
 mod templates;
+mod verdict;
 
 use std::time::Duration;
 
 pub(crate) use emulation::{Emulation, Guess};
 pub(crate) use events::{Framework, HookReport};
 pub(crate) use executor::ScriptExecutor;
-pub(crate) use gpu_room::GpuRoom;
+pub(crate) use facts::ScriptFacts;
 pub(crate) use log::log_folder;
 pub(crate) use module::ModuleSummary;
 pub(crate) use program::{find, folder};
 pub(crate) use protection_request::{AllowedHost, Protection, ProtectionChoice, ProtectionRequest, Withheld};
-pub(crate) use rank::Rank;
 pub(crate) use records::{Allocations, HostRequests, LeakClues, LeakStep, Omitted, Records};
 pub(crate) use run::{Attempt, End, Run};
 use serde::{Deserialize, Serialize};
+pub(crate) use settings::{Module, ScriptSettings};
+pub(crate) use verdict::trial_of;
 
 /// What stands for the batch size in a command's words.
 pub(crate) const PLACEHOLDER: &str = "{batch}";
@@ -65,8 +68,6 @@ pub(crate) struct Plan {
     pub steps: usize,
     pub inspection: Option<RecordingMode>,
     pub cap_bytes: Option<u64>,
-    /// With `--gpu`, the hook moves the cap to what the script leaves of this, once it has taken a step.
-    pub gpu_room: Option<GpuRoom>,
     /// The cap, or what the device can give.
     pub limit_bytes: u64,
     pub timeout: Duration,
@@ -81,4 +82,10 @@ pub(crate) struct Plan {
     pub emulation: Option<Emulation>,
     /// The job of sweep's script for a user's module. The worker only hands it on.
     pub module: Option<serde_json::Value>,
+}
+
+impl Plan {
+    fn emulated_ranks(&self) -> Option<usize> {
+        self.emulation.as_ref().map(|emulation| emulation.ranks)
+    }
 }

@@ -15,7 +15,6 @@ use std::process::{self, Command, Stdio};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::emulation::Emulation;
 use super::failure::Cause;
 use super::protection::Protector;
 use super::{PLACEHOLDER, Plan, Run, process_tree, program};
@@ -26,7 +25,7 @@ pub(super) fn starts_python(command: &[String]) -> bool {
     program::name_in(command).is_some_and(|name| name.starts_with("python") && !name.contains(PLACEHOLDER))
 }
 
-/// The templates of one command: at most one for an emulated GPU, and one for the real GPU.
+/// The templates of one command: one for all emulated GPUs, and one for the real GPU.
 pub(super) struct Templates {
     command: Vec<String>,
     templates: Vec<Template>,
@@ -38,8 +37,8 @@ pub(super) struct Templates {
 
 /// Dropping it ends its processes.
 struct Template {
-    /// `None` stands for the real GPU.
-    emulation: Option<Emulation>,
+    /// How many ranks its one process stands for, or `None` on the real GPU. Each fork can have any emulated GPU.
+    emulated_ranks: Option<usize>,
     /// A trial sends its request for a fork through this.
     requests: UnixDatagram,
     /// The command waits here until a trial has shown that the hook loads. Without the hook it would run the script.
@@ -95,8 +94,6 @@ impl Templates {
         if self.find(plan).is_some() {
             return Ok(());
         }
-        // Each template holds hundreds of MiB, and a sweep does not return to an emulated GPU that it has left.
-        self.templates.retain(|template| template.emulation.is_none());
         let folder = TempDir::with_prefix_in("template-", &self.folder)?;
         let (requests, templates_end) = UnixDatagram::pair()?;
 
@@ -107,7 +104,7 @@ impl Templates {
         self.hand_socket(&mut command, templates_end.into());
         protector.apply_to_template(&mut command, folder.path());
         self.templates.push(Template {
-            emulation: plan.emulation,
+            emulated_ranks: plan.emulated_ranks(),
             requests,
             unstarted: Some(command),
             session: None,
@@ -132,7 +129,9 @@ impl Templates {
             self.templates.clear();
             return true;
         }
-        let Some(template) = self.templates.iter_mut().find(|template| template.emulation == plan.emulation) else {
+        let Some(template) =
+            self.templates.iter_mut().find(|template| template.emulated_ranks == plan.emulated_ranks())
+        else {
             return false;
         };
         let has_unexplained_error =
@@ -160,7 +159,7 @@ impl Templates {
     }
 
     fn find(&self, plan: &Plan) -> Option<&Template> {
-        self.templates.iter().find(|template| template.emulation == plan.emulation)
+        self.templates.iter().find(|template| template.emulated_ranks == plan.emulated_ranks())
     }
 
     fn hand_socket(&self, command: &mut Command, socket: OwnedFd) {

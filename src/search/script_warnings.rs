@@ -17,6 +17,7 @@ pub(super) fn of(trials: &[Trial], steps: usize, gpus: usize) -> Vec<Warning> {
     let ranks = passes.iter().filter_map(|trial| trial.script().ranks).max();
     // A module's trial holds the gradient buckets of a data-parallel run without having other ranks.
     let is_module = trials.iter().any(|trial| trial.script().is_module);
+    let is_about_batch = trials.iter().all(|trial| trial.value.is_none());
     let warnings = [
         passes.iter().rev().find_map(|trial| still_rising(trial)),
         not_delivered(trials),
@@ -24,10 +25,10 @@ pub(super) fn of(trials: &[Trial], steps: usize, gpus: usize) -> Vec<Warning> {
         passes.iter().rev().find_map(|trial| steps_differ(trial)),
         passes.last().and_then(|trial| untrained_parameters(trial)),
         passes.last().and_then(|trial| idle_optimizers(trial)),
-        refused_size(trials),
+        refused_size(trials).filter(|_| is_about_batch),
         ended_early(trials, steps),
         (gpus > 1 && ranks == Some(1) && !is_module).then_some(Warning::OneRank),
-        passes.iter().any(|trial| trial.footprint_bytes().is_none()).then_some(Warning::NoReading),
+        passes.iter().any(|trial| trial.needed_bytes.is_none()).then_some(Warning::NoReading),
     ];
     warnings.into_iter().flatten().collect()
 }
@@ -116,7 +117,7 @@ mod tests {
 
     fn warnings_for(script: ScriptTrial) -> Vec<Warning> {
         let passed = Trial::new(8, Status::Ok, Source::Measured);
-        of(&[Trial { reserved_bytes: Some(MIB), script: Some(script), ..passed }], 3, 1)
+        of(&[Trial { needed_bytes: Some(MIB), script: Some(script), ..passed }], 3, 1)
     }
 
     #[test]

@@ -45,8 +45,12 @@ impl Sizes {
         Self { ceiling: self.ceiling.min(ceiling), ..self }
     }
 
-    /// Leaves out the sizes that the script cannot deliver, and those whose last batch would fail.
+    /// Leaves out the sizes that the script cannot deliver, and those whose last batch would fail. Neither holds
+    /// for the values of `--maximize`.
     pub(super) fn narrowed_by(self, trials: &[Trial]) -> Self {
+        if trials.iter().any(|trial| trial.value.is_some()) {
+            return self;
+        }
         let ceilings = trials.iter().filter_map(|trial| trial.script().undelivered?.ceiling());
         let epoch = self.epoch.or_else(|| trials.iter().find_map(Epoch::if_one_sample_fails));
         Self { ceiling: ceilings.fold(self.ceiling, usize::min), epoch, ..self }

@@ -36,6 +36,6 @@ impl Runner for FakeRunner {
         let usual = if batch <= self.largest { Status::Ok } else { self.beyond };
         let status = self.exceptions.iter().find(|(size, _)| *size == batch).map_or(usual, |(_, status)| *status);
         let reserved_bytes = (self.reading)(batch).filter(|_| status == Status::Ok);
-        Ok(Trial { reserved_bytes, ..Trial::new(batch, status, Source::Measured) })
+        Ok(Trial { reserved_bytes, needed_bytes: reserved_bytes, ..Trial::new(batch, status, Source::Measured) })
     }
 }

@@ -11,10 +11,14 @@ pub(crate) mod statistics;
 pub(crate) mod warning;
 
 use std::borrow::Cow;
+use std::rc::Rc;
 
 pub(crate) use runner::Runner;
-pub(crate) use script::{Loader, OwnLimit, ScriptTrial, Undelivered};
+pub(crate) use script::{Loader, ScriptTrial, Undelivered};
 use serde::{Deserialize, Serialize};
+
+use crate::host::size::show;
+use crate::trace::Trace;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -102,6 +106,9 @@ pub(crate) struct Trial {
     pub reserved_bytes: Option<u64>,
     /// The least limit under which the trial runs. A trial that ran out of memory may have an estimate of it.
     pub needed_bytes: Option<u64>,
+    /// Only for PyTorch on a GPU, real or emulated, with its allocator's default settings.
+    #[serde(skip)]
+    pub trace: Option<Rc<Trace>>,
     /// The CUDA context and libraries, which lie outside the allocator.
     pub context_bytes: Option<u64>,
     /// The peak of the host's memory, over all of the trial's processes and with shared pages counted once.
@@ -127,6 +134,7 @@ impl Trial {
             allocated_bytes: None,
             reserved_bytes: None,
             needed_bytes: None,
+            trace: None,
             context_bytes: None,
             host_bytes: None,
             step_seconds: None,
@@ -141,6 +149,10 @@ impl Trial {
         Self { status, message: Some(message), ..self }
     }
 
+    pub fn without_figures(self) -> Self {
+        Self { value: self.value, script: self.script, ..Self::new(self.batch, self.status, self.source) }
+    }
+
     /// What the sweep changes from trial to trial: the value of `--maximize`, or else the batch.
     pub fn size(&self) -> usize {
         self.value.unwrap_or(self.batch)
@@ -150,9 +162,25 @@ impl Trial {
         self.status == Status::Ok
     }
 
-    /// The memory that is compared with the limit: reserved memory, or allocated memory if the framework gives no other.
-    pub fn footprint_bytes(&self) -> Option<u64> {
-        self.reserved_bytes.or(self.allocated_bytes)
+    /// Whether it would have the memory that it needs under this limit. That is assumed if it has no figures.
+    pub fn runs_under(&self, limit_bytes: u64) -> bool {
+        match &self.trace {
+            Some(trace) if self.reserved_bytes > Some(limit_bytes) => trace.reserved_under(limit_bytes).is_some(),
+            _ => self.needed_bytes <= Some(limit_bytes),
+        }
+    }
+
+    /// What becomes of an estimate that had no limit, under this one.
+    pub fn under(&self, limit_bytes: u64) -> Self {
+        if self.runs_under(limit_bytes) {
+            // PyTorch fills the limit with its cache.
+            return Self { reserved_bytes: self.reserved_bytes.map(|bytes| bytes.min(limit_bytes)), ..self.clone() };
+        }
+        let message = match self.needed_bytes.unwrap_or(0).saturating_sub(limit_bytes) {
+            0 => "fragmentation leaves it no room under this limit".into(),
+            excess_bytes => format!("{} over the limit", show(excess_bytes)),
+        };
+        self.clone().failed(Status::Oom, message)
     }
 
     /// What a script's trial has. For a built-in model, every field is at its default.
@@ -202,11 +230,6 @@ pub(crate) fn not_emulated(trials: &[Trial]) -> Option<&Trial> {
 /// Why a user's module cannot be trained at any size, if one of its trials has said so.
 pub(crate) fn refusal(trials: &[Trial]) -> Option<String> {
     trials.iter().find_map(|trial| trial.script().refusal.clone())
-}
-
-/// The lowest limit that the script set for itself in these trials.
-pub(crate) fn own_limit(trials: &[Trial]) -> Option<OwnLimit> {
-    trials.iter().filter_map(|trial| trial.script().own_limit).min_by_key(|limit| limit.bytes)
 }
 
 /// The trials that passed below every failure, smallest first.

@@ -1,16 +1,20 @@
-//! The trait through which a sweep runs its trials.
+//! The trait through which a search runs its trials. A size is a batch, or a value of the key of `--maximize`.
 
 use crate::host::interrupt::Interrupted;
 use crate::trial::Trial;
 
 pub(crate) trait Runner {
-    /// Tries one batch size. A trial that fails still gives a record, and does not affect the next.
-    fn run(&mut self, batch: usize) -> Result<Trial, Interrupted>;
+    /// Tries one size under the limit. A trial that fails still gives a record, and does not affect the next.
+    fn run(&mut self, size: usize) -> Result<Trial, Interrupted>;
 
-    /// Tries one batch size and appends its record. A runner may revise the earlier records in the light of it.
-    fn add_trial(&mut self, batch: usize, trials: &mut Vec<Trial>) -> Result<(), Interrupted> {
-        trials.push(self.run(batch)?);
-        Ok(())
+    /// Estimates one size with no limit. `None` if the subject cannot be estimated, or that would not be quicker.
+    fn estimate(&mut self, _size: usize) -> Result<Option<Trial>, Interrupted> {
+        Ok(None)
+    }
+
+    /// What the allocator can have, in the light of the trials so far.
+    fn limit_bytes(&self) -> Option<u64> {
+        None
     }
 
     /// Makes later trials take this many steps. Returns false, and changes nothing, if steps cannot be counted.
@@ -18,14 +22,15 @@ pub(crate) trait Runner {
         false
     }
 
-    /// For a script on a real GPU, a runner of the same trials on an emulated copy of that GPU.
-    fn emulator(&mut self) -> Option<Box<dyn Runner + '_>> {
-        None
+    /// What the console calls the trial at this size.
+    fn name_of(&self, size: usize) -> String {
+        format!("batch {size}")
     }
 }
 
-impl<F: FnMut(usize) -> Result<Trial, Interrupted>> Runner for F {
-    fn run(&mut self, batch: usize) -> Result<Trial, Interrupted> {
-        self(batch)
+#[cfg(test)]
+impl<F: FnMut(usize) -> Trial> Runner for F {
+    fn run(&mut self, size: usize) -> Result<Trial, Interrupted> {
+        Ok(self(size))
     }
 }

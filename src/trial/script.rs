@@ -49,20 +49,12 @@ pub(crate) struct ScriptTrial {
     /// Why the module cannot be trained at any size, with the user's traceback.
     #[serde(skip)]
     pub refusal: Option<String>,
-    /// What it had allocated when it ran out of memory.
+    /// Whether the emulator had made up a value that it read.
     #[serde(skip)]
-    pub reached_bytes: Option<u64>,
+    pub has_made_up_value: bool,
+    /// The share of the GPU's total memory to which the script or its environment limits PyTorch's allocator.
     #[serde(skip)]
-    pub own_limit: Option<OwnLimit>,
-}
-
-/// The limit that a script or its environment sets on PyTorch's allocator.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct OwnLimit {
-    /// The share of the GPU's total memory.
-    pub fraction: f64,
-    /// That share of the GPU that is planned for, or else of the one that the trial ran on.
-    pub bytes: u64,
+    pub own_fraction: Option<f64>,
 }
 
 impl ScriptTrial {

@@ -43,6 +43,7 @@ pub(crate) enum Warning {
     JaxFraction,
     FractionOfUnknownGpu,
     NoStepsToConfirm,
+    FailsOnEveryGpu,
     Lowered { batch: usize, passed: bool },
     LogLost(String),
     Protection(String),
@@ -199,6 +200,9 @@ impl fmt::Display for Warning {
             ),
             Self::NoStepsToConfirm => {
                 f.write_str("--confirm was skipped: it counts the steps of PyTorch or JAX; raise --watch instead")
+            }
+            Self::FailsOnEveryGpu => {
+                f.write_str("the error does not seem to depend on the GPU, so the other generations were not tried")
             }
             Self::Lowered { batch, passed } => {
                 let what = if *passed { "left too little headroom" } else { "failed" };

@@ -14,7 +14,6 @@ use std::fmt;
 use std::str::FromStr;
 
 pub(crate) use inspection::{AnyInspection, InspectionResult};
-pub(crate) use protocol::Outcome;
 pub(crate) use serve::{serve, serve_cuda};
 pub(crate) use supervisor::Supervisor;
 

@@ -59,7 +59,7 @@ static DESCRIBED_GPU: LazyLock<Option<Handle>> = LazyLock::new(|| {
         status == SUCCESS && finalize_real(descriptor) == SUCCESS
     };
     descriptor.filter(is_described).or_else(|| {
-        crate::refusal::refuse_call("a cuDNN that does not accept the description of this GPU");
+        crate::events::refuse_call("a cuDNN that does not accept the description of this GPU");
         None
     })
 });
@@ -155,6 +155,7 @@ unsafe extern "C" fn cudnnBackendSetAttribute(
         }
     }
     lock(&STUBS).insert(descriptor, workspace_bytes);
+    crate::events::report_workspace(workspace_bytes);
     SUCCESS
 }
 

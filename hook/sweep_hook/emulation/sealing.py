@@ -6,6 +6,7 @@ import os
 import threading
 from typing import Any, Callable
 
+from .. import link
 from ..guard import listener
 from ..patching import wrap
 
@@ -18,6 +19,7 @@ def before_made_up_value() -> None:
     global _sealed_by_pid
     if not is_sealed() and not getattr(_thread, "is_hidden", False):
         listener.seal_kept_paths()
+        link.send("made_up_value")
         _sealed_by_pid = os.getpid()
 
 

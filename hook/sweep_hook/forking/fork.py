@@ -16,6 +16,7 @@ from .request import Request
 _PER_TRIAL_VARIABLES = {
     "SWEEP_HOOK",
     "SWEEP_EVENTS",
+    "SWEEP_EMULATED_GPU",
     "SWEEP_GPUS",
     "SWEEP_IN_TEMPLATE",
     "MLFLOW_TRACKING_URI",

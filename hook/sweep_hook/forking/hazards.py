@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import pickle
 import random
@@ -36,6 +37,7 @@ class Hazards:
         """What the import did that rules out a fork, if anything."""
         checks: dict[str, Callable[[], bool]] = {
             "started CUDA": _has_started_cuda,
+            "asked about the emulated GPU, which is each trial's own": _has_used_emulated_gpu,
             "left a thread running": _has_threads_after_fork,
             # The CUDA driver keeps its devices open, so this notices it whichever library started it.
             "left a file open": self._has_opened_files,
@@ -102,6 +104,10 @@ def _has_started_cuda() -> bool:
     torch = sys.modules.get("torch")
     is_bad_fork = getattr(getattr(torch, "_C", None), "_cuda_isInBadFork", bool)
     return not _result_in_child(lambda: not is_bad_fork())
+
+
+def _has_used_emulated_gpu() -> bool:
+    return bool(getattr(ctypes.PyDLL(None), "sweep_has_used_gpu", bool)())
 
 
 def _result_in_child(function: Callable[[], int]) -> int:

@@ -5,30 +5,77 @@ A `backend` is the module `torch.cuda` or `torch.xpu`.
 
 from __future__ import annotations
 
+import atexit
+import contextlib
+import sys
 from typing import Any, Callable, Iterator
 
+from .. import link
+from ..observer import StepObserver
 from ..patching import wrap
+
+# `history.rs` in src/trace/ reads these.
+_TRACED_ACTIONS = {"alloc", "free_completed", "segment_alloc", "segment_free", "oom"}
+# A trace ends with the step in which it has had this many entries. That is about 50 steps of a ResNet-50.
+_MAX_TRACED_ENTRIES = 500_000
+
+
+class TraceObserver(StepObserver):
+    """Sends the history after each step, for sweep to replay."""
+
+    def __init__(self, torch: Any) -> None:
+        self.recording = Recording(torch, "cuda", "all", has_lines=False)
+        atexit.register(self._on_exit)
+
+    def on_step(self, count: int) -> None:
+        if self.recording.is_on:
+            self.recording.take()
+
+    def _on_exit(self) -> None:
+        with contextlib.suppress(Exception):  # The script may be ending because the device has failed.
+            self.on_step(0)
 
 
 class Recording:
     """Has the allocator record, from when the script starts the device."""
 
-    def __init__(self, torch: Any, backend_name: str, extent: str) -> None:
+    def __init__(self, torch: Any, backend_name: str, extent: str, has_lines: bool = True) -> None:
         """`extent` is "all", or "state" for the live blocks alone."""
         self.extent = extent
+        self.has_lines = has_lines
+        self.is_on = False
         self.is_own_call = False
+        self.traced_entries = 0
         self.backend: Any = getattr(torch, backend_name, None)
         if self.backend is not None and hasattr(getattr(self.backend, "memory", None), "_record_memory_history"):
             self.backend._lazy_call(lambda: self._start(torch, backend_name))
 
-    def clear(self) -> None:
-        """Drops the history so far. Switching the recording off does that in every version of PyTorch."""
+    def take(self) -> dict[str, Any]:
+        """Returns a snapshot with the history since the last call, and sends that history as a part of the trace."""
+        snapshot: dict[str, Any] = self.backend.memory._snapshot()
+        if self.traced_entries < _MAX_TRACED_ENTRIES:
+            self._send_trace(snapshot)
+        self.is_on = self.has_lines or self.traced_entries < _MAX_TRACED_ENTRIES
         self.is_own_call = True
-        try:
+        try:  # Switching the recording off drops the history in every version of PyTorch.
             self.backend.memory._record_memory_history(None)
-            self._switch_on()
+            if self.is_on:
+                self._switch_on()
         finally:
             self.is_own_call = False
+        return snapshot
+
+    def _send_trace(self, snapshot: dict[str, Any]) -> None:
+        # sweep has no model of expandable segments, or of the private pools of CUDA graphs.
+        segments = snapshot["segments"]
+        is_plain = not any(it.get("is_expandable") or any(it.get("segment_pool_id", ())) for it in segments)
+        for gpu, entries in enumerate(snapshot["device_traces"]):
+            traced = (entry for entry in entries if entry["action"] in _TRACED_ACTIONS)
+            history = [(entry["action"], entry.get("addr", 0), entry["size"], entry["stream"]) for entry in traced]
+            is_whole = len(entries) < _MAX_TRACED_ENTRIES
+            if entries:
+                link.send("allocations", gpu=gpu, history=history if is_plain and is_whole else None)
+            self.traced_entries += len(entries)
 
     def _start(self, torch: Any, backend_name: str) -> None:
         if is_available(self.backend):
@@ -36,7 +83,9 @@ class Recording:
             wrap(torch._C, f"_{backend_name}_record_memory_history", self._ignore_the_scripts_call)
 
     def _switch_on(self) -> None:
-        self.backend.memory._record_memory_history(self.extent, context=self.extent, stacks="python")
+        context, most_entries = (self.extent, sys.maxsize) if self.has_lines else (None, _MAX_TRACED_ENTRIES)
+        self.backend.memory._record_memory_history(self.extent, context, "python", most_entries)
+        self.is_on = True
 
     def _ignore_the_scripts_call(self, record: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         """The script's own calls would stop or restart the recording."""

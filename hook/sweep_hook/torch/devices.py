@@ -50,8 +50,7 @@ class DeviceReplays:
         if positions == self.history_positions and not ran_out:  # A snapshot is slow, and this one would be empty.
             return {gpu: [entry for entry in timeline if not isinstance(entry.record, MemoryChange)] for gpu in gpus}
         self.history_positions = positions
-        snapshot = self.cuda.memory._snapshot()
-        self.recording.clear()
+        snapshot = self.recording.take()
         return {gpu: cuda_timeline.merge(timeline, snapshot, gpu, positions[gpu], ran_out) for gpu in gpus}
 
     def _start_gpu_replay(self) -> Replay:

@@ -21,10 +21,9 @@ class CudaAllocator:
         self.limits = _Limits(torch)
         for name in ("_cuda_resetPeakMemoryStats", "_accelerator_resetPeakStats"):
             wrap(torch._C, name, self._reset_peaks)
-        if link.CAP_BYTES is not None or link.IN_TEMPLATE:  # A template does not know its trials' caps yet.
-            # Capping a GPU opens a context on it, so only those that this process uses are capped.
-            self.cuda._lazy_call(self._cap_first_gpu)
-            wrap(self.cuda, "set_device", self._set_device)
+        # Capping a GPU opens a context on it, so only those that this process uses are capped.
+        self.cuda._lazy_call(self._cap_first_gpu)
+        wrap(self.cuda, "set_device", self._set_device)
 
     def read_memory(self) -> dict[str, Any]:
         """The peaks so far and what is allocated now, each on the GPU where it is highest."""
@@ -34,7 +33,7 @@ class CudaAllocator:
         self._save_peaks()
         for gpu in gpus:
             self.cuda.synchronize(gpu)
-            self._cap(gpu)
+            self.limits.cap(gpu)
             self._count_outside_memory(gpu)
         self.limits.report_own(gpus)
         return {
@@ -59,23 +58,14 @@ class CudaAllocator:
         return int(requested_bytes + stats["allocation.all.current"] * _SMALLEST_BLOCK_BYTES)
 
     def _count_outside_memory(self, gpu: int) -> None:
-        """Reads what the script has on the GPU beside PyTorch's allocator: contexts, NCCL's buffers, CuPy's arrays.
-
-        With --gpu, the allocator is then capped to what that leaves of the GPU that is planned for.
-        """
+        """Reads what the script has on the GPU beside PyTorch's allocator: contexts, NCCL's buffers, CuPy's arrays."""
         free_before = _free_bytes_before_trial(gpu)
         if free_before is None:
             return
         free_now, _ = self.cuda.mem_get_info(gpu)
-        outside_bytes = free_before - free_now - self.cuda.memory_reserved(gpu)
-        self.peak_outside_bytes = max(self.peak_outside_bytes, outside_bytes)
-        if link.GPU_ROOM is None or self.peak_outside_bytes == 0:
-            return
-        cap_bytes = max(0, link.GPU_ROOM["bytes"] - self.peak_outside_bytes)
-        cap_bytes = min(cap_bytes, link.GPU_ROOM["allocator_cap_bytes"] or cap_bytes)
-        self.limits.set_cap(gpu, cap_bytes)
-        if self.cuda.memory_reserved(gpu) > cap_bytes:  # A lower cap does not take back what is cached.
-            self.cuda.empty_cache()
+        if free_now or not _is_unlimited():  # An unlimited GPU does not show by how much it is overdrawn.
+            outside_bytes = free_before - free_now - self.cuda.memory_reserved(gpu)
+            self.peak_outside_bytes = max(self.peak_outside_bytes, outside_bytes)
 
     def _gpus_in_use(self) -> list[int]:
         if not self.cuda.is_initialized():
@@ -93,20 +83,14 @@ class CudaAllocator:
 
     def _cap_first_gpu(self) -> None:
         """Runs as CUDA starts, which may be before a rank has chosen its GPU."""
-        if link.CAP_BYTES is None:
-            return
-        rank = ranks.local_rank()
-        self._cap(self.cuda.current_device() if rank is None else rank % self.cuda.device_count())
+        if _sets_limit():
+            rank = ranks.local_rank()
+            self.limits.cap(self.cuda.current_device() if rank is None else rank % self.cuda.device_count())
 
     def _set_device(self, set_device: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         set_device(*args, **kwargs)
-        if link.CAP_BYTES is not None:
-            self._cap(self.cuda.current_device())
-
-    def _cap(self, gpu: int) -> None:
-        if link.CAP_BYTES is not None and gpu not in self.limits.cap_bytes:
-            self.limits.set_cap(gpu, link.CAP_BYTES)
-            self.limits.report_own([gpu])
+        if _sets_limit():
+            self.limits.cap(self.cuda.current_device())
 
 
 class _Limits:
@@ -117,28 +101,30 @@ class _Limits:
         self.set_fraction: Any = getattr(torch._C, "_cuda_setMemoryFraction", None)
         # A PyTorch that cannot tell its fraction is too old to take one from the environment.
         self.get_fraction = getattr(torch._C, "_cuda_getMemoryFraction", lambda gpu: 1.0)
-        self.cap_bytes: dict[int, int] = {}
+        self.capped_gpus: set[int] = set()
         self.own_fractions: dict[int, float] = {}
-        self.reported: dict[str, float] | None = None
+        self.reported_fraction = 1.0
         wrap(torch._C, "_cuda_setMemoryFraction", self._set_own_fraction)
 
-    def set_cap(self, gpu: int, cap_bytes: int) -> None:
-        self.cap_bytes[gpu] = cap_bytes
-        self._apply_lower(gpu)
+    def cap(self, gpu: int) -> None:
+        if _sets_limit() and gpu not in self.capped_gpus:
+            self.capped_gpus.add(gpu)
+            self._apply_lower(gpu)
+            self.report_own([gpu])
 
     def report_own(self, gpus: list[int]) -> None:
         """Tells sweep the script's lowest limit on these GPUs, if that has changed."""
-        gpu = min(gpus, key=self._own_fraction)
-        fraction = self._own_fraction(gpu)
-        limit = {"fraction": fraction, "bytes": self._own_bytes(gpu)} if fraction < 1 else None
-        if limit != self.reported:
-            self.reported = limit
-            link.send("own_limit", limit=limit)
+        fraction = min(map(self._own_fraction, gpus))
+        if fraction != self.reported_fraction:
+            self.reported_fraction = fraction
+            link.send("own_limit", fraction=fraction if fraction < 1 else None)
 
     def _set_own_fraction(self, set_fraction: Callable[[float, int], None], fraction: float, gpu: int) -> None:
-        set_fraction(fraction, gpu)  # PyTorch checks the arguments.
+        # PyTorch checks the arguments. Old versions cannot lift a limit, so an unlimited GPU never gets one.
+        if not (_is_unlimited() and 0 <= fraction <= 1):
+            set_fraction(fraction, gpu)
         self.own_fractions[gpu] = fraction
-        if gpu in self.cap_bytes:
+        if gpu in self.capped_gpus:
             self._apply_lower(gpu)
         if gpu == self.cuda.current_device():
             self.report_own([gpu])
@@ -150,18 +136,23 @@ class _Limits:
                 self.own_fractions[gpu] = min(1.0, self.get_fraction(gpu))
         return self.own_fractions[gpu]
 
-    def _own_bytes(self, gpu: int) -> int:
-        """With --gpu on a larger GPU, the script's fraction is one of the GPU that is planned for."""
-        planned_bytes = link.GPU_ROOM and link.GPU_ROOM["planned_total_bytes"]
-        return round(self._own_fraction(gpu) * (planned_bytes or self._total_bytes(gpu)))
-
-    def _total_bytes(self, gpu: int) -> int:
-        return int(self.cuda.get_device_properties(gpu).total_memory)
-
     def _apply_lower(self, gpu: int) -> None:
-        lower_bytes = min(self.cap_bytes[gpu], self._own_bytes(gpu))
+        own_fraction = self._own_fraction(gpu)
         with self.cuda.device(gpu):  # Without this, setting the fraction would leave this GPU the current one.
-            self.set_fraction(min(1.0, lower_bytes / self._total_bytes(gpu)), gpu)
+            if link.CAP_BYTES is not None:
+                total_bytes = self.cuda.get_device_properties(gpu).total_memory
+                self.set_fraction(min(own_fraction, link.CAP_BYTES / total_bytes), gpu)
+            elif self.get_fraction(gpu) < 1:
+                self.set_fraction(1.0, gpu)
+
+
+def _is_unlimited() -> bool:
+    return link.EMULATION is not None and link.EMULATION["is_unlimited"]
+
+
+def _sets_limit() -> bool:
+    """Whether sweep caps the allocator, or lifts the limit that the script's environment has set."""
+    return link.CAP_BYTES is not None or _is_unlimited()
 
 
 def _free_bytes_before_trial(gpu: int) -> int | None:

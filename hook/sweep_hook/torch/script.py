@@ -10,6 +10,7 @@ from .. import errors, host_memory, link
 from ..observer import Event, StepObserver
 from ..patching import wrap
 from ..steps import StepCounter
+from .cuda_history import TraceObserver
 from .memory import CudaAllocator
 from .training_signs import TrainingSigns
 
@@ -116,4 +117,4 @@ def _create_observer(torch: Any) -> StepObserver:
         from .leak import LeakObserver
 
         return LeakObserver(torch)
-    return StepObserver()
+    return TraceObserver(torch) if link.ON_GPU else StepObserver()

@@ -8,9 +8,8 @@ use sweep_engine::{Defaults, Precision};
 use crate::cli::{DataFlags, ModelFlags};
 use crate::config::Catalog;
 use crate::config::job::Job;
-use crate::config::module::ModuleJob;
 use crate::config::vary::Variant;
-use crate::runner::ModuleSubject;
+use crate::script::Module;
 use crate::trial::exit::Stop;
 use crate::trial::warning::Warning;
 
@@ -25,7 +24,7 @@ pub(super) struct Candidate {
 #[derive(Clone)]
 pub(super) enum Model {
     BuiltIn(Box<Job>),
-    Module(Box<ModuleJob>),
+    Module(Box<Module>),
 }
 
 impl Candidate {
@@ -36,7 +35,7 @@ impl Candidate {
             // Only the variant and the job are kept, so the steps and the time-out do not matter.
             let settings = flags.module.script_settings(1, Duration::ZERO);
             let (subjects, warnings) = flags.modules(&data.run_options()?, &settings)?;
-            for ModuleSubject { script, .. } in subjects {
+            for script in subjects {
                 candidates.extend(script.module.map(|job| Self { variant: script.variant, model: Model::Module(job) }));
             }
             return Ok((candidates, warnings));
@@ -68,7 +67,8 @@ impl Candidate {
                 let settings = job.settings.iter().filter(|setting| !changes_only_the_method(setting.key));
                 settings.map(|setting| (setting.key, setting.value.clone())).collect()
             }
-            Model::Module(job) => {
+            Model::Module(module) => {
+                let job = &module.job;
                 let mut others = job.clone();
                 (others.precision, others.checkpointing) = (Precision::F32, None);
                 vec![("train.precision", json!(job.precision)), ("model", json!(others))]
@@ -80,7 +80,7 @@ impl Candidate {
         let mut candidate = self.clone();
         match &mut candidate.model {
             Model::BuiltIn(job) => job.plan.precision = Precision::F32,
-            Model::Module(job) => job.precision = Precision::F32,
+            Model::Module(module) => module.job.precision = Precision::F32,
         }
         candidate
     }
@@ -89,7 +89,7 @@ impl Candidate {
     pub fn repeats(&self, other: &Self) -> bool {
         match (&self.model, &other.model) {
             (Model::BuiltIn(job), Model::BuiltIn(other)) => job.spec == other.spec && job.plan == other.plan,
-            (Model::Module(job), Model::Module(other)) => job == other,
+            (Model::Module(one), Model::Module(other)) => one.job == other.job,
             _ => false,
         }
     }

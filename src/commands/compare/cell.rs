@@ -78,9 +78,9 @@ impl Cell {
     /// An estimate ignores the memory limit while it runs, so the limit is applied afterwards, as in a sweep.
     pub fn fail_if_estimate_is_over_limit(&mut self, placement: &Placement) {
         let Some(peak_bytes) = self.peak_bytes() else { return };
-        if let Some((status, message)) = placement.judge_estimate(peak_bytes).failure() {
-            self.status = status;
-            self.message = Some(message);
+        let estimate = placement.estimate_of(0, Some(peak_bytes)).under(placement.limit_bytes.unwrap_or(u64::MAX));
+        if !estimate.passed() {
+            (self.status, self.message) = (estimate.status, estimate.message);
         }
     }
 

@@ -8,10 +8,11 @@ use super::candidate::{Candidate, Model};
 use super::variant_grid::VariantGrid;
 use crate::cli::{DeviceFlags, ModelFlags};
 use crate::commands::shared::inspect_model::ModelInspector;
-use crate::config::module::{ModuleJob, PassesRequest};
+use crate::config::module::PassesRequest;
 use crate::report::RunInfo;
 use crate::runner::placement::{Method, Placement};
-use crate::runner::{ScriptRunner, ScriptSettings};
+use crate::runner::{Subject, SubjectRunner};
+use crate::script::{Module, ScriptSettings};
 use crate::trial::console::Console;
 use crate::trial::exit::Stop;
 use crate::trial::{Runner, Source, Status};
@@ -69,8 +70,9 @@ impl Inspector {
             (_, Model::BuiltIn(job)) => Ok(RunInfo::job(job)),
             (Self::Module(inspector), Model::Module(job)) => {
                 let settings = inspector.settings_for(candidate, job.clone());
-                let runner = ScriptRunner::open(&settings, &mut inspector.method, &inspector.placement, console)?;
-                Ok(RunInfo::inspected_script(&runner))
+                let runner =
+                    SubjectRunner::open(&settings, None, &inspector.placement, &mut inspector.method, console)?;
+                Ok(RunInfo::of(&settings, &runner, None))
             }
             _ => unreachable!("the candidates are all of one kind"),
         }
@@ -90,7 +92,7 @@ impl Inspector {
             }
             (Self::Module(inspector), Model::Module(job)) => {
                 let mut job = job.clone();
-                job.run.passes = Some(request_for(passes));
+                job.job.run.passes = Some(request_for(passes));
                 inspector.run(&inspector.settings_for(candidate, job), batch, console)
             }
             _ => unreachable!("the candidates are all of one kind"),
@@ -99,20 +101,24 @@ impl Inspector {
 }
 
 impl ModuleInspector {
-    fn settings_for(&self, candidate: &Candidate, job: Box<ModuleJob>) -> ScriptSettings {
-        ScriptSettings { variant: candidate.variant.clone(), module: Some(job), ..self.settings.clone() }
+    fn settings_for(&self, candidate: &Candidate, job: Box<Module>) -> Subject {
+        Subject::Script(Box::new(ScriptSettings {
+            variant: candidate.variant.clone(),
+            module: Some(job),
+            ..self.settings.clone()
+        }))
     }
 
     fn run(
         &mut self,
-        settings: &ScriptSettings,
+        settings: &Subject,
         batch: usize,
         console: &Console,
     ) -> Result<(InspectionResult<Passed>, Option<RunInfo>), Stop> {
-        let mut runner = ScriptRunner::open(settings, &mut self.method, &self.placement, console)?;
+        let mut runner = SubjectRunner::open(settings, None, &self.placement, &mut self.method, console)?;
         let trial = runner.run(batch)?;
         if let Some(reason) = &trial.script().refusal {
-            return Err(settings.variant.qualify(reason).into());
+            return Err(settings.variant().qualify(reason).into());
         }
         let summary = runner.facts.module.as_ref();
         let not_finite = summary.and_then(|summary| summary.not_finite.clone());
@@ -125,7 +131,7 @@ impl ModuleInspector {
             _ => InspectionResult::lost(trial.status, trial.message.unwrap_or_default()),
         };
         let is_described = summary.is_some_and(|summary| summary.loss.is_some());
-        Ok((result, is_described.then(|| RunInfo::inspected_script(&runner))))
+        Ok((result, is_described.then(|| RunInfo::of(settings, &runner, None))))
     }
 }
 

@@ -103,12 +103,12 @@ impl ProfileReport {
         let reserved_bytes = match (allocated_bytes, source) {
             (None, _) => None,
             (Some(allocated_bytes), Source::Estimated) if run_info.command.is_none() => {
-                let estimate = placement.judge_estimate(allocated_bytes);
-                if let (Some((status, excess)), Some(limit)) = (estimate.failure(), estimate.limit_bytes) {
-                    // A profile's message also names the limit: "12 MiB over the limit of 1024 MiB".
-                    failure = Some((status, format!("{excess} of {}", show(limit))));
-                }
-                Some(estimate.reserved_bytes)
+                let limit_bytes = placement.limit_bytes.unwrap_or(u64::MAX);
+                let estimate = placement.estimate_of(0, Some(allocated_bytes)).under(limit_bytes);
+                // A profile's message also names the limit: "12 MiB over the limit of 1024 MiB".
+                failure =
+                    estimate.message.map(|excess| (estimate.status, format!("{excess} of {}", show(limit_bytes))));
+                estimate.reserved_bytes
             }
             (Some(_), _) => analysis.reserved_bytes(),
         };

@@ -4,12 +4,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use crate::cli::{DeviceFlags, ProtectionFlags};
-use crate::config::module::ModuleJob;
 use crate::config::vary::Variant;
 use crate::report::RunInfo;
 use crate::runner::placement::Placement;
-use crate::runner::{ScriptRunner, ScriptSettings, Shortfall};
-use crate::script::{Allocations, LeakStep, PLACEHOLDER, RecordingMode, Records};
+use crate::runner::{Shortfall, Subject, SubjectRunner};
+use crate::script::{Allocations, LeakStep, Module, PLACEHOLDER, RecordingMode, Records, ScriptSettings};
 use crate::trial::console::Console;
 use crate::trial::exit::Stop;
 use crate::trial::warning::Warning;
@@ -23,7 +22,7 @@ pub(crate) struct ScriptRequest<'a> {
     /// The program and its arguments.
     pub command: Vec<String>,
     /// What the command builds and trains, if it is sweep's script for a user's module.
-    pub module: Option<Box<ModuleJob>>,
+    pub module: Option<Box<Module>>,
     /// The warnings that came from reading the module's config.
     pub warnings: Vec<Warning>,
     /// What `{batch}` in the command stands for.
@@ -88,10 +87,11 @@ fn observe<T: Default>(
         protection: request.protection.request(),
         module: request.module.clone(),
     };
-    let mut runner = ScriptRunner::open(&settings, &mut method, &placement, console)?;
+    let subject = Subject::Script(Box::new(settings.clone()));
+    let mut runner = SubjectRunner::open(&subject, None, &placement, &mut method, console)?;
     console.begin("running the script".into());
-    let (trial, records) = runner.inspect(mode, request.batch)?;
-    runner.check_edits_arrived()?;
+    let (trial, records) = runner.run_script(&settings, request.batch, Some(mode))?;
+    runner.facts.check_edits_arrived()?;
     if let Some(reason) = &trial.script().refusal {
         return Err(reason.clone().into());
     }
@@ -113,7 +113,7 @@ fn observe<T: Default>(
         _ if failure.is_none() && records.is_none() => Some("the script ended before its allocations could be read"),
         _ => None,
     };
-    let mut run_info = RunInfo::inspected_script(&runner);
+    let mut run_info = RunInfo::of(&subject, &runner, None);
     // A profile's header has the batch already.
     let batch = request.batch.filter(|_| mode == RecordingMode::Leak);
     run_info.description.extend(batch.map(|batch| ("Batch", batch.to_string())));

@@ -2,7 +2,6 @@
 
 pub(crate) mod inspect_model;
 pub(crate) mod inspect_script;
-mod maximize;
 mod publish;
 pub(crate) mod run_sweep;
 mod several_gpus;

@@ -1,18 +1,17 @@
 //! Sweeps any subject, and publishes the report.
 
-use super::maximize;
 use super::publish::{deliver, publish};
 use super::several_gpus::sweep_gpus;
 use crate::cli::{ReportFlags, SweepRequest};
-use crate::host::interrupt::{self, Interrupted};
+use crate::host::interrupt;
 use crate::report::{Baseline, Report, RunInfo, Sweep};
 use crate::runner::placement::Placement;
-use crate::runner::{AnyRunner, EstimatedRunner, Method, ScriptEstimates, Shortfall, Subject};
-use crate::search::{Batches, Driver, Estimator, Policy, SweepOutcome};
+use crate::runner::{Method, Shortfall, Subject, SubjectRunner, ValueAxis};
+use crate::search::{Batches, Driver, Sizes, SweepOutcome};
 use crate::trial::console::Console;
 use crate::trial::exit::{Exit, Stop};
 use crate::trial::warning::Warning;
-use crate::trial::{Source, Trial, own_limit, refusal};
+use crate::trial::{Source, Status, refusal, trusted_passes};
 
 /// `subjects` has one entry for each variant. `warnings` are those about the flags and the config.
 pub(crate) fn run_sweep(
@@ -21,9 +20,7 @@ pub(crate) fn run_sweep(
     warnings: Vec<Warning>,
     flags: &ReportFlags,
 ) -> Result<Exit, Stop> {
-    if let Some(maximize) = &request.maximize {
-        subjects.iter().try_for_each(|subject| maximize::check(maximize, request.sizes, subject))?;
-    }
+    subjects.iter().try_for_each(|subject| request.values_of(subject).map(drop))?;
     let baseline = read_baseline(subjects, request, flags)?;
     interrupt::catch();
     let trial_count: Option<usize> = subjects.iter().map(|subject| request.batches_of(subject).count()).sum();
@@ -37,7 +34,7 @@ pub(crate) fn run_sweep(
         return deliver(report.publication(), report.exit(flags.check), baseline.as_ref(), flags);
     }
     let (placement, mut method) = request.place(&console)?;
-    let report = run_trials(subjects, request, placement, &mut method, &console)?;
+    let report = sweep_subjects(subjects, request, &placement, &mut method, &console)?;
     // This ends the worker, and clears the progress bar.
     drop((method, console));
     publish(&report, baseline.as_ref(), flags)
@@ -59,113 +56,116 @@ fn read_baseline(
 }
 
 /// Sweeps each subject on one device.
-pub(super) fn run_trials(
+pub(super) fn sweep_subjects(
     subjects: &[Subject],
     request: &SweepRequest,
-    placement: Placement,
+    placement: &Placement,
     method: &mut Method,
     console: &Console,
 ) -> Result<Report, Stop> {
-    match &request.maximize {
-        Some(maximize) => maximize::run_values(maximize, subjects, request, &placement, method, console),
-        None => run_batches(subjects, request, placement, method, console),
-    }
-}
-
-/// Lists or searches the batch sizes of each subject.
-pub(super) fn run_batches(
-    subjects: &[Subject],
-    request: &SweepRequest,
-    mut placement: Placement,
-    method: &mut Method,
-    console: &Console,
-) -> Result<Report, Stop> {
-    subjects.iter().try_for_each(|subject| subject.check(method))?;
-    let mut source = method.source();
-    let policy = request.policy(&placement, method);
-
-    let mut sweeps = Vec::new();
-    let mut interrupted = None;
+    let mut whole: Option<Report> = None;
     for subject in subjects {
-        let mut runner = AnyRunner::open(subject, method, &placement, console)?;
-        let estimator = subject.estimator(&placement);
-        let driver = Driver {
-            batches: &request.batches_of(subject),
-            policy: policy.clone(),
-            source,
-            estimator: estimator.as_ref().map(|estimator| estimator as &dyn Estimator),
-            steps: subject.steps(),
-            confirm_steps: request.confirm_steps,
-            variant: &subject.variant(),
-            console,
-        };
+        let mut runner = SubjectRunner::open(subject, request.values_of(subject)?, placement, method, console)?;
         // A variant after an interrupt has no trials, but the report's header still describes it.
-        let outcome = if interrupted.is_none() { driver.run(runner.as_runner()) } else { SweepOutcome::default() };
-        interrupted = interrupted.or(outcome.interrupted);
-        if let Some(reason) = refusal(&outcome.trials) {
-            return Err(subject.variant().qualify(reason).into());
-        }
-        if let (AnyRunner::Script(runner), None) = (&runner, interrupted) {
-            runner.check_edits_arrived()?;
-        }
-
-        // With several GPUs, their table is the advice.
-        let shortfalls = match policy.as_ref().filter(|_| outcome.answer.is_some() && request.several_gpus.is_none()) {
-            Some(policy) => advise(subject, request, &outcome.trials, policy, estimator, &mut runner),
-            None => Ok(Vec::new()),
+        let report = match whole.as_ref().and_then(|whole| whole.interrupted) {
+            None => sweep_subject(&mut runner, request, console)?,
+            interrupted => report_of(&runner, SweepOutcome { interrupted, ..Default::default() }, request, console)?,
         };
-        let shortfalls = shortfalls.unwrap_or_else(|interrupt| {
-            interrupted = Some(interrupt);
-            Vec::new()
-        });
-        let run_info = match &runner {
-            AnyRunner::Measured(runner) => RunInfo::job(runner.job),
-            AnyRunner::Estimated(runner) => RunInfo::job(runner.job),
-            AnyRunner::Script(runner) => RunInfo::script(runner, request.confirm_steps),
-        };
-        // A script is measured only if it runs a framework on a GPU.
-        let is_sampled = outcome.trials.iter().all(|trial| trial.source == Source::Sampled);
-        if matches!(subject, Subject::Script(_) | Subject::Module(_)) && source == Source::Measured && is_sampled {
-            source = Source::Sampled;
-        }
-        let own_batch = request.own_batch_of(subject);
-        sweeps.push(Sweep {
-            run_info,
-            own_batch,
-            maximized_key: None,
-            trials: outcome.trials,
-            answer: outcome.answer,
-            shortfalls,
+        whole = Some(match whole {
+            None => report,
+            // The variants share one header, which shows the highest of their limits.
+            Some(earlier) => Report {
+                placement: std::cmp::max_by_key(report.placement, earlier.placement, |it| it.limit_bytes),
+                source: if earlier.source == Source::Sampled { earlier.source } else { report.source },
+                sweeps: [earlier.sweeps, report.sweeps].concat(),
+                ..report
+            },
         });
     }
-    placement.count_context_of(sweeps.iter().flat_map(|sweep| &sweep.trials));
-    // The variants share one header, which shows the highest of their limits.
-    let own_limits: Option<Vec<_>> = sweeps.iter().map(|sweep| Some(own_limit(&sweep.trials)?.bytes)).collect();
-    if let Some(bytes) = own_limits.and_then(|limits| limits.into_iter().max()) {
-        placement.keep_to_own_limit(bytes);
-    }
-    let (batches, cluster) = (request.batches.clone(), request.cluster);
-    let report = Report { placement, source, batches, cluster, sweeps, warnings: console.warnings(), interrupted };
-    Ok(report.with_emulated_gpus())
+    Ok(whole.expect("there is a subject").with_emulated_gpus())
 }
 
-fn advise(
-    subject: &Subject,
-    request: &SweepRequest,
-    trials: &[Trial],
-    policy: &Policy,
-    estimator: Option<EstimatedRunner>,
-    runner: &mut AnyRunner,
-) -> Result<Vec<Shortfall>, Interrupted> {
-    let asked = request.asked_batches_of(subject);
-    match (estimator, runner) {
-        (Some(mut estimator), _) => Shortfall::of_sweep(&asked, trials, policy, &mut estimator),
-        (None, AnyRunner::Script(runner)) => {
-            let module = if let Subject::Module(module) = subject { Some(&**module) } else { None };
-            let limit_bytes = policy.under_limit_of(trials).limit_bytes;
-            let mut estimates = ScriptEstimates { runner, module, limit_bytes, gpus: request.cluster.gpus };
-            Shortfall::of_sweep(&asked, trials, policy, &mut estimates)
+fn sweep_subject(runner: &mut SubjectRunner, request: &SweepRequest, console: &Console) -> Result<Report, Stop> {
+    let policy = request.policy(&runner.placement, runner.is_emulated());
+    let outcome = driver(runner, request, console).run(policy);
+    let mut report = report_of(runner, outcome, request, console)?;
+
+    // With several GPUs, their table is the advice.
+    let sweep = &mut report.sweeps[0];
+    let is_advised = sweep.answer.is_some() && request.several_gpus.is_none() && runner.values.is_none();
+    if let Some(policy) = request.policy(&runner.placement, runner.is_emulated()).filter(|_| is_advised) {
+        match Shortfall::of_sweep(&request.asked_batches_of(runner.subject), &sweep.trials, &policy, runner) {
+            Ok(shortfalls) => sweep.shortfalls = shortfalls,
+            Err(interrupted) => report.interrupted = Some(interrupted),
         }
-        (None, _) => Ok(Vec::new()),
     }
+    // A measured row gets no estimated figure.
+    for trial in sweep.trials.iter_mut().filter(|it| it.status == Status::Oom && it.source == Source::Estimated) {
+        let shortfall = sweep.shortfalls.iter().find(|shortfall| shortfall.batch == Some(trial.batch));
+        trial.needed_bytes = trial.needed_bytes.or(shortfall.and_then(|shortfall| shortfall.needed_bytes));
+    }
+    Ok(Report { warnings: console.warnings(), ..report })
+}
+
+pub(super) fn driver<'a>(runner: &'a mut SubjectRunner, request: &SweepRequest, console: &'a Console) -> Driver<'a> {
+    let subject = runner.subject;
+    Driver {
+        batches: request.batches_of(subject),
+        source: runner.source(),
+        is_script: subject.script().is_some(),
+        steps: subject.steps(),
+        confirm_steps: request.confirm_steps,
+        variant: subject.variant(),
+        console,
+        runner,
+    }
+}
+
+/// The report on one subject, without advice. Fails if its trials have shown that the input is bad.
+pub(super) fn report_of(
+    runner: &SubjectRunner,
+    outcome: SweepOutcome,
+    request: &SweepRequest,
+    console: &Console,
+) -> Result<Report, Stop> {
+    let (subject, SweepOutcome { trials, answer, interrupted }) = (runner.subject, outcome);
+    // A module may refuse some values of `--maximize`. That is a row like any error.
+    let is_refused = runner.values.is_none() || trials.iter().all(|trial| trial.script().refusal.is_some());
+    if let Some(reason) = refusal(&trials).filter(|_| is_refused) {
+        return Err(subject.variant().qualify(reason).into());
+    }
+    if interrupted.is_none() {
+        runner.facts.check_edits_arrived()?;
+    }
+
+    let mut run_info = RunInfo::of(subject, runner, request.confirm_steps);
+    if let Some(ValueAxis { key, batch, lowest }) = &runner.values {
+        let passes = trusted_passes(&trials);
+        if let [smallest, .., largest] = passes[..]
+            && smallest.allocated_bytes.is_some()
+            && smallest.allocated_bytes == largest.allocated_bytes
+        {
+            console.warn(Warning::ValueIgnored { key: key.clone() });
+        }
+        // The header describes the subject at the largest value that passed.
+        let largest = subject.with_value(key, passes.last().map_or(*lowest, |trial| trial.size()))?;
+        run_info = RunInfo { variant: subject.variant(), ..RunInfo::of(&largest, runner, None) };
+        let Sizes { floor, ceiling, multiple_of, .. } = request.sizes;
+        let search = format!("{key} from {floor} to {ceiling} in steps of {multiple_of}, at batch {batch}");
+        run_info.description.push(("Maximized", search));
+    }
+
+    // A script is measured only if it runs a framework on a GPU.
+    let is_sampled = subject.script().is_some() && trials.iter().all(|trial| trial.source == Source::Sampled);
+    let source = if is_sampled && !runner.is_emulated() { Source::Sampled } else { runner.source() };
+    let (own_batch, maximized_key) = (request.own_batch_of(subject), runner.values.clone().map(|axis| axis.key));
+    Ok(Report {
+        placement: runner.placement.clone(),
+        source,
+        batches: request.batches.clone(),
+        cluster: request.cluster,
+        sweeps: vec![Sweep { run_info, own_batch, maximized_key, trials, answer, shortfalls: Vec::new() }],
+        warnings: console.warnings(),
+        interrupted,
+    })
 }

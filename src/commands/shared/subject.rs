@@ -103,9 +103,13 @@ impl SubjectFlags {
             let run = RunOptions { validate, ..data.run_options()? };
             let (mut modules, warnings) = model.modules(&run, &model.module.script_settings(steps, timeout))?;
             let subject = modules.remove(0);
-            let own_batch = OwnBatch::among(&subject.settings).map(|own_batch| own_batch.size);
+            let own_batch = subject
+                .module
+                .as_ref()
+                .and_then(|module| OwnBatch::among(&module.settings))
+                .map(|own_batch| own_batch.size);
             let batch = batch.or(own_batch).or(Defaults::default().batch_sizes.first().copied());
-            let (command, module) = (subject.script.command, subject.script.module);
+            let (command, module) = (subject.command, subject.module);
             return Ok(InspectionSubject::Script(Box::new(ScriptRequest {
                 command,
                 module,

@@ -6,6 +6,7 @@ use crate::host::size::{self, GIB, KIB, MIB};
 
 /// Ampere, the first architecture with bf16 and with PyTorch's FlashAttention.
 pub(crate) const AMPERE: u32 = 80;
+pub(crate) const HOPPER: u32 = 90;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct GpuModel {
@@ -63,8 +64,8 @@ impl GpuModel {
         let name = match self.chip.architecture {
             ..75 => "v100-32gb",
             75..AMPERE => "t4",
-            AMPERE..90 => "a100-80gb",
-            90..100 => "h100-80gb",
+            AMPERE..HOPPER => "a100-80gb",
+            HOPPER..100 => "h100-80gb",
             100.. => "b200",
         };
         find(name).expect("gpus.csv has each stand-in")

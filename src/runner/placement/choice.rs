@@ -2,13 +2,13 @@
 
 use sweep_engine::{Hardware, POOL_STEP_BYTES, Target};
 
-use super::{Cap, CapOrigin, DeviceRequest, Method, Placement, TargetDevice, emulated, without_limit};
+use super::{Cap, CapOrigin, DeviceRequest, Method, Placement, TargetDevice, emulated};
 use crate::host::device::DeviceInfo;
 use crate::host::gpus::GpuModel;
 use crate::host::machine::{self, Gpu};
 use crate::host::overhead::{self, BARE_CONTEXT_BYTES, CONTEXT_BYTES};
 use crate::host::size::show;
-use crate::script::{Emulation, GpuRoom};
+use crate::script::Emulation;
 use crate::trial::console::Console;
 use crate::trial::exit::Stop;
 use crate::trial::warning::Warning;
@@ -53,9 +53,9 @@ impl Placement {
         })
     }
 
-    /// The limits of `gpu` on its emulated stand-in. All GPUs of a generation can then be forked from one template.
-    pub fn on_stand_in(gpu: &GpuModel, request: &DeviceRequest) -> Result<Self, String> {
-        let emulation = Some(without_limit(emulated::of_model(&gpu.stand_in(), request.gpus)));
+    /// The same for a script, on the emulator.
+    pub fn emulated(gpu: &GpuModel, request: &DeviceRequest) -> Result<Self, String> {
+        let emulation = Some(emulated::of_model(gpu, request.gpus));
         Ok(Self { emulation, gpu_room: request.gpu_room(gpu.total_bytes)?, ..Self::planned(gpu, request)? })
     }
 }
@@ -122,11 +122,9 @@ fn for_planned_gpu(
                     device: TargetDevice::from(&info),
                     cap: Some(cap),
                     limit_bytes: Some(cap.bytes),
-                    gpu_room: request
-                        .gpu_room(total_bytes)?
-                        .map(|room| GpuRoom { planned_total_bytes: Some(total_bytes), ..room }),
+                    gpu_room: request.gpu_room(total_bytes)?,
                     shared,
-                    emulation: emulated::twin_of(&info, request),
+                    emulation: emulated::of_real_gpu(&info, request),
                     ..planned
                 };
                 if let Some((here, planned)) = placement.differing_architectures()
@@ -157,9 +155,7 @@ fn estimate_planned_gpu(
         return Ok((planned, Method::Estimated));
     }
     let supervisor = worker.map_or_else(|| request.start_worker_on_cpu(console), Ok)?;
-    let emulation = Some(emulated::of_model(gpu, request.gpus));
-    let placement = Placement { emulation, gpu_room: request.gpu_room(gpu.total_bytes)?, ..planned };
-    Ok((placement, Method::Emulated(supervisor)))
+    Ok((Placement::emulated(gpu, request)?, Method::Emulated(supervisor)))
 }
 
 /// `--estimate` of a script without `--gpu`: emulates the GPU that is here, or else one of an assumed architecture.
@@ -180,19 +176,20 @@ fn emulate_unnamed_gpu(
     };
     let (worker, info) = started.unzip();
     let supervisor = worker.map_or_else(|| request.start_worker_on_cpu(console), Ok)?;
-    let twin = info.as_ref().and_then(|info| emulated::twin_of(info, request));
+    let like_real = info.as_ref().and_then(|info| emulated::of_real_gpu(info, request));
 
-    let placement = match (info, twin) {
-        (Some(info), Some(twin)) if request.memory_bytes.is_none() => {
-            let emulation = Some(Emulation { ranks: request.gpus, ..twin });
+    let placement = match (info, like_real) {
+        (Some(info), Some(like_real)) if request.memory_bytes.is_none() => {
+            let emulation = Some(Emulation { ranks: request.gpus, ..like_real });
             Placement { emulation, ..on_device(&info, request, console)? }
         }
         // With `--memory` the estimate holds whatever the GPU has.
-        (_, twin) => {
-            let is_architecture_assumed = twin.is_none();
-            let like = twin.unwrap_or_else(|| emulated::of_model(&GpuModel::of_size(0), 1));
+        (_, like_real) => {
+            let is_architecture_assumed = like_real.is_none();
+            let like = like_real.unwrap_or_else(|| emulated::of_model(&GpuModel::of_size(0), 1));
             let device = TargetDevice { architecture: Some(like.architecture), is_architecture_assumed, ..any_gpu() };
-            let emulation = Some(without_limit(Emulation { name: "Emulated GPU".into(), ranks: request.gpus, ..like }));
+            let emulation =
+                Some(emulated::of_unknown_size(Emulation { name: "Emulated GPU".into(), ranks: request.gpus, ..like }));
             Placement { emulation, ..Placement::unshared(device, request.cuda_cap()?) }
         }
     };
@@ -253,9 +250,10 @@ fn on_device(info: &DeviceInfo, request: &DeviceRequest, console: &Console) -> R
         cap,
         limit_bytes: Some(cap.map_or(usable_bytes, |cap| cap.bytes.min(usable_bytes))),
         gpu_room: if is_gpu { request.gpu_room(info.free_bytes + BARE_CONTEXT_BYTES)? } else { None },
+        own_fraction: None,
         communication_bytes: request.communication_bytes().filter(|_| is_gpu),
         shared: is_gpu && warn_if_shared(info, console),
-        emulation: emulated::twin_of(info, request),
+        emulation: emulated::of_real_gpu(info, request),
     })
 }
 

@@ -19,7 +19,7 @@ pub(super) fn of_model(gpu: &GpuModel, ranks: usize) -> Emulation {
 }
 
 /// A real GPU as a script would find it now. `None` for a built-in model, on the CPU, and if the chip is not known.
-pub(super) fn twin_of(info: &DeviceInfo, request: &DeviceRequest) -> Option<Emulation> {
+pub(super) fn of_real_gpu(info: &DeviceInfo, request: &DeviceRequest) -> Option<Emulation> {
     if request.role != Role::Script || info.target != Target::Cuda {
         return None;
     }
@@ -28,8 +28,8 @@ pub(super) fn twin_of(info: &DeviceInfo, request: &DeviceRequest) -> Option<Emul
     Some(describe(&info.name, info.free_bytes + BARE_CONTEXT_BYTES, chip, 1))
 }
 
-/// The same GPU with memory for any batch.
-pub(crate) fn without_limit(emulation: Emulation) -> Emulation {
+/// The same GPU with so much memory that only `--memory` limits a batch.
+pub(super) fn of_unknown_size(emulation: Emulation) -> Emulation {
     Emulation { total_bytes: UNLIMITED_BYTES, ..emulation }
 }
 
@@ -39,6 +39,7 @@ fn describe(name: &str, total_bytes: u64, chip: Chip, ranks: usize) -> Emulation
         name: name.into(),
         total_bytes,
         context_bytes: CONTEXT_BYTES,
+        is_unlimited: false,
         architecture,
         multiprocessors,
         shared_memory_bytes,

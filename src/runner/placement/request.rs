@@ -2,12 +2,11 @@
 
 use sweep_engine::{POOL_STEP_BYTES, Precision};
 
-use super::{Cap, CapOrigin};
+use super::{Cap, CapOrigin, GpuRoom};
 use crate::host::device::DeviceInfo;
 use crate::host::gpus::GpuModel;
 use crate::host::overhead::{self, COMMUNICATION_BYTES};
 use crate::host::size::show;
-use crate::script::GpuRoom;
 use crate::trial::console::Console;
 use crate::trial::exit::Stop;
 use crate::worker::{Device, Launcher, Role, Supervisor};
@@ -65,8 +64,7 @@ impl DeviceRequest {
     /// For a script on a GPU of which `bytes` are free. What is set aside for communication comes off them.
     pub(super) fn gpu_room(&self, bytes: u64) -> Result<Option<GpuRoom>, String> {
         let bytes = bytes.saturating_sub(self.communication_bytes().unwrap_or(0));
-        let allocator_cap_bytes = self.cuda_cap()?.map(|cap| cap.bytes);
-        Ok((self.role == Role::Script).then_some(GpuRoom { planned_total_bytes: None, bytes, allocator_cap_bytes }))
+        Ok((self.role == Role::Script).then_some(GpuRoom { bytes, memory_flag: self.cuda_cap()?, context_bytes: None }))
     }
 
     pub(super) fn cpu_cap(&self) -> Option<Cap> {

@@ -1,16 +1,13 @@
 //! For a batch that does not fit: by how much, and what would help.
 
 mod accumulation;
-mod built_in;
-mod script;
 
 use serde::Serialize;
+use sweep_engine::{Precision, Target};
 
-pub(crate) use script::ScriptEstimates;
-
-use crate::host::gpus::{self, GpuModel};
+use super::{Subject, SubjectRunner};
+use crate::host::gpus::{self, AMPERE, GpuModel};
 use crate::host::interrupt::Interrupted;
-use crate::host::overhead;
 use crate::search::Policy;
 use crate::trial::{Source, Status, Trial, lowest_failure};
 
@@ -52,66 +49,77 @@ pub(crate) struct LargerGpu {
     pub headroom_percent: u64,
 }
 
-/// Estimates of a subject. One that is over the limit has the status `Oom`, and the figures that it would need.
-pub(crate) trait Estimates {
-    /// A batch that is known not to fit. `None` if the subject cannot be estimated.
-    fn need(&mut self, batch: Option<usize>) -> Result<Option<Trial>, Interrupted>;
-
-    fn at_smaller_batch(&mut self, batch: usize) -> Result<Option<Trial>, Interrupted>;
-
-    /// The batch under each change that the subject offers, with the flags that make it. A change may save nothing.
-    fn under_changes(&mut self, batch: usize) -> Result<Vec<(String, Trial)>, Interrupted>;
-
-    /// What the subject's allocator could have of that GPU.
-    fn limit_on(&self, gpu: &GpuModel, need: &Trial) -> u64;
-
-    /// Whether that GPU could run the subject, if it had the memory.
-    fn runs_on(&self, gpu: &GpuModel) -> bool;
-}
-
 impl Shortfall {
     /// One for each of `asked` that ran out of memory, and for the smallest batch if none fits. Smallest batch first.
     pub fn of_sweep(
         asked: &[usize],
         trials: &[Trial],
         policy: &Policy,
-        estimates: &mut dyn Estimates,
+        runner: &mut SubjectRunner,
     ) -> Result<Vec<Self>, Interrupted> {
-        let policy = policy.under_limit_of(trials);
         let mut batches: Vec<_> = asked.iter().copied().filter(|&batch| is_too_large(batch, trials)).collect();
-        batches.extend(smallest_that_ran_out(trials, &policy));
+        batches.extend(smallest_that_ran_out(trials, policy));
         batches.sort_unstable();
         batches.dedup();
 
         let mut shortfalls = Vec::new();
         for batch in batches {
-            let mut shortfall = Self::without_remedies(Some(batch), policy.limit_bytes, Some(&policy), estimates)?;
-            shortfall.remedies = remedies(batch, shortfall.needed_bytes, trials, &policy, estimates)?;
-            if shortfall.needed_bytes.is_some() || !shortfall.remedies.is_empty() {
-                shortfalls.push(shortfall);
+            let need = runner.need_above(Some(batch), policy.limit_bytes)?;
+            let remedies = remedies(batch, need.as_ref(), trials, policy, runner)?;
+            if need.is_some() || !remedies.is_empty() {
+                shortfalls.push(Self { remedies, ..Self::new(Some(batch), need.as_ref(), policy, runner) });
             }
         }
         Ok(shortfalls)
     }
 
-    /// `policy` says how much headroom is wanted.
-    fn without_remedies(
-        batch: Option<usize>,
-        limit_bytes: u64,
-        policy: Option<&Policy>,
-        estimates: &mut dyn Estimates,
-    ) -> Result<Self, Interrupted> {
-        let need = estimates.need(batch)?.filter(|need| need.reserved_bytes > Some(limit_bytes));
-        let needed_bytes = need.as_ref().and_then(|need| need.reserved_bytes);
-        let larger_gpus = need.map(|need| larger_gpus(&need, policy, estimates)).unwrap_or_default();
-        Ok(Self {
+    /// For a script that ran out of GPU memory at this batch, or with `None` at its own.
+    pub fn of_script_at(batch: Option<usize>, runner: &mut SubjectRunner) -> Result<Option<Self>, Interrupted> {
+        let Some(limit_bytes) = runner.placement.limit_bytes else { return Ok(None) };
+        let mut policy = Policy::without_margin(limit_bytes);
+        policy.cluster.gpus = runner.placement.emulation.as_ref().map_or(1, |emulation| emulation.ranks);
+        Ok(runner.need_above(batch, limit_bytes)?.map(|need| Self::new(batch, Some(&need), &policy, runner)))
+    }
+
+    fn new(batch: Option<usize>, need: Option<&Trial>, policy: &Policy, runner: &SubjectRunner) -> Self {
+        let needed_bytes = need.and_then(|need| need.needed_bytes);
+        let larger_gpus = need.map(|need| larger_gpus(need, policy, runner)).unwrap_or_default();
+        Self {
             batch,
             needed_bytes,
-            missing_bytes: needed_bytes.map(|bytes| bytes - limit_bytes),
+            missing_bytes: needed_bytes.map(|bytes| bytes - policy.limit_bytes),
             remedies: Vec::new(),
             smallest_gpu: larger_gpus.first().map(|gpu| gpu.name.clone()),
             larger_gpus,
-        })
+        }
+    }
+}
+
+impl SubjectRunner<'_> {
+    /// The estimate of a batch that does not fit. `None` if there is none, or if it does not explain the failure.
+    fn need_above(&mut self, batch: Option<usize>, limit_bytes: u64) -> Result<Option<Trial>, Interrupted> {
+        Ok(self.need_of(self.subject, batch)?.filter(|need| need.needed_bytes > Some(limit_bytes)))
+    }
+
+    /// `None` if the subject cannot be estimated, or fails even with no limit, as when a network refuses a small input.
+    fn need_of(&mut self, subject: &Subject, batch: Option<usize>) -> Result<Option<Trial>, Interrupted> {
+        if subject.script().is_some() && !self.facts.uses("pytorch") {
+            return Ok(None);
+        }
+        self.console.begin("finding what the batch needs".into());
+        Ok(self.unlimited(subject, batch, false)?.filter(Trial::passed))
+    }
+
+    /// Whether that GPU could run the subject, if it had the memory.
+    fn runs_on(&self, gpu: &GpuModel) -> bool {
+        let is_new_enough = match self.subject {
+            Subject::Engine { .. } => {
+                self.placement.device.target == Target::Cuda && gpu.too_old_for_engine().is_none()
+            }
+            // Before Ampere, PyTorch has neither bf16 nor FlashAttention, and may need more than it did here.
+            Subject::Script(_) => gpu.chip.architecture >= self.placement.architecture().min(AMPERE),
+        };
+        is_new_enough && gpu.has(self.subject.precision().or(self.facts.precision).unwrap_or(Precision::F32))
     }
 }
 
@@ -128,27 +136,29 @@ fn smallest_that_ran_out(trials: &[Trial], policy: &Policy) -> Option<usize> {
     is_about_device.then_some(failure.batch)
 }
 
-/// Without `needed_bytes` no estimate is to be trusted, and only the sweep's own trials are used.
+/// Without `need` no estimate is to be trusted, and only the sweep's own trials are used.
 fn remedies(
     batch: usize,
-    needed_bytes: Option<u64>,
+    need: Option<&Trial>,
     trials: &[Trial],
     policy: &Policy,
-    estimates: &mut dyn Estimates,
+    runner: &mut SubjectRunner,
 ) -> Result<Vec<Remedy>, Interrupted> {
     let budget_bytes = policy.budget_bytes();
-    let smaller = match needed_bytes {
-        Some(needed_bytes) => accumulation::search(batch, needed_bytes, trials, budget_bytes, estimates)?,
+    let smaller = match need {
+        Some(need) => accumulation::search(need, trials, budget_bytes, runner)?,
         None => accumulation::among_passes(batch, trials, budget_bytes).cloned(),
     };
     let mut remedies = Vec::from_iter(smaller.and_then(|smaller| {
         let remedy = Remedy::new(format!("--batch-sizes {}", smaller.batch), &smaller, policy)?;
         Some(Remedy { accumulation_steps: Some(batch.div_ceil(smaller.batch)), ..remedy })
     }));
-    if let Some(needed_bytes) = needed_bytes {
-        let changes = estimates.under_changes(batch)?.into_iter();
-        remedies.extend(changes.filter_map(|(flags, estimate)| Remedy::new(flags, &estimate, policy)));
-        remedies.retain(|remedy| remedy.needed_bytes < needed_bytes);
+    if let Some(need) = need {
+        for change in runner.changes() {
+            let estimate = runner.need_of(&change.subject, Some(batch))?;
+            remedies.extend(estimate.and_then(|estimate| Remedy::new(change.flags, &estimate, policy)));
+        }
+        remedies.retain(|remedy| Some(remedy.needed_bytes) < need.needed_bytes);
     }
     Ok(remedies)
 }
@@ -156,7 +166,7 @@ fn remedies(
 impl Remedy {
     /// `None` if the trial has no figure.
     fn new(flags: String, trial: &Trial, policy: &Policy) -> Option<Self> {
-        let (needed_bytes, fits) = (trial.footprint_bytes()?, trial.passed());
+        let (needed_bytes, fits) = (trial.needed_bytes?, trial.runs_under(policy.limit_bytes));
         let headroom_percent = fits.then(|| headroom_percent(needed_bytes, policy.limit_bytes));
         Some(Self { flags, accumulation_steps: None, source: trial.source, needed_bytes, fits, headroom_percent })
     }
@@ -167,26 +177,18 @@ fn headroom_percent(needed_bytes: u64, limit_bytes: u64) -> u64 {
     (100.0 * limit_bytes.saturating_sub(needed_bytes) as f64 / limit_bytes.max(1) as f64) as u64
 }
 
-/// What a GPU leaves to the allocator beside a usual context and `outside_bytes` more.
-fn limit_beside(gpu: &GpuModel, outside_bytes: u64) -> u64 {
-    overhead::pool_cap(gpu.total_bytes.saturating_sub(overhead::CONTEXT_BYTES + outside_bytes))
-}
-
-fn larger_gpus(need: &Trial, policy: Option<&Policy>, estimates: &dyn Estimates) -> Vec<LargerGpu> {
-    let needed_bytes = need.reserved_bytes.unwrap_or_default();
+fn larger_gpus(need: &Trial, policy: &Policy, runner: &SubjectRunner) -> Vec<LargerGpu> {
+    let placement = runner.placement.after(need);
     let mut gpus = gpus::all();
     gpus.sort_by_key(|gpu| gpu.total_bytes);
     let if_suitable = |gpu: &GpuModel| {
-        let limit_bytes = estimates.limit_on(gpu, need);
-        let headroom_percent = headroom_percent(needed_bytes, limit_bytes);
-        let is_suitable = needed_bytes <= limit_bytes && estimates.runs_on(gpu);
+        let limit_bytes = placement.limit_on(gpu, policy.cluster.gpus);
+        let headroom_percent = headroom_percent(need.needed_bytes?, limit_bytes);
+        let is_suitable = need.needed_bytes <= Some(limit_bytes) && need.runs_under(limit_bytes) && runner.runs_on(gpu);
         is_suitable.then(|| LargerGpu { name: gpu.name.clone(), limit_bytes, headroom_percent })
     };
-    let keeps_headroom = |gpu: &LargerGpu| {
-        policy.is_none_or(|policy| {
-            needed_bytes <= Policy { limit_bytes: gpu.limit_bytes, ..policy.clone() }.budget_bytes()
-        })
-    };
+    let keeps_headroom =
+        |gpu: &LargerGpu| need.runs_under(Policy { limit_bytes: gpu.limit_bytes, ..policy.clone() }.budget_bytes());
     let mut suitable = gpus.iter().filter_map(if_suitable).peekable();
     let smallest = suitable.peek().cloned();
     let smallest_with_headroom = suitable.find(keeps_headroom);

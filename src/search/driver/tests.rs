@@ -1,10 +1,8 @@
 //! Whole sweeps of made-up scripts, each of which does something else with the size that it is given.
 
-use crate::config::vary::Variant;
-use crate::host::interrupt::Interrupted;
+use super::sweep_for_tests;
 use crate::host::size::{GIB, MIB};
-use crate::search::{Answer, Batches, Cluster, Driver, Margin, Policy, Sizes};
-use crate::trial::console::Console;
+use crate::search::{Answer, Batches, Policy, Sizes};
 use crate::trial::{Loader, ScriptTrial, Source, Status, Trial};
 
 /// Under 24 GiB, so many samples fit.
@@ -19,7 +17,7 @@ fn trained_on(samples: usize, batch: usize, loader: Option<Loader>) -> Trial {
         return trial.failed(Status::Oom, "out of memory".into());
     }
     let bytes = Some(500 * MIB + samples as u64 * 120 * MIB);
-    Trial { allocated_bytes: bytes, reserved_bytes: bytes, step_seconds: Some(0.1), ..trial }
+    Trial { allocated_bytes: bytes, reserved_bytes: bytes, needed_bytes: bytes, step_seconds: Some(0.1), ..trial }
 }
 
 /// A plain loader over `samples` that was asked for batches of `requested`.
@@ -42,35 +40,11 @@ impl Swept {
     }
 }
 
-fn sweep(batches: Batches, sizes: Sizes, script: impl Fn(usize) -> Trial) -> Swept {
-    let policy = Policy {
-        limit_bytes: 24 * GIB,
-        gpu_room: None,
-        is_about_host: false,
-        margin: Margin { headroom_percent: 0.0, reserve_bytes: 0 },
-        cluster: Cluster { gpus: 1, effective_batch: None },
-        sizes,
-        round: false,
-        after_search: batches.is_search(),
-        smallest_estimate: None,
-        emulated_passes: Vec::new(),
-        doubt_percent: 0,
-        at_most: usize::MAX,
-    };
-    let console = Console::new(true, None);
-    let driver = Driver {
-        batches: &batches,
-        policy: Some(policy),
-        source: Source::Measured,
-        estimator: None,
-        steps: 3,
-        confirm_steps: None,
-        variant: &Variant::default(),
-        console: &console,
-    };
-    let outcome = driver.run(&mut |batch| Ok::<_, Interrupted>(script(batch)));
+fn sweep(batches: Batches, sizes: Sizes, mut script: impl Fn(usize) -> Trial) -> Swept {
+    let policy = Policy { sizes, after_search: batches.is_search(), ..Policy::without_margin(24 * GIB) };
+    let (outcome, warnings) = sweep_for_tests(batches, policy, &mut script);
     assert!(outcome.trials.len() <= 20, "{:?}", Vec::from_iter(outcome.trials.iter().map(|trial| trial.batch)));
-    let warnings = console.warnings().iter().map(ToString::to_string).collect();
+    let warnings = warnings.iter().map(ToString::to_string).collect();
     Swept { answer: outcome.answer.unwrap(), trials: outcome.trials, warnings }
 }
 

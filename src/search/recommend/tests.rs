@@ -1,39 +1,18 @@
 use super::*;
 use crate::host::size::GIB;
-use crate::host::size::MIB;
-use crate::search::find_max::{ExtraTrials, find_max};
-use crate::search::{Bisection, Window};
+use crate::search::Batches;
+use crate::search::driver::sweep_for_tests;
 use crate::trial::Status;
 use crate::trial::fake::FakeRunner;
 
 /// For a GPU that [`FakeRunner`] fills exactly at `largest`.
 fn policy(largest: usize) -> Policy {
-    Policy {
-        limit_bytes: FakeRunner::bytes(largest),
-        gpu_room: None,
-        is_about_host: false,
-        sizes: Sizes::ANY,
-        margin: Margin { headroom_percent: 10.0, reserve_bytes: 0 },
-        cluster: Cluster { gpus: 1, effective_batch: None },
-        round: false,
-        after_search: true,
-        smallest_estimate: FakeRunner::new(1).trials(&[1]).pop(),
-        emulated_passes: Vec::new(),
-        doubt_percent: 0,
-        at_most: usize::MAX,
-    }
+    let estimates = FakeRunner::new(1).trials(&[1]);
+    Policy { estimates, round: false, ..Policy::for_tests(FakeRunner::bytes(largest)) }
 }
 
 fn recommended(policy: &Policy, trials: &[Trial]) -> Option<usize> {
     policy.answer(trials).recommendation.map(|recommendation| recommendation.batch)
-}
-
-fn run_find_max(mut policy: Policy, window: (usize, usize), mut runner: FakeRunner) -> (Answer, Vec<Trial>) {
-    let window = Some(Window { low: window.0, high: window.1 });
-    let search = Bisection { limit_bytes: policy.limit_bytes, sizes: Sizes::ANY, window };
-    let mut trials = Vec::new();
-    find_max(&search, &mut policy, ExtraTrials::WithinAllowance, &mut runner, &mut trials).unwrap();
-    (policy.answer(&trials), trials)
 }
 
 #[test]
@@ -58,7 +37,7 @@ fn a_size_that_was_not_run_says_so() {
 
 #[test]
 fn of_a_list_only_a_listed_size_is_recommended() {
-    let policy = Policy { after_search: false, smallest_estimate: None, round: true, ..policy(100) };
+    let policy = Policy { after_search: false, round: true, ..policy(100) };
     assert_eq!(recommended(&policy, &FakeRunner::new(100).trials(&[99, 37, 8, 128])), Some(37));
     let tight = policy.answer(&FakeRunner::new(100).trials(&[100, 99]));
     assert_eq!(tight.recommendation.unwrap().batch, 99);
@@ -113,34 +92,27 @@ fn saturation_needs_a_timed_batch_twice_as_large() {
 }
 
 #[test]
-fn spare_trials_run_the_recommended_batch_and_none_is_added_beyond_the_allowance() {
-    let (answer, trials) = run_find_max(policy(100), (100, 100), FakeRunner::new(100));
-    assert_eq!(trials.iter().map(|trial| trial.batch).collect::<Vec<_>>(), [100, 101, 89, 22]);
-    assert!(answer.recommendation.unwrap().tried);
-    for largest in 394..=407 {
-        let (answer, trials) = run_find_max(policy(largest), (394, 407), FakeRunner::new(largest));
-        assert_eq!((answer.max_batch, trials.len()), (Some(largest), 4));
-    }
-}
-
-#[test]
-fn an_estimate_that_leaves_no_headroom_at_all_is_put_to_the_test() {
-    let smallest_estimate = Trial { reserved_bytes: Some(6 * GIB), ..Trial::new(1, Status::Oom, Source::Estimated) };
-    let (answer, _) = run_find_max(
-        Policy { smallest_estimate: Some(smallest_estimate), ..policy(100) },
-        (100, 100),
-        FakeRunner::new(100),
-    );
-    assert_eq!((answer.recommendation.unwrap().batch, answer.warnings), (89, Vec::new()));
-}
-
-#[test]
 fn a_recommended_batch_that_fails_gives_way_to_one_that_passed() {
-    let runner = FakeRunner { exceptions: vec![(89, Status::Oom), (88, Status::Oom)], ..FakeRunner::new(100) };
-    let (answer, _) = run_find_max(policy(100), (100, 100), runner);
+    let mut runner = FakeRunner { exceptions: vec![(89, Status::Oom), (88, Status::Oom)], ..FakeRunner::new(100) };
+    let (outcome, warnings) =
+        sweep_for_tests(Batches::Searched, Policy::for_tests(FakeRunner::bytes(100)), &mut runner);
+    let answer = outcome.answer.unwrap();
     let recommendation = answer.recommendation.unwrap();
-    assert_eq!((answer.max_batch, recommendation.batch, recommendation.tried), (Some(100), 87, true));
-    assert_eq!(answer.warnings, [Warning::Hole { failed: 88, passed: 100 }]);
+    assert_eq!((answer.max_batch, recommendation.batch, recommendation.tried), (Some(100), 80, true));
+    let hole = warnings[0].to_string();
+    assert!(hole.starts_with("batch 88 failed although batch"), "{hole}");
+}
+
+#[test]
+fn one_prediction_for_each_limit_is_exact_where_memory_is_a_line() {
+    let estimates = FakeRunner::new(usize::MAX).trials(&[13, 1300]);
+    for largest in [5, 66, 169, 1363] {
+        let policy = policy(largest);
+        let trials: Vec<_> = estimates.iter().map(|estimate| estimate.under(policy.limit_bytes)).collect();
+        assert_eq!(policy.prediction(&trials).max_batch, Some(largest));
+    }
+    let with_error = FakeRunner { beyond: Status::Error, ..FakeRunner::new(300) }.trials(&[13, 200, 301]);
+    assert_eq!(policy(1000).prediction(&with_error).max_batch, Some(300));
 }
 
 #[test]
@@ -164,19 +136,6 @@ fn a_recommendation_keeps_to_the_floor_and_the_stride_and_is_round_where_that_co
     };
     // 89 leaves the headroom.
     assert_eq!([with(1, 3), with(1, 7), with(89, 1), with(95, 5)], [72, 84, 89, 95].map(Some));
-}
-
-#[test]
-fn what_a_script_holds_outside_its_allocator_comes_off_the_limit() {
-    let room =
-        GpuRoom { bytes: FakeRunner::bytes(100) + 672 * MIB, allocator_cap_bytes: None, planned_total_bytes: None };
-    let policy = Policy { gpu_room: Some(room), ..policy(100) };
-    let with_context = |mib: u64| {
-        let mut trials = FakeRunner::new(100).trials(&[8, 100, 101]);
-        trials[0].context_bytes = Some(mib * MIB);
-        recommended(&policy, &trials)
-    };
-    assert_eq!([with_context(672), with_context(2672)], [Some(89), Some(59)]);
 }
 
 #[test]

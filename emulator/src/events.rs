@@ -1,10 +1,13 @@
-//! Tells sweep of a call that is not emulated, or that the host cannot serve. That ends the trial, even if the script
-//! catches the call's error.
+//! The events that the emulator sends to sweep. That of a call which is not emulated, or which the host cannot serve,
+//! ends the trial, even if the script catches the call's error.
 
+use std::collections::BTreeSet;
 use std::fs::OpenOptions;
-use std::io::Write;
+use std::io::{self, Write};
+use std::sync::Mutex;
 use std::{env, process};
 
+use crate::ffi::lock;
 use crate::libraries::{self, Frame};
 
 /// These ask for the driver as they start, and do without it for all that the emulator leaves to them.
@@ -53,14 +56,25 @@ pub fn report_lack_of_pinned_memory(bytes: usize) {
     send_event("raised", "text", &format!("the host cannot allocate memory for {bytes} pinned bytes"));
 }
 
-/// Appends to the trial's events, in the form that `events.rs` in src/script/ reads.
+/// Tells sweep the size of a convolution's workspace, by which it knows that request in the allocator's history.
+pub fn report_workspace(bytes: i64) {
+    static REPORTED: Mutex<BTreeSet<i64>> = Mutex::new(BTreeSet::new());
+    if lock(&REPORTED).insert(bytes) {
+        _ = append_event("workspace", "bytes", &bytes.to_string());
+    }
+}
+
 fn send_event(event: &str, field: &str, text: &str) {
     let text: String = text.chars().filter(|&letter| !letter.is_control() && !"\"\\".contains(letter)).collect();
-    let line = format!("{{\"pid\":{},\"event\":\"{event}\",\"{field}\":\"{text}\"}}\n", process::id());
-    let events = OpenOptions::new().append(true).open(env::var_os("SWEEP_EVENTS").unwrap_or_default());
-    if events.and_then(|mut events| events.write_all(line.as_bytes())).is_err() {
+    if append_event(event, field, &format!("\"{text}\"")).is_err() {
         eprintln!("sweep's emulator: {text}");
     }
+}
+
+/// Appends to the trial's events, in the form that `events.rs` in src/script/ reads. `value` is JSON.
+fn append_event(event: &str, field: &str, value: &str) -> io::Result<()> {
+    let line = format!("{{\"pid\":{},\"event\":\"{event}\",\"{field}\":{value}}}\n", process::id());
+    OpenOptions::new().append(true).open(env::var_os("SWEEP_EVENTS").unwrap_or_default())?.write_all(line.as_bytes())
 }
 
 #[cfg(test)]

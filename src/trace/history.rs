@@ -1,0 +1,90 @@
+//! The history that PyTorch's allocator keeps, as the hook sends it, and the trace that is read from it.
+
+use std::collections::{BTreeSet, HashMap};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Event, Request, Trace};
+
+/// The model is trusted if its peak of reserved memory is within this share of PyTorch's. On an emulated GPU the two are
+/// equal, but a real driver gives other addresses, and so breaks ties between blocks differently.
+const TOLERANCE: f64 = 0.02;
+
+/// What happened on one GPU of one process.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct History(Vec<Entry>);
+
+/// An action, and the address, the size and the stream of its block or segment.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Entry(Action, u64, u64, u64);
+
+/// These are PyTorch's names.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Action {
+    Alloc,
+    /// The block can be used again. That is later than its tensor's end if another stream was still reading it.
+    FreeCompleted,
+    SegmentAlloc,
+    SegmentFree,
+    /// A request could not be served. The trial went on, so cuDNN made do with less.
+    Oom,
+}
+
+impl History {
+    pub fn append(&mut self, mut later: Self) {
+        self.0.append(&mut later.0);
+    }
+
+    /// The sum of all requests, by which the busiest of several GPUs or ranks is known.
+    pub fn requested_bytes(&self) -> u128 {
+        self.0.iter().filter(|entry| entry.0 == Action::Alloc).map(|entry| u128::from(entry.2)).sum()
+    }
+
+    /// The trace of a trial that ran under `limit_bytes` and peaked at `allocated_bytes`. `workspaces` has the sizes of
+    /// those that cuDNN asked for, which only the emulator knows.
+    ///
+    /// `None` if the model of the allocator does not do what PyTorch did, as when the script changes its settings.
+    pub fn trace(&self, limit_bytes: u64, allocated_bytes: u64, workspaces: &BTreeSet<u64>) -> Option<Trace> {
+        let mut trace = Trace::default();
+        let (mut live, mut streams) = (HashMap::new(), HashMap::new());
+        let (mut reserved_bytes, mut peak_reserved_bytes) = (0_u64, 0);
+        let is_release = |entry: &Entry| entry.0 == Action::SegmentFree;
+        let mut runs = self.0.chunk_by(|one, next| is_release(one) && is_release(next)).peekable();
+        while let Some(run) = runs.next() {
+            let Entry(action, address, bytes, stream) = run[0];
+            let next = runs.peek().map(|run| run[0]);
+            match action {
+                Action::Alloc => {
+                    let index = trace.requests.len() as u32;
+                    // The hook can miss another thread's release of the block that had this address.
+                    trace.events.extend(live.insert(address, index).map(Event::Free));
+                    trace.events.push(Event::Allocate(index));
+                    let stream_count = streams.len() as u32;
+                    let stream = *streams.entry(stream).or_insert(stream_count);
+                    let is_freed_next = next.is_some_and(|next| next.0 == Action::FreeCompleted && next.1 == address);
+                    let is_workspace = is_freed_next && workspaces.contains(&bytes);
+                    trace.requests.push(Request { bytes, stream, is_workspace });
+                }
+                Action::FreeCompleted => trace.events.extend(live.remove(&address).map(Event::Free)),
+                Action::SegmentAlloc => reserved_bytes += bytes,
+                Action::SegmentFree => {
+                    // A replay empties the cache by itself when it meets its limit.
+                    let has_met_limit = next.is_some_and(|Entry(action, _, bytes, _)| {
+                        action == Action::Oom
+                            || (action == Action::SegmentAlloc && reserved_bytes + bytes > limit_bytes)
+                    });
+                    trace.events.extend((!has_met_limit).then_some(Event::EmptyCache));
+                    reserved_bytes = reserved_bytes.saturating_sub(run.iter().map(|entry| entry.2).sum());
+                }
+                Action::Oom => {}
+            }
+            peak_reserved_bytes = reserved_bytes.max(peak_reserved_bytes);
+        }
+
+        let tolerated_bytes = (TOLERANCE * peak_reserved_bytes as f64) as u64;
+        let peaks = trace.replay(limit_bytes).or_else(|| trace.replay(limit_bytes.saturating_add(tolerated_bytes)))?;
+        trace.unrecorded_bytes = allocated_bytes.saturating_sub(peaks.allocated_bytes);
+        (peaks.reserved_bytes.abs_diff(peak_reserved_bytes) <= tolerated_bytes).then_some(trace)
+    }
+}
