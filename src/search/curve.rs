@@ -9,6 +9,11 @@ use crate::trial::{Status, Trial, trusted_passes};
 /// Fragmentation can fail a size below one that passes. Above a failure, so many more sizes are looked at.
 const SIZES_BEYOND_A_FAILURE: usize = 3;
 
+/// Whether two sizes are so close that a trial at one predicts the other well.
+pub(super) fn is_near(one: usize, other: usize) -> bool {
+    one.abs_diff(other) <= 1 + one.max(other) / 6
+}
+
 pub(crate) struct Curve<'a> {
     /// The trials that show what their size needs, smallest first.
     points: Vec<&'a Trial>,
@@ -28,6 +33,10 @@ impl<'a> Curve<'a> {
 
     pub fn has_trace(&self) -> bool {
         self.points.iter().any(|trial| trial.trace.is_some())
+    }
+
+    pub fn is_known_near(&self, size: usize) -> bool {
+        self.points.iter().any(|trial| is_near(trial.size(), size))
     }
 
     /// Whether a trace shows that this size fails under the limit.

@@ -21,8 +21,6 @@ use crate::trial::{Runner, Source, Status, Trial, not_emulated, refusal};
 const MOST_RECOMMENDATIONS_RUN: usize = 4;
 /// The recommended batch of a built-in model is divided by these to see where its speed stops rising.
 const TIMING_DIVISORS: [usize; 2] = [4, 16];
-/// A script's estimate predicts the sizes within this share of its own so well that no closer one is made.
-const NEAR_PERCENT: usize = 15;
 
 /// Which sizes are tried.
 #[derive(Clone, Debug, PartialEq)]
@@ -195,8 +193,7 @@ impl Driver<'_> {
             let policy = Policy { limit_bytes: limit_bytes.unwrap_or(policy.limit_bytes), ..policy.clone() };
             let under_limit: Vec<_> = estimates.judged.iter().map(|it| it.under(policy.limit_bytes)).collect();
             let Some(size) = next_size(&policy, &under_limit) else { return Ok(()) };
-            let is_near = |it: &Trial| it.passed() && 100 * it.size().abs_diff(size) <= NEAR_PERCENT * size;
-            let is_done = self.is_script && estimates.judged.len() > 1 && estimates.judged.iter().any(is_near);
+            let is_done = self.is_script && under_limit.len() > 1 && Curve::new(&under_limit, &[]).is_known_near(size);
             if is_done || !self.estimate(size, estimates)? {
                 return Ok(());
             }

@@ -6,6 +6,7 @@
 #[cfg(test)]
 mod tests;
 
+use super::curve::is_near;
 use super::{Curve, Policy};
 use crate::trial::{Status, Trial, Undelivered, lowest_failure, not_emulated, refusal, trusted_passes};
 
@@ -32,9 +33,9 @@ pub(super) fn next_size(policy: &Policy, trials: &[Trial]) -> Option<usize> {
         return None;
     }
     let sizes = policy.sizes.narrowed_by(trials);
-    let failure = lowest_failure(trials).filter(|trial| trial.size() <= sizes.ceiling);
+    let failure = lowest_failure(trials);
     // Only the sizes strictly between these two are still open.
-    let above = failure.map_or(sizes.ceiling + 1, Trial::size);
+    let above = failure.map_or(usize::MAX, Trial::size).min(sizes.ceiling + 1);
     let below = trials.iter().map(Trial::size).filter(|&size| size < above).max().unwrap_or(0);
     let largest_open = sizes.largest_up_to(above - 1)?;
     if largest_open <= below {
@@ -43,8 +44,14 @@ pub(super) fn next_size(policy: &Policy, trials: &[Trial]) -> Option<usize> {
     }
     let open = below + 1..=largest_open;
     let passes = trusted_passes(trials);
-    let predicted = Curve::new(trials, &policy.estimates).largest_within(policy.limit_bytes);
+    let curve = Curve::new(trials, &policy.estimates);
+    let predicted = curve.largest_within(policy.limit_bytes);
 
+    // The data has run out, and memory has not: the largest size that the loader can fill may well fit.
+    let has_failure_of_its_own = failure.is_some_and(|failure| failure.size() == above && !is_beyond_the_data(failure));
+    if trials.iter().any(is_beyond_the_data) && !has_failure_of_its_own && predicted.is_none_or(|size| size >= above) {
+        return Some(largest_open);
+    }
     if let (Some(failure), []) = (failure, &passes[..]) {
         let is_script_broken = failure.status == Status::Error
             && failure.script.as_ref().is_some_and(|script| !script.perhaps_memory)
@@ -53,22 +60,18 @@ pub(super) fn next_size(policy: &Policy, trials: &[Trial]) -> Option<usize> {
             return None;
         }
         // If the smallest size fails too, that ends the search.
-        if failure.status.is_fault() || (predicted.is_none() && below == 0) {
+        if failure.status.is_fault() || predicted.is_none() {
             return sizes.smallest_from(below + 1);
         }
-    }
-    // The data has run out, and memory has not: the largest size that the loader can fill may well fit.
-    if failure.is_none() && trials.iter().any(is_beyond_the_data) && predicted.is_none_or(|size| size >= largest_open) {
-        return Some(largest_open);
     }
 
     let is_wide = below > 0 && above > MOST_GROWTH_OF_VALUE * below;
     let middle = if is_wide { (below * above).isqrt() } else { below.midpoint(above) };
-    let is_bounded = failure.is_some() || sizes.ceiling < policy.sizes.ceiling || policy.is_about_values;
+    let is_bounded = failure.is_some() || policy.is_about_values;
     let ignored = passes.last().filter(|pass| pass.script().undelivered == Some(Undelivered::NeverReachedScript));
     let target = match predicted {
-        // A prediction that lies over 12% above a failure is no use.
-        Some(size) if failure.is_some() && size > above + above / 8 => middle,
+        // A failure has shown the prediction wrong. It may still be close, unless it was made from afar.
+        Some(size) if failure.is_some() && size >= above && !(is_near(size, above) && curve.is_known_near(above)) => middle,
         Some(size) if policy.is_about_values && below > 0 => size.min(MOST_GROWTH_OF_VALUE * below),
         Some(size) => size,
         None if trials.is_empty() => return first_size(policy),

@@ -1,6 +1,8 @@
 //! Predicts the trace at a size that has not been tried, from how each request grows with the size.
 
-use super::{Request, Trace};
+use std::collections::HashSet;
+
+use super::{Event, Request, Trace};
 
 /// Two traces differ by the odd workspace or buffer. To get back in step, this many requests are skipped at most.
 const MOST_SKIPPED: usize = 8;
@@ -18,8 +20,19 @@ pub(crate) struct Growth<'a> {
 
 impl<'a> Growth<'a> {
     /// From one trace alone. What the batch divides is taken to grow with it, which seldom errs if that is a prime.
+    ///
+    /// Of the rest, the weights and their like are fixed. They are known by a request that lasts to the end and has their
+    /// size, in this precision or another. Anything else may hold the batch with some padding, and is taken to grow too.
     pub fn of_batch(trace: &'a Trace, batch: usize) -> Self {
-        let grows = |request: &Request| request.is_workspace || request.bytes.is_multiple_of(batch as u64);
+        let mut lasts = vec![true; trace.requests.len()];
+        for event in &trace.events {
+            if let Event::Free(index) = event {
+                lasts[*index as usize] = false;
+            }
+        }
+        let lasting = trace.requests.iter().zip(lasts).filter(|(_, lasts)| *lasts).map(|(request, _)| request.bytes);
+        let weights: HashSet<_> = lasting.flat_map(|bytes| [bytes / 2, bytes, 2 * bytes]).collect();
+        let grows = |request: &Request| request.bytes.is_multiple_of(batch as u64) || !weights.contains(&request.bytes);
         Self { trace, size: batch, powers: trace.requests.iter().map(|request| f64::from(grows(request))).collect() }
     }
 

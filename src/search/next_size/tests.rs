@@ -80,7 +80,7 @@ fn flat_or_noisy_readings_only_propose() {
 fn too_small_sends_the_search_upward() {
     let runner = |largest| FakeRunner { exceptions: vec![(1, Status::TooSmall)], ..FakeRunner::new(largest) };
     assert_exact(&run(under(FakeRunner::bytes(9)), None, runner(9)), 9, 6);
-    assert_exact(&run(under(MIB), None, runner(0)), 0, 6);
+    assert_eq!(batches(&run(under(MIB), None, runner(0))), [13, 1, 2]);
 }
 
 #[test]
