@@ -68,12 +68,17 @@ impl ModuleFlags {
         self.model.is_some()
     }
 
+    /// The command that trains the module.
+    pub fn command(&self) -> Vec<String> {
+        let default_python = || if script::find("python", None).is_ok() { "python" } else { "python3" };
+        ScriptSettings::module_command(self.python.as_deref().unwrap_or_else(|| default_python()))
+    }
+
     /// The settings of a script that trains the module for `steps`, with every other flag at its default.
     pub fn script_settings(&self, steps: usize, timeout: Duration) -> ScriptSettings {
-        let default_python = || if script::find("python", None).is_ok() { "python" } else { "python3" };
         ScriptSettings {
             variant: Variant::default(),
-            command: ScriptSettings::module_command(self.python.as_deref().unwrap_or_else(|| default_python())),
+            command: self.command(),
             steps,
             timeout,
             watch: timeout,
@@ -97,11 +102,7 @@ impl DataFlags {
 
 impl ModelFlags {
     /// One subject for each variant, and so at least one.
-    pub fn modules(
-        &self,
-        run: &RunOptions,
-        script: &ScriptSettings,
-    ) -> Result<(Vec<ScriptSettings>, Vec<Warning>), Stop> {
+    pub fn modules(&self, run: &RunOptions, script: &ScriptSettings) -> Result<(Vec<Subject>, Vec<Warning>), Stop> {
         Input::check_names(&self.module.input)?;
         let (mut subjects, mut warnings) = (Vec::new(), Vec::new());
         for variant in Variant::grid(&self.vary)? {
@@ -111,9 +112,9 @@ impl ModelFlags {
                     request.config.vary.push(format!("{key}={value}"));
                 }
             }
-            let (subject, config_warnings) = ScriptSettings { variant, ..script.clone() }.with_module(request)?;
+            let (settings, config_warnings) = ScriptSettings { variant, ..script.clone() }.with_module(request)?;
             warnings.extend(config_warnings.into_iter().map(Warning::Config));
-            subjects.push(subject);
+            subjects.push(Subject::Script(Box::new(settings)));
         }
         Ok((subjects, warnings))
     }
@@ -152,11 +153,10 @@ impl ModuleOptions {
         };
         let gradient_buckets = request.cluster.is_distributed();
         let run = RunOptions { validate: trial.validate, gradient_buckets, ..trial.data.run_options()? };
-        let (modules, mut warnings) = model.modules(&run, &script)?;
+        let (subjects, mut warnings) = model.modules(&run, &script)?;
         if steps == 1 {
             warnings.push(Warning::OneStep);
         }
-        let subjects = modules.into_iter().map(|module| Subject::Script(Box::new(module))).collect();
         Ok(Self { subjects, request, warnings })
     }
 }

@@ -2,6 +2,7 @@
 
 mod change;
 mod engine;
+mod inspection;
 pub(crate) mod placement;
 mod script;
 mod shortfall;
@@ -9,6 +10,7 @@ mod subject;
 
 use std::path::PathBuf;
 
+pub(crate) use inspection::Observed;
 pub(crate) use placement::Method;
 use placement::Placement;
 pub(crate) use shortfall::{Remedy, Shortfall};

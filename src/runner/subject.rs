@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sweep_engine::Precision;
+use sweep_engine::{Defaults, Precision};
 
 use crate::config::job::Job;
 use crate::config::vary::Variant;
@@ -20,6 +20,15 @@ pub(crate) enum Subject {
 impl Subject {
     pub fn script(&self) -> Option<&ScriptSettings> {
         if let Self::Script(settings) = self { Some(settings) } else { None }
+    }
+
+    pub fn job(&self) -> Option<&Job> {
+        if let Self::Engine { job, .. } = self { Some(job) } else { None }
+    }
+
+    /// A built-in model's own defaults, or else the usual ones.
+    pub fn defaults(&self) -> Defaults {
+        self.job().map(|job| job.defaults.clone()).unwrap_or_default()
     }
 
     pub fn variant(&self) -> Variant {

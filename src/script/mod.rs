@@ -44,7 +44,7 @@ pub(crate) use protection_request::{AllowedHost, Protection, ProtectionChoice, P
 pub(crate) use records::{Allocations, HostRequests, LeakClues, LeakStep, Omitted, Records};
 pub(crate) use run::{Attempt, End, Run};
 use serde::{Deserialize, Serialize};
-pub(crate) use settings::{Module, ScriptSettings};
+pub(crate) use settings::ScriptSettings;
 pub(crate) use verdict::trial_of;
 
 /// What stands for the batch size in a command's words.

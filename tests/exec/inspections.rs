@@ -1,4 +1,4 @@
-//! `sweep profile` and `sweep leak` of PyTorch scripts. tests/exec_cuda.rs runs the same tests on a card.
+//! `sweep profile` and `sweep leak` of PyTorch scripts. tests/exec_cuda.rs runs the same tests on a GPU.
 
 use std::path::PathBuf;
 
@@ -8,7 +8,7 @@ use super::{DEVICE, claim};
 use crate::support::scripts::{Scratch, case, log_of, python};
 use crate::support::{MIB, Run, number, trial};
 
-/// `EXTRA` runs between each forward and backward pass. The hidden layer's size is one that a card's allocator rounds.
+/// `EXTRA` runs between each forward and backward pass. The hidden layer's size is one that a GPU's allocator rounds.
 const SCRIPT: &str = r#"import os, sys, torch
 from torch import nn
 sys.path.append("env/lib/site-packages")

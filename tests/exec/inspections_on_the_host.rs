@@ -22,7 +22,7 @@ fn a_command_that_cannot_be_studied_is_told_why() {
 
 #[test]
 #[ignore = "needs Python"]
-fn jax_is_refused() {
+fn jax_cannot_be_inspected() {
     let jax = "import types\n__version__, errors, jit, grad = '1', None, None, lambda function: function\n\
                block_until_ready = local_devices = lambda *_: []\n\
                tree_util = types.SimpleNamespace(tree_leaves=local_devices)";
@@ -77,10 +77,10 @@ fn leak_reads_a_stand_in_for_an_xpu() {
         frames = [{'filename': torch.__file__, 'line': 1}, {'filename': 'train.py', 'line': 7}]\n    \
         block = {'state': 'active_allocated', 'size': 4096, 'frames': frames}\n    \
         snapshot = lambda: {'segments': [{'device': 1, 'blocks': [block] * len(kept)}]}\n    \
-        held = lambda card: 4096 * len(kept) * card\n    \
+        held = lambda gpu: 4096 * len(kept) * gpu\n    \
         torch.xpu = types.SimpleNamespace(is_initialized=lambda: True, is_available=lambda: False, \
         device_count=lambda: 2, synchronize=held, memory_allocated=held, max_memory_allocated=held, \
-        memory_reserved=lambda card: 1 << 21, max_memory_reserved=held, mem_get_info=lambda card: (1 << 30, 1 << 31), \
+        memory_reserved=lambda gpu: 1 << 21, max_memory_reserved=held, mem_get_info=lambda gpu: (1 << 30, 1 << 31), \
         memory=types.SimpleNamespace(_snapshot=snapshot))";
     let scratch = script("kept.append(__import__('xpu').pretend(kept))").with("xpu.py", xpu);
     let stage = leak(&scratch, "--steps 8", "train.py", 1);

@@ -3,8 +3,8 @@
 use serde::Serialize;
 use sweep_engine::inspection::passes::{Passed, Sketch};
 
-use super::candidate::Candidate;
 use crate::config::vary::Variant;
+use crate::runner::Subject;
 use crate::trial::Status;
 use crate::trial::exit::Stop;
 use crate::worker::InspectionResult;
@@ -41,9 +41,9 @@ type PassResult = InspectionResult<Passed>;
 
 /// Checks each of the equivalent `candidates` against the first of them that runs. `run_candidate` runs one at a batch size.
 pub(super) fn check(
-    candidates: &[Candidate],
+    candidates: &[Subject],
     largest_batch: usize,
-    run_candidate: impl FnMut(&Candidate, usize) -> Result<PassResult, Stop>,
+    run_candidate: impl FnMut(&Subject, usize) -> Result<PassResult, Stop>,
 ) -> Result<Vec<AgreementCheck>, Stop> {
     let (batch, results) = run_at_a_batch_that_fits(candidates, largest_batch.min(MAX_BATCH), run_candidate)?;
     let reference = results.iter().position(|result| result.failure.is_none());
@@ -54,8 +54,8 @@ pub(super) fn check(
             continue;
         }
         let mut check = AgreementCheck {
-            variant: candidate.variant.clone(),
-            reference: reference.map(|reference| candidates[reference].variant.clone()),
+            variant: candidate.variant(),
+            reference: reference.map(|reference| candidates[reference].variant()),
             batch,
             agrees: None,
             loss_error: None,
@@ -79,9 +79,9 @@ pub(super) fn check(
 /// Runs every candidate at one batch size, halving it for as long as some candidate does not fit. Returns the largest batch size
 /// that had the fewest failures, with its results.
 fn run_at_a_batch_that_fits(
-    candidates: &[Candidate],
+    candidates: &[Subject],
     first_batch: usize,
-    mut run_candidate: impl FnMut(&Candidate, usize) -> Result<PassResult, Stop>,
+    mut run_candidate: impl FnMut(&Subject, usize) -> Result<PassResult, Stop>,
 ) -> Result<(usize, Vec<PassResult>), Stop> {
     let mut run_all =
         |batch| candidates.iter().map(|candidate| run_candidate(candidate, batch)).collect::<Result<Vec<_>, _>>();

@@ -8,23 +8,24 @@ mod cell;
 mod conclusion;
 mod data;
 mod document;
-mod inspector;
 mod numbers;
 mod report;
 mod variant_grid;
 
 use std::time::Duration;
 
-use candidate::Candidate;
 use cell::Cell;
-use inspector::Inspector;
 use report::ComparisonReport;
+use sweep_engine::Defaults;
 use sweep_engine::inspection::passes::Passes;
 use variant_grid::VariantGrid;
 
 use crate::cli::{DataFlags, DeviceFlags, ModelFlags, OutputFlags, trial_timeout, values};
+use crate::commands::shared::subject::place;
 use crate::config::Catalog;
 use crate::host::interrupt;
+use crate::report::RunInfo;
+use crate::runner::{Method, Subject, SubjectRunner};
 use crate::trial::console::Console;
 use crate::trial::exit::{Exit, Stop};
 
@@ -68,6 +69,17 @@ pub(crate) struct Flags {
     output: OutputFlags,
 }
 
+impl Flags {
+    fn repeats(&self, defaults: &Defaults) -> usize {
+        self.repeats.unwrap_or(defaults.repeats).max(1)
+    }
+
+    /// The time limit allows for two passes besides the timed repeats.
+    fn cell_timeout(&self, defaults: &Defaults) -> Duration {
+        trial_timeout(self.timeout, self.repeats(defaults) + 2)
+    }
+}
+
 pub(crate) fn run(flags: &Flags, catalog: &Catalog) -> Result<Exit, Stop> {
     flags.output.check(&flags.model, &flags.data)?;
     let report = run_comparison(flags, catalog)?;
@@ -80,13 +92,13 @@ pub(crate) fn run(flags: &Flags, catalog: &Catalog) -> Result<Exit, Stop> {
 
 /// Runs the checks and the cells. The worker and the progress bar are gone when it returns, before anything is printed.
 fn run_comparison(flags: &Flags, catalog: &Catalog) -> Result<ComparisonReport, Stop> {
-    let (grid, warnings) = VariantGrid::resolve(&flags.model, &flags.data, catalog)?;
+    let (grid, warnings) = VariantGrid::resolve(flags, catalog)?;
     let defaults = grid.candidates[0].defaults();
     let batches = if flags.batch_sizes.is_empty() { defaults.batch_sizes.clone() } else { flags.batch_sizes.clone() };
     if batches.is_empty() {
         return Err(Stop::Refused("this model has no batch sizes of its own; name them with --batch-sizes".into()));
     }
-    let repeats = flags.repeats.unwrap_or(defaults.repeats).max(1);
+    let repeats = flags.repeats(&defaults);
     let default_budget = flags.repeats.is_none().then_some(DEFAULT_BUDGET);
     let budget = flags.budget.or(default_budget);
 
@@ -94,18 +106,15 @@ fn run_comparison(flags: &Flags, catalog: &Catalog) -> Result<ComparisonReport, 
     let cell_count = grid.candidates.len() * batches.len();
     let console = Console::new(false, Some(cell_count));
     warnings.into_iter().for_each(|warning| console.warn(warning));
-    console.begin("starting".into());
-    // The time limit allows for two passes besides the timed repeats.
-    let timeout = trial_timeout(flags.timeout, repeats + 2);
-    let mut inspector = Inspector::open(&grid, &flags.model, &flags.device, timeout, &console)?;
-    let run_infos = grid
-        .candidates
-        .iter()
-        .map(|candidate| inspector.describe(candidate, &console))
-        .collect::<Result<Vec<_>, _>>()?;
+    let (placement, mut method) = place(&grid.candidates, &flags.device, &console)?;
+    let mut run_infos = Vec::new();
+    for candidate in &grid.candidates {
+        let runner = SubjectRunner::open(candidate, None, &placement, &mut method, &console)?;
+        run_infos.push(RunInfo::of(candidate, &runner, None));
+    }
     let mut report = ComparisonReport {
-        placement: inspector.placement().clone(),
-        source: inspector.source(),
+        placement,
+        source: method.source(),
         grid,
         run_infos: Vec::new(),
         repeats,
@@ -120,7 +129,7 @@ fn run_comparison(flags: &Flags, catalog: &Catalog) -> Result<ComparisonReport, 
         console.note(&format!("{cell_count} cells, each with {}", report.describe_repeats()));
     }
 
-    let mut comparison = Comparison { inspector, batches, console: &console };
+    let mut comparison = Comparison { method, batches, console: &console };
     let outcome = comparison.check_agreement(&mut report).and_then(|()| comparison.run_cells(&mut report));
     match outcome {
         Ok(()) => {}
@@ -133,7 +142,7 @@ fn run_comparison(flags: &Flags, catalog: &Catalog) -> Result<ComparisonReport, 
 
 /// A comparison in progress. Its methods add to the report as they go, so an interrupt keeps what has finished.
 struct Comparison<'a> {
-    inspector: Inspector,
+    method: Method,
     batches: Vec<usize>,
     console: &'a Console,
 }
@@ -147,8 +156,9 @@ impl Comparison<'_> {
         let largest_batch = self.batches.iter().copied().max().unwrap_or(1);
         for candidates in report.grid.equivalent_variants() {
             let checks = agreement::check(&candidates, largest_batch, |candidate, batch| {
-                self.console.begin(candidate.variant.qualify("checking its result"));
-                Ok(self.inspector.run(Passes::Result, candidate, batch, self.console)?.0)
+                self.console.begin(candidate.variant().qualify("checking its result"));
+                SubjectRunner::open(candidate, None, &report.placement, &mut self.method, self.console)?
+                    .passes(Passes::Result, batch)
             })?;
             report.checks.extend(checks);
         }
@@ -177,20 +187,22 @@ impl Comparison<'_> {
     fn run_cell(
         &mut self,
         inspection: Passes,
-        candidate: &Candidate,
+        candidate: &Subject,
         batch: usize,
         report: &mut ComparisonReport,
     ) -> Result<Cell, Stop> {
-        let name = candidate.variant.qualify(format!("batch {batch}"));
+        let name = candidate.variant().qualify(format!("batch {batch}"));
         self.console.begin(name.clone());
-        let (result, run_info) = self.inspector.run(inspection, candidate, batch, self.console)?;
-        if let Some(run_info) = run_info {
-            report.describe(run_info);
+        let mut runner = SubjectRunner::open(candidate, None, &report.placement, &mut self.method, self.console)?;
+        let result = runner.passes(inspection, batch)?;
+        // A module that could be built has a fuller description than it had before it ran.
+        if runner.facts.module.as_ref().is_some_and(|summary| summary.loss.is_some()) {
+            report.describe(RunInfo::of(candidate, &runner, None));
         }
-        let mut cell = Cell::new(candidate.variant.clone(), batch, result);
+        let mut cell = Cell::new(candidate.variant(), batch, result);
         if report.is_measured() {
             self.console.count(&format!("{name}: {}", cell.summary()));
-        } else if candidate.built_in().is_some() {
+        } else if candidate.job().is_some() {
             cell.fail_if_estimate_is_over_limit(&report.placement);
         }
         Ok(cell)

@@ -8,10 +8,12 @@ use std::hash::Hash;
 
 use indexmap::IndexMap;
 
-use super::candidate::{CHECKPOINTING_KEY, Candidate};
-use crate::cli::{DataFlags, ModelFlags};
+use super::Flags;
+use super::candidate::{self, CHECKPOINTING_KEY, are_the_same, in_f32, settings_that_decide_the_result};
+use crate::cli::ModelFlags;
 use crate::config::Catalog;
 use crate::config::vary::Axis;
+use crate::runner::Subject;
 use crate::trial::exit::Stop;
 use crate::trial::warning::Warning;
 
@@ -19,22 +21,22 @@ const PRECISION_KEYS: [&str; 2] = ["train.amp", "train.precision"];
 
 pub(super) struct VariantGrid {
     /// There is a candidate for each combination of the axes' values, and so at least one.
-    pub candidates: Vec<Candidate>,
+    pub candidates: Vec<Subject>,
     /// For each axis, true if it is compared and false if it is a size.
     is_compared_axis: Vec<bool>,
 }
 
 impl VariantGrid {
     /// Makes the grid from the user's axes, followed by the model's default ones.
-    pub fn resolve(model: &ModelFlags, data: &DataFlags, catalog: &Catalog) -> Result<(Self, Vec<Warning>), Stop> {
+    pub fn resolve(flags: &Flags, catalog: &Catalog) -> Result<(Self, Vec<Warning>), Stop> {
         // The config is read once to learn which model it names, and again with that model's axes added.
-        let (users_candidates, _) = Candidate::all(model, data, catalog)?;
-        let axes = [model.vary.clone(), default_axes(&users_candidates)?].concat();
+        let (users_candidates, _) = candidate::all(&flags.model, flags, catalog)?;
+        let axes = [flags.model.vary.clone(), default_axes(&users_candidates)?].concat();
         if axes.is_empty() {
             return Err(nothing_to_compare(&users_candidates[0]).into());
         }
-        let model = ModelFlags { vary: axes, ..model.clone() };
-        let (candidates, warnings) = Candidate::all(&model, data, catalog)?;
+        let model = ModelFlags { vary: axes, ..flags.model.clone() };
+        let (candidates, warnings) = candidate::all(&model, flags, catalog)?;
 
         let mut is_compared_axis: Vec<_> =
             (0..model.vary.len()).map(|axis| keeps_the_result(&candidates, axis)).collect();
@@ -47,7 +49,7 @@ impl VariantGrid {
 
     /// The key of each axis.
     pub fn keys(&self) -> Vec<String> {
-        self.candidates[0].variant.keys().collect()
+        self.candidates[0].variant().keys().collect()
     }
 
     /// Takes one item for each axis, such as its key or its value, and keeps those of the compared axes.
@@ -63,15 +65,15 @@ impl VariantGrid {
     }
 
     /// Groups the candidates by size. The candidates of one group are ranked against each other.
-    pub fn variants_at_one_size(&self) -> Vec<Vec<&Candidate>> {
-        group_candidates(&self.candidates, |candidate| self.on_size_axes(candidate.variant.values()))
+    pub fn variants_at_one_size(&self) -> Vec<Vec<&Subject>> {
+        group_candidates(&self.candidates, |candidate| self.on_size_axes(candidate.variant().values()))
     }
 
     /// Each set of two or more different candidates that must compute the same result. They are switched to f32, because
     /// half precision rounds too coarsely to show a wrong result.
-    pub fn equivalent_variants(&self) -> Vec<Vec<Candidate>> {
+    pub fn equivalent_variants(&self) -> Vec<Vec<Subject>> {
         let groups = group_candidates(&self.candidates, |candidate| {
-            let mut settings = candidate.settings_that_decide_the_result();
+            let mut settings = settings_that_decide_the_result(candidate);
             settings.retain(|(key, _)| !PRECISION_KEYS.contains(key));
             settings
         });
@@ -81,9 +83,9 @@ impl VariantGrid {
 
 /// The axes that the model compares by default, without those whose key the user has set or varied. There are none if
 /// the candidates name different models.
-fn default_axes(candidates: &[Candidate]) -> Result<Vec<Axis>, String> {
-    let Some(first) = candidates[0].built_in() else { return Ok(Vec::new()) };
-    if candidates.iter().filter_map(Candidate::built_in).any(|other| other.spec.name != first.spec.name) {
+fn default_axes(candidates: &[Subject]) -> Result<Vec<Axis>, String> {
+    let Some(first) = candidates[0].job() else { return Ok(Vec::new()) };
+    if candidates.iter().filter_map(Subject::job).any(|other| other.spec.name != first.spec.name) {
         return Ok(Vec::new());
     }
     let is_set_by_user =
@@ -98,29 +100,28 @@ fn default_axes(candidates: &[Candidate]) -> Result<Vec<Axis>, String> {
     Ok(axes)
 }
 
-fn nothing_to_compare(candidate: &Candidate) -> String {
+fn nothing_to_compare(candidate: &Subject) -> String {
     let model_axes: String = candidate.defaults().same_result.iter().map(|key| format!(", --vary {key}=A,B")).collect();
     let suggestions = format!("--vary train.precision=f32,bf16{model_axes} or --vary {CHECKPOINTING_KEY}=false,true");
     format!("there is nothing to compare; pass {suggestions}")
 }
 
 /// Whether an axis has several values, and candidates that differ on this axis alone always compute the same result.
-fn keeps_the_result(candidates: &[Candidate], axis: usize) -> bool {
+fn keeps_the_result(candidates: &[Subject], axis: usize) -> bool {
     let groups = group_candidates(candidates, |candidate| {
-        let other_axes = candidate.variant.values().enumerate().filter(|(index, _)| *index != axis);
-        other_axes.collect::<Vec<_>>()
+        candidate.variant().values().enumerate().filter(|(index, _)| *index != axis).collect::<Vec<_>>()
     });
     groups.iter().all(|group| {
-        let expected = group[0].settings_that_decide_the_result();
-        group.len() > 1 && group.iter().all(|candidate| candidate.settings_that_decide_the_result() == expected)
+        let expected = settings_that_decide_the_result(group[0]);
+        group.len() > 1 && group.iter().all(|candidate| settings_that_decide_the_result(candidate) == expected)
     })
 }
 
 /// Switches each candidate to f32, and drops those that then repeat an earlier one.
-fn distinct_in_f32(candidates: &[&Candidate]) -> Vec<Candidate> {
-    let mut distinct: Vec<Candidate> = Vec::new();
-    for candidate in candidates.iter().map(|candidate| candidate.in_f32()) {
-        if !distinct.iter().any(|other| other.repeats(&candidate)) {
+fn distinct_in_f32(candidates: &[&Subject]) -> Vec<Subject> {
+    let mut distinct: Vec<Subject> = Vec::new();
+    for candidate in candidates.iter().map(|candidate| in_f32(candidate)) {
+        if !distinct.iter().any(|other| are_the_same(other, &candidate)) {
             distinct.push(candidate);
         }
     }
@@ -129,9 +130,9 @@ fn distinct_in_f32(candidates: &[&Candidate]) -> Vec<Candidate> {
 
 /// Groups the candidates that have equal keys. The groups, and the candidates in each, keep their order.
 fn group_candidates<'a, Key: Eq + Hash>(
-    candidates: &'a [Candidate],
-    key_of: impl Fn(&'a Candidate) -> Key,
-) -> Vec<Vec<&'a Candidate>> {
+    candidates: &'a [Subject],
+    key_of: impl Fn(&'a Subject) -> Key,
+) -> Vec<Vec<&'a Subject>> {
     let mut groups = IndexMap::<Key, Vec<_>>::new();
     for candidate in candidates {
         groups.entry(key_of(candidate)).or_default().push(candidate);

@@ -13,24 +13,19 @@ mod trace;
 
 use analysis::Analysis;
 pub(crate) use flags::Flags;
-use sweep_engine::inspection::profile;
 use trace::TracedLine;
 
-use crate::commands::shared::inspect_model::ModelInspector;
-use crate::commands::shared::inspect_script::{self, Observed, ScriptRequest};
-use crate::commands::shared::subject::{InspectionSubject, ModelRequest};
+use crate::commands::shared::subject::place;
 use crate::config::Catalog;
 use crate::host::interrupt;
 use crate::host::size::show;
 use crate::report::RunInfo;
-use crate::runner::Shortfall;
 use crate::runner::placement::Placement;
-use crate::script::Allocations;
+use crate::runner::{Observed, Shortfall, SubjectRunner};
 use crate::trial::console::Console;
 use crate::trial::exit::{Exit, Stop};
 use crate::trial::warning::Warning;
 use crate::trial::{Source, Status};
-use crate::worker::InspectionResult;
 
 /// One recorded run and its analysis. Every output format is made from this.
 struct ProfileReport {
@@ -52,12 +47,7 @@ struct ProfileReport {
 
 pub(crate) fn run(flags: &Flags, catalog: &Catalog) -> Result<Exit, Stop> {
     flags.check()?;
-    // The worker and the progress bar are gone after this statement, before anything is printed.
-    let report =
-        match flags.subject.resolve(flags.steps, flags.validate, &flags.model, &flags.data, &flags.device, catalog)? {
-            InspectionSubject::Model(request) => inspect_model(*request, flags)?,
-            InspectionSubject::Script(request) => inspect_script(&request, flags)?,
-        };
+    let report = record(flags, catalog)?;
     let json = data::json(&report, &flags.views);
     document::build(&report, flags).deliver(&flags.output, &json, &data::csv(&json))?;
     Ok(match report.status() {
@@ -67,70 +57,54 @@ pub(crate) fn run(flags: &Flags, catalog: &Catalog) -> Result<Exit, Stop> {
     })
 }
 
-fn inspect_model(request: ModelRequest, flags: &Flags) -> Result<ProfileReport, Stop> {
-    let ModelRequest { job, batch, timeout, warnings } = request;
-    let console = start_recording(warnings);
-    let mut inspector = ModelInspector::open(&flags.device, std::slice::from_ref(&job), &console)?;
-    let InspectionResult { findings, failure, .. } = inspector.run(profile::Profile, &job, batch, timeout, &console)?;
-    let source = inspector.source();
-    let (placement, run_info) = (inspector.placement, RunInfo::job(&job));
-    let observed = Observed { placement, run_info, source, findings, failure, shortfall: None };
-    Ok(ProfileReport::new(observed, Some(batch), flags, &console))
-}
-
-fn inspect_script(request: &ScriptRequest, flags: &Flags) -> Result<ProfileReport, Stop> {
-    let console = start_recording(Vec::new());
-    let observed = inspect_script::profile(request, &console)?;
-    Ok(ProfileReport::new(observed, request.batch, flags, &console))
-}
-
-/// Starts to catch Ctrl-C, prints the config's warnings and shows the progress bar.
-fn start_recording(warnings: Vec<Warning>) -> Console {
+/// Runs the subject once. The worker and the progress bar are gone when it returns, before anything is printed.
+fn record(flags: &Flags, catalog: &Catalog) -> Result<ProfileReport, Stop> {
+    let (subject, batch, warnings) =
+        flags.subject.resolve(flags.steps, flags.validate, &flags.model, &flags.data, catalog)?;
     interrupt::catch();
     let console = Console::new(false, Some(1));
     warnings.into_iter().for_each(|warning| console.warn(warning));
+    let (placement, mut method) = place(std::slice::from_ref(&subject), &flags.device, &console)?;
+    let mut runner = SubjectRunner::open(&subject, None, &placement, &mut method, &console)?;
     console.begin("recording".into());
-    console
+    let Observed { findings, mut failure, shortfall, description } = runner.profile(batch)?;
+    let mut run_info = RunInfo::of(&subject, &runner, None);
+    run_info.description.extend(description);
+    let (source, placement) = (runner.source(), runner.placement);
+
+    let out_of_memory = matches!(failure, Some((Status::Oom | Status::HostOom, _)));
+    let analysis = Analysis::from_history(findings, out_of_memory);
+    let allocated_bytes = if failure.is_none() { analysis.peak_bytes() } else { None };
+    let reserved_bytes = match (allocated_bytes, source) {
+        (None, _) => None,
+        (Some(allocated_bytes), Source::Estimated) if subject.job().is_some() => {
+            let limit_bytes = placement.limit_bytes.unwrap_or(u64::MAX);
+            let estimate = placement.estimate_of(0, Some(allocated_bytes)).under(limit_bytes);
+            // A profile's message also names the limit: "12 MiB over the limit of 1024 MiB".
+            failure = estimate.message.map(|excess| (estimate.status, format!("{excess} of {}", show(limit_bytes))));
+            estimate.reserved_bytes
+        }
+        (Some(_), _) => analysis.reserved_bytes(),
+    };
+
+    let threshold = flags.views.trace_threshold().filter(|_| analysis.has_whole_timeline());
+    let trace = threshold.map(|threshold| trace::trace_lines(&analysis, threshold));
+    Ok(ProfileReport {
+        placement,
+        run_info,
+        source,
+        analysis,
+        failure,
+        shortfall,
+        batch,
+        allocated_bytes,
+        reserved_bytes,
+        trace,
+        warnings: console.warnings(),
+    })
 }
 
 impl ProfileReport {
-    fn new(observed: Observed<impl Into<Allocations>>, batch: Option<usize>, flags: &Flags, console: &Console) -> Self {
-        let Observed { placement, run_info, source, findings: history, mut failure, shortfall } = observed;
-        let out_of_memory = matches!(failure, Some((Status::Oom | Status::HostOom, _)));
-        let analysis = Analysis::from_history(history, out_of_memory);
-
-        let allocated_bytes = if failure.is_none() { analysis.peak_bytes() } else { None };
-        let reserved_bytes = match (allocated_bytes, source) {
-            (None, _) => None,
-            (Some(allocated_bytes), Source::Estimated) if run_info.command.is_none() => {
-                let limit_bytes = placement.limit_bytes.unwrap_or(u64::MAX);
-                let estimate = placement.estimate_of(0, Some(allocated_bytes)).under(limit_bytes);
-                // A profile's message also names the limit: "12 MiB over the limit of 1024 MiB".
-                failure =
-                    estimate.message.map(|excess| (estimate.status, format!("{excess} of {}", show(limit_bytes))));
-                estimate.reserved_bytes
-            }
-            (Some(_), _) => analysis.reserved_bytes(),
-        };
-
-        let threshold = flags.views.trace_threshold().filter(|_| analysis.has_whole_timeline());
-        let trace = threshold.map(|threshold| trace::trace_lines(&analysis, threshold));
-        let warnings = console.warnings();
-        Self {
-            placement,
-            run_info,
-            source,
-            analysis,
-            failure,
-            shortfall,
-            batch,
-            allocated_bytes,
-            reserved_bytes,
-            trace,
-            warnings,
-        }
-    }
-
     fn status(&self) -> Status {
         self.failure.as_ref().map_or(Status::Ok, |(status, _)| *status)
     }

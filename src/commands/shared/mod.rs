@@ -1,7 +1,5 @@
 //! What several commands have in common.
 
-pub(crate) mod inspect_model;
-pub(crate) mod inspect_script;
 mod publish;
 pub(crate) mod run_sweep;
 mod several_gpus;

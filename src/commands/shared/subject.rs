@@ -1,34 +1,26 @@
-//! What `sweep profile` and `sweep leak` inspect: a built-in model, or the user's module or script.
+//! The subject that `sweep profile` or `sweep leak` inspects, and the device on which an inspection runs.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgAction, Args};
-use sweep_engine::Defaults;
 
-use super::inspect_script::ScriptRequest;
 use crate::cli::{
     DataFlags, DeviceFlags, ModelFlags, OutputFlags, ProtectionFlags, check_edits, trial_timeout, values,
 };
-use crate::config::job::Job;
+use crate::config::Catalog;
 use crate::config::module::RunOptions;
-use crate::config::{Catalog, OwnBatch};
+use crate::config::vary::Variant;
+use crate::runner::placement::{DeviceRequest, Placement};
+use crate::runner::{Method, Subject};
+use crate::script::{PLACEHOLDER, ScriptSettings};
+use crate::trial::console::Console;
 use crate::trial::exit::Stop;
 use crate::trial::warning::Warning;
+use crate::worker::Role;
 
-pub(crate) enum InspectionSubject<'a> {
-    Model(Box<ModelRequest>),
-    /// A user's module is trained by a script of sweep's own.
-    Script(Box<ScriptRequest<'a>>),
-}
-
-pub(crate) struct ModelRequest {
-    pub job: Job,
-    pub batch: usize,
-    pub timeout: Duration,
-    /// The warnings that came from reading the config.
-    pub warnings: Vec<Warning>,
-}
+/// How long a command may run without importing a framework.
+const WATCH: Duration = Duration::from_secs(60);
 
 /// The flags that describe a built-in model. A script decides these things for itself.
 const MODEL_ONLY_FLAGS: [&str; 9] =
@@ -73,58 +65,75 @@ impl SubjectFlags {
         check_edits(&self.protection.request().edits, output.output.as_deref())
     }
 
-    /// For a model, this reads the config. The caller must have refused `--vary`, since only one job is inspected.
-    pub fn resolve<'a>(
-        &'a self,
+    /// Returns the subject, its batch, and the warnings about its config. The batch is `None` only for a script that sets
+    /// its own. The caller must have refused `--vary`, since only one subject is inspected.
+    pub fn resolve(
+        &self,
         steps: usize,
         validate: bool,
         model: &ModelFlags,
         data: &DataFlags,
-        device: &'a DeviceFlags,
         catalog: &Catalog,
-    ) -> Result<InspectionSubject<'a>, Stop> {
+    ) -> Result<(Subject, Option<usize>, Vec<Warning>), Stop> {
         let batch = self.batch_size.first().copied();
         let timeout = trial_timeout(self.timeout, steps);
-        let script = ScriptRequest {
+        let script = ScriptSettings {
+            variant: Variant::default(),
             command: self.command.clone(),
-            module: None,
-            warnings: Vec::new(),
-            batch,
             steps,
             timeout,
-            logs: self.logs.as_deref(),
-            protection: &self.protection,
-            device,
+            watch: WATCH.min(timeout),
+            // An inspection is a single run, so no import would be saved.
+            fresh: true,
+            logs: self.logs.clone(),
+            protection: self.protection.request(),
+            module: None,
         };
         if self.is_script() {
-            return Ok(InspectionSubject::Script(Box::new(script)));
-        }
-        if model.module.is_given() {
-            let run = RunOptions { validate, ..data.run_options()? };
-            let (mut modules, warnings) = model.modules(&run, &model.module.script_settings(steps, timeout))?;
-            let subject = modules.remove(0);
-            let own_batch = subject
-                .module
-                .as_ref()
-                .and_then(|module| OwnBatch::among(&module.settings))
-                .map(|own_batch| own_batch.size);
-            let batch = batch.or(own_batch).or(Defaults::default().batch_sizes.first().copied());
-            let (command, module) = (subject.command, subject.module);
-            return Ok(InspectionSubject::Script(Box::new(ScriptRequest {
-                command,
-                module,
-                warnings,
-                batch,
-                ..script
-            })));
+            check_placeholder(&script, batch)?;
+            return Ok((Subject::Script(Box::new(script)), batch, Vec::new()));
         }
 
-        let (mut jobs, warnings) = model.jobs(data, catalog)?;
-        let mut job = jobs.remove(0);
-        job.plan.steps = steps;
-        job.plan.validate = validate;
-        let default_batch = job.defaults.batch_sizes.first().copied().unwrap_or(1);
-        let batch = batch.unwrap_or(default_batch);
-        Ok(InspectionSubject::Model(Box::new(ModelRequest { job, batch, timeout, warnings })))
+        let (subject, warnings) = if model.module.is_given() {
+            let run = RunOptions { validate, ..data.run_options()? };
+            let script = ScriptSettings { command: model.module.command(), ..script };
+            let (mut modules, warnings) = model.modules(&run, &script)?;
+            (modules.remove(0), warnings)
+        } else {
+            let (mut jobs, warnings) = model.jobs(data, catalog)?;
+            let mut job = Box::new(jobs.remove(0));
+            (job.plan.steps, job.plan.validate) = (steps, validate);
+            (Subject::Engine { job, timeout }, warnings)
+        };
+        let module_batch = subject.script().and(subject.own_batch()).map(|own_batch| own_batch.size);
+        let batch = batch.or(module_batch).or(subject.defaults().batch_sizes.first().copied()).unwrap_or(1);
+        Ok((subject, Some(batch), warnings))
     }
+}
+
+/// Refuses a placeholder with no batch to stand for, and a batch with no placeholder to replace.
+fn check_placeholder(script: &ScriptSettings, batch: Option<usize>) -> Result<(), String> {
+    let is_in_command = script.command.iter().any(|word| word.contains(PLACEHOLDER));
+    match (is_in_command || script.protection.edits.iter().any(|edit| edit.has(PLACEHOLDER)), batch) {
+        (true, None) => Err(format!("the command has {PLACEHOLDER}; say what it stands for with --batch-size N")),
+        (false, Some(_)) => Err(format!(
+            "--batch-size: the command has no {PLACEHOLDER} for it to replace; put one where the script takes its \
+             batch size, or leave the flag out"
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// Chooses one device for the inspections of these subjects, which are all of one kind. Refuses a model in stock candle.
+pub(crate) fn place(
+    subjects: &[Subject],
+    device: &DeviceFlags,
+    console: &Console,
+) -> Result<(Placement, Method), Stop> {
+    console.begin("starting".into());
+    let jobs: Vec<_> = subjects.iter().filter_map(Subject::job).collect();
+    jobs.iter().try_for_each(|job| job.workload().map(drop))?;
+    let role = if jobs.is_empty() { Role::Script } else { Role::Engine };
+    let precisions = jobs.iter().map(|job| job.plan.precision).collect();
+    Placement::choose(&DeviceRequest { precisions, ..device.device_request(role)? }, console)
 }
