@@ -68,7 +68,7 @@ fn every_view_is_exact(device: &str) {
         let measured = assert_exact(device, settings);
         let sweep = Run::of(&mut command(&format!("--device {device} --format json {settings}"))).exits(0).json();
         let swept = trial(&sweep, number(&measured["batch"]));
-        for figure in ["allocated_bytes", "reserved_bytes"] {
+        for figure in ["allocated_bytes", "reserved_bytes", "needed_bytes"] {
             assert_eq!(number(&swept[figure]), number(&measured[figure]), "{figure} with {settings}");
         }
     }
@@ -147,7 +147,7 @@ fn the_trace_accounts_for_every_byte_and_a_threshold_thins_it() {
 fn an_estimate_over_the_limit_says_so_and_shows_the_whole_peak() {
     let arguments = "--gpu l4 --estimate --batch-sizes 4096 --format json";
     let (report, sweep) = (run(arguments).exits(1).json(), Run::of(&mut command(arguments)).exits(1).json());
-    for field in ["status", "source", "allocated_bytes", "reserved_bytes"] {
+    for field in ["status", "source", "allocated_bytes", "reserved_bytes", "needed_bytes"] {
         assert_eq!(report[field], trial(&sweep, 4096)[field], "{field}");
     }
     assert_eq!([&report["status"], &report["alive"]["at"]], ["oom", "peak"]);

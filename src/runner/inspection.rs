@@ -22,6 +22,8 @@ pub(crate) struct Observed<T> {
     /// After a failure, what was found until then.
     pub findings: T,
     pub failure: Option<(Status, String)>,
+    /// The need of a script that passed, as in a sweep's row.
+    pub needed_bytes: Option<u64>,
     /// For a script that ran out of an emulated GPU's memory.
     pub shortfall: Option<Shortfall>,
     /// For a script, the header's lines on the allocator and the rank that were followed.
@@ -144,6 +146,7 @@ impl SubjectRunner<'_> {
         Ok(Observed {
             description: records.iter().flat_map(|records| records.describe(mode, &trial)).collect(),
             findings: records.map(findings_of).unwrap_or_default(),
+            needed_bytes: trial.needed_bytes.filter(|_| failure.is_none()),
             failure,
             shortfall,
         })

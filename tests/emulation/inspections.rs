@@ -24,6 +24,34 @@ fn a_profile_has_the_peak_of_the_sweep() {
 
 #[test]
 #[ignore = "needs PyTorch for CUDA"]
+fn a_profile_has_the_need_of_the_sweep_which_leaves_out_the_cache() {
+    // No block fits in the one before it, so the cache holds 6 GiB, of which 3 are in use at once.
+    let scratch = on_gpu("for gib in 1, 2, 3: torch.empty(batch * gib << 30, dtype=torch.uint8, device='cuda')");
+    let swept = estimate_of(&scratch, "--steps 3").exits(0).json()["trials"][0].clone();
+    let profile = |format| {
+        scratch.emulate("profile", &format!("--batch-size 1 --steps 3 --format {format}"), "train.py {batch}").exits(0)
+    };
+
+    let report = profile("json").json();
+    assert_eq!(report["needed_bytes"], swept["needed_bytes"]);
+    assert_eq!(["needed_bytes", "reserved_bytes"].map(|figure| number(&report[figure]) / GIB), [3, 6]);
+    let need = number(&report["needed_bytes"]);
+    assert_has(&profile("table").stdout, &[&format!("It needs {} MiB, the least limit", need / MIB)]);
+    assert_has(&profile("csv").stdout, &[",needed_bytes", &format!(",{need}")]);
+}
+
+#[test]
+#[ignore = "needs PyTorch for CUDA"]
+fn a_profile_has_the_limit_that_its_script_set() {
+    let scratch = on_gpu("torch.cuda.set_per_process_memory_fraction(0.25)");
+    let swept = estimate_of(&scratch, "").exits(0).json();
+    let profile = scratch.emulate("profile", "--batch-size 1", "train.py {batch}").exits(0).json();
+    assert_eq!(profile["cap_bytes"], swept["cap_bytes"]);
+    assert!(number(&profile["cap_bytes"]) < 20 * GIB, "{}", profile["cap_bytes"]);
+}
+
+#[test]
+#[ignore = "needs PyTorch for CUDA"]
 fn a_leak_is_found_at_its_line() {
     let scratch = on_gpu("kept.append(torch.empty(64 << 20, dtype=torch.uint8, device='cuda'))");
     let run = scratch.emulate("leak", "--batch-size 1 --format table", "train.py {batch}").exits(1);

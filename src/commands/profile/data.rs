@@ -22,6 +22,7 @@ pub(super) fn json(report: &ProfileReport, views: &ViewFlags) -> Value {
         "message": report.failure_message(),
         "allocated_bytes": report.allocated_bytes,
         "reserved_bytes": report.reserved_bytes,
+        "needed_bytes": report.needed_bytes,
         "shortfall": report.shortfall,
         "phases": report.analysis.highest_span_of_each_phase(),
         "alive": report.analysis.snapshot.as_ref().map(|snapshot| snapshot_json(snapshot, views.depth)),
@@ -90,23 +91,25 @@ const ROW_COLUMNS: [&str; 16] = [
 /// The CSV columns that describe the run. They are repeated in every row, because a row may be pasted anywhere.
 const RUN_COLUMNS: [&str; 6] = ["batch", "status", "source", "device", "framework", "precision"];
 
-/// This column of a row comes after those of the run, so that the positions of the others stay as they were released.
-const LAST_COLUMN: &str = "library_line";
+/// These columns of a row come after those of the run, so that the positions of the others stay as they were released.
+const LAST_COLUMNS: [&str; 2] = ["library_line", "needed_bytes"];
 
 /// Flattens the object that [`json()`] made. Each item of its lists becomes a row, whose `view` column names the list.
 pub(super) fn csv(json: &Value) -> Grid {
     let run_cells = RUN_COLUMNS.map(|key| if key == "device" { &json[key]["name"] } else { &json[key] });
     let rows = items_with_view(json).into_iter().map(|(view, mut item)| {
         item["view"] = view.into();
-        ROW_COLUMNS.iter().map(|key| &item[key]).chain(run_cells).chain([&item[LAST_COLUMN]]).cloned().collect()
+        let last_cells = LAST_COLUMNS.map(|key| &item[key]);
+        ROW_COLUMNS.iter().map(|key| &item[key]).chain(run_cells).chain(last_cells).cloned().collect()
     });
-    Grid::of_values(&[&ROW_COLUMNS[..], &RUN_COLUMNS, &[LAST_COLUMN]].concat(), rows)
+    Grid::of_values(&[&ROW_COLUMNS[..], &RUN_COLUMNS, &LAST_COLUMNS].concat(), rows)
 }
 
 /// The objects that become CSV rows, in order, each with the name of its view.
 fn items_with_view(json: &Value) -> Vec<(&str, Value)> {
     let cause = json["message"].as_str().and_then(|message| message.lines().next());
-    let mut items = vec![("run", json!({"peak_bytes": json["allocated_bytes"], "message": cause}))];
+    let run = json!({"peak_bytes": json["allocated_bytes"], "needed_bytes": json["needed_bytes"], "message": cause});
+    let mut items = vec![("run", run)];
     items.extend(list_items(json, "phases"));
 
     let snapshot = &json["alive"];

@@ -1,5 +1,6 @@
 //! The profile for people: the answer in a few sentences, then one table for each view.
 
+use sweep_engine::Target;
 use sweep_engine::history::Phase;
 
 use super::analysis::{Analysis, Snapshot};
@@ -101,6 +102,11 @@ fn answer(report: &ProfileReport) -> Vec<String> {
         if let Some(bytes) = report.reserved_bytes {
             let roughly = if report.source == Source::Estimated { "about " } else { "" };
             sentences.push(format!("The allocator reserves {roughly}{}.", show(bytes)));
+        }
+        // Only PyTorch's cache on a GPU makes the need differ from reserved memory.
+        let is_script_on_gpu = report.run_info.command.is_some() && report.placement.device.target == Target::Cuda;
+        if let Some(bytes) = report.needed_bytes.filter(|_| is_script_on_gpu) {
+            sentences.push(format!("It needs {}, the least limit under which it runs.", show(bytes)));
         }
     }
     if let Some(bytes) = snapshot.unexplained_bytes().filter(|&bytes| bytes != 0) {

@@ -40,6 +40,8 @@ struct ProfileReport {
     /// The peak of the whole run. As in a sweep's row, it is `None` unless every step ran.
     allocated_bytes: Option<u64>,
     reserved_bytes: Option<u64>,
+    /// The least limit under which the steps run. For a built-in model it is the reserved peak.
+    needed_bytes: Option<u64>,
     /// `None` unless a flag asks for the trace and every block was recorded.
     trace: Option<Vec<TracedLine>>,
     warnings: Vec<Warning>,
@@ -67,7 +69,7 @@ fn record(flags: &Flags, catalog: &Catalog) -> Result<ProfileReport, Stop> {
     let (placement, mut method) = place(std::slice::from_ref(&subject), &flags.device, &console)?;
     let mut runner = SubjectRunner::open(&subject, None, &placement, &mut method, &console)?;
     console.begin("recording".into());
-    let Observed { findings, mut failure, shortfall, description } = runner.profile(batch)?;
+    let Observed { findings, mut failure, needed_bytes, shortfall, description } = runner.profile(batch)?;
     let mut run_info = RunInfo::of(&subject, &runner, None);
     run_info.description.extend(description);
     let (source, placement) = (runner.source(), runner.placement);
@@ -99,6 +101,7 @@ fn record(flags: &Flags, catalog: &Catalog) -> Result<ProfileReport, Stop> {
         batch,
         allocated_bytes,
         reserved_bytes,
+        needed_bytes: needed_bytes.or(reserved_bytes),
         trace,
         warnings: console.warnings(),
     })
