@@ -1,5 +1,5 @@
 # What is missing is installed into .tools/. To use your own, set SWEEP_CUDA_DIR (a CUDA toolkit with cuDNN) or
-# PYTHON (one with PyTorch) or CUDA_PYTHON (one with PyTorch for CUDA).
+# PYTHON (one with PyTorch), CUDA_PYTHON (one with PyTorch for CUDA) or PYTORCH_VERSIONS (see scripts/pytorch-versions).
 # `make run` and `make bench` pass ARGS on.
 
 # The scripts and the tests look for the programs here.
@@ -45,7 +45,8 @@ dist:
 test: $(DEFAULT_WIDTHS)/expected.json
 	cargo test --locked --no-fail-fast
 	scripts/cuda-python -c 'import torch'
-	PYTHON=$$(scripts/python -c $(PRINT_PYTHON)) CUDA_PYTHON=$$(scripts/cuda-python -c $(PRINT_PYTHON)) \
+	scripts/pytorch-versions
+	PYTORCH_VERSIONS=$$(scripts/pytorch-versions) PYTHON=$$(scripts/python -c $(PRINT_PYTHON)) CUDA_PYTHON=$$(scripts/cuda-python -c $(PRINT_PYTHON)) \
 		RUST_TEST_THREADS=$(or $(RUST_TEST_THREADS),$(PYTORCH_TEST_THREADS)) \
 		cargo test --locked --no-fail-fast --test '*' -- --ignored --skip cuda
 	scripts/python -m unittest discover --start-directory bench

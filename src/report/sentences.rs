@@ -54,8 +54,8 @@ pub(crate) fn conclusion(report: &Report) -> Vec<String> {
     if report.run_info().framework.as_deref() == Some("pytorch") && remedies.any(|it| it.accumulation_steps.is_some()) {
         lines.push(ACCUMULATION_IN_PYTORCH.into());
     }
-    let is_emulated = report.source == Source::Estimated && report.placement.emulation.is_some();
-    if is_emulated && report.rows().any(|(_, trial)| trial.status.is_fault()) {
+    // A failure before any made-up value would happen on a real GPU too.
+    if report.rows().any(|(_, trial)| trial.status.is_fault() && trial.script().has_made_up_value) {
         lines.push("An emulated GPU computes no values. If the script fails only there, measure it instead.".into());
     }
     lines.extend(report.sweeps.iter().any(|sweep| sweep.host_bound().is_some()).then(|| MORE_HOST_MEMORY.into()));

@@ -6,9 +6,6 @@ use super::LARGEST_BATCH;
 use crate::trace::Growth;
 use crate::trial::{Status, Trial, trusted_passes};
 
-/// Fragmentation can fail a size below one that passes. Above a failure, so many more sizes are looked at.
-const SIZES_BEYOND_A_FAILURE: usize = 3;
-
 /// Whether two sizes are so close that a trial at one predicts the other well.
 pub(super) fn is_near(one: usize, other: usize) -> bool {
     one.abs_diff(other) <= 1 + one.max(other) / 6
@@ -48,15 +45,9 @@ impl<'a> Curve<'a> {
     pub fn largest_within(&self, limit_bytes: u64) -> Option<usize> {
         let on_line = self.largest_on_line(limit_bytes);
         let start = on_line.or(self.points.last().map(|trial| trial.size()))?.clamp(1, LARGEST_BATCH);
-        let on_trace = self.growth_near(start).and_then(|growth| {
-            let runs = |size| size == 0 || self.runs(&growth, size, limit_bytes);
-            let mut largest = boundary_near(start, runs)?;
-            while let Some(size) = (2..=1 + SIZES_BEYOND_A_FAILURE).map(|more| largest + more).find(|&size| runs(size))
-            {
-                largest = boundary_near(size, runs)?;
-            }
-            Some(largest)
-        });
+        let growth = self.growth_near(start);
+        let on_trace =
+            growth.and_then(|it| boundary_near(start, |size| size == 0 || self.runs(&it, size, limit_bytes)));
         on_trace.or(on_line)
     }
 
@@ -89,7 +80,7 @@ impl<'a> Curve<'a> {
             // Between close sizes the allocator's steps would swamp the slope.
             None => {
                 let (last, earlier) = self.points.split_last()?;
-                (*last, earlier.iter().rfind(|trial| 2 * trial.size() <= last.size()).or(earlier.first()))
+                (*last, earlier.iter().rfind(|trial| !is_near(trial.size(), last.size())).or(earlier.first()))
             }
         };
         let is_logarithmic = upper.value.is_some();

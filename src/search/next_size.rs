@@ -71,7 +71,9 @@ pub(super) fn next_size(policy: &Policy, trials: &[Trial]) -> Option<usize> {
     let ignored = passes.last().filter(|pass| pass.script().undelivered == Some(Undelivered::NeverReachedScript));
     let target = match predicted {
         // A failure has shown the prediction wrong. It may still be close, unless it was made from afar.
-        Some(size) if failure.is_some() && size >= above && !(is_near(size, above) && curve.is_known_near(above)) => middle,
+        Some(size) if failure.is_some() && size >= above && !(is_near(size, above) && curve.is_known_near(above)) => {
+            middle
+        }
         Some(size) if policy.is_about_values && below > 0 => size.min(MOST_GROWTH_OF_VALUE * below),
         Some(size) => size,
         None if trials.is_empty() => return first_size(policy),

@@ -275,9 +275,12 @@ impl Policy {
         if !self.after_search {
             return listed.next();
         }
-        let within_a_fifth = allowed().take_while(|&batch| 5 * batch >= 4 * highest);
-        let round = within_a_fifth.filter(|batch| batch.is_multiple_of(self.rounding_multiple(highest))).find(is_sound);
-        round.or_else(|| allowed().find(is_sound))
+        // Where the round size is not sound, a less round one is better than a much smaller one.
+        let multiple = self.rounding_multiple(highest);
+        let within_a_fifth = || allowed().take_while(|&batch| 5 * batch >= 4 * highest);
+        let round = within_a_fifth().find(|batch| batch.is_multiple_of(multiple)).filter(is_sound);
+        let less_round = || within_a_fifth().filter(|batch| batch.is_multiple_of(multiple.div_ceil(2))).find(is_sound);
+        round.or_else(less_round).or_else(|| allowed().find(is_sound))
     }
 
     /// If the effective batch forces a batch of under half of what fits, finds the nearest one that does not.

@@ -7,6 +7,8 @@
 mod allocator;
 mod growth;
 mod history;
+#[cfg(test)]
+mod tests;
 
 use allocator::{Allocator, PAGE_BYTES};
 pub(crate) use growth::Growth;
@@ -54,7 +56,8 @@ impl Trace {
     ///
     /// Fragmentation can fail a limit above one that passes. The result is then one at which failing turns to passing.
     pub fn needed_bytes(&self, enough_bytes: u64) -> u64 {
-        let (mut too_few, mut enough) = (self.least_bytes() / PAGE_BYTES, enough_bytes.div_ceil(PAGE_BYTES));
+        let (mut too_few, mut enough) =
+            (self.least_bytes().saturating_sub(1) / PAGE_BYTES, enough_bytes.div_ceil(PAGE_BYTES));
         while too_few + 1 < enough {
             let pages = too_few.midpoint(enough);
             match self.reserved_under(pages * PAGE_BYTES) {
@@ -66,7 +69,7 @@ impl Trace {
     }
 
     /// What an allocator would need that wasted nothing.
-    pub fn least_bytes(&self) -> u64 {
+    fn least_bytes(&self) -> u64 {
         let bytes_of =
             |index: u32| Some(self.requests[index as usize]).filter(|it| !it.is_workspace).map(|it| it.bytes);
         let (mut live_bytes, mut peak_bytes) = (0, 0);

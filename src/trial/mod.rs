@@ -173,8 +173,9 @@ impl Trial {
     /// What becomes of an estimate that had no limit, under this one.
     pub fn under(&self, limit_bytes: u64) -> Self {
         if self.runs_under(limit_bytes) {
-            // PyTorch fills the limit with its cache.
-            return Self { reserved_bytes: self.reserved_bytes.map(|bytes| bytes.min(limit_bytes)), ..self.clone() };
+            let replayed = self.trace.as_ref().filter(|_| self.reserved_bytes > Some(limit_bytes));
+            let reserved_bytes = replayed.map_or(self.reserved_bytes, |trace| trace.reserved_under(limit_bytes));
+            return Self { reserved_bytes, ..self.clone() };
         }
         let message = match self.needed_bytes.unwrap_or(0).saturating_sub(limit_bytes) {
             0 => "fragmentation leaves it no room under this limit".into(),

@@ -9,6 +9,7 @@ mod own_limit;
 mod proposals;
 mod ranks;
 mod refusals;
+mod replay;
 mod several_gpus;
 mod stand_in;
 #[path = "../support/mod.rs"]

@@ -1,0 +1,66 @@
+//! Holds the replay of a trace to what PyTorch's own allocator does, in the oldest and the newest version too.
+
+use serde_json::Value;
+
+use crate::support::scripts::{Scratch, cuda_python};
+use crate::support::{Run, number, trial};
+
+/// Their limits lie on both sides of what the seeds need.
+const GPUS: [&str; 5] = ["rtx2080-ti", "rtx3080-10gb", "rtx3060-12gb", "t4", "l4"];
+const PAGE_BYTES: u64 = 2 << 20;
+
+/// `CUDA_PYTHON`, and those that scripts/pytorch-versions prints.
+fn pythons() -> Vec<String> {
+    let others = std::env::var("PYTORCH_VERSIONS").expect("PYTORCH_VERSIONS names Pythons, with colons between them");
+    others.split(':').map(String::from).chain([cuda_python()]).collect()
+}
+
+fn estimate(python: &str, flags: &str, own_limit: &str) -> Value {
+    let script = std::path::absolute("tests/cases/random_allocations.py").unwrap();
+    let words = format!("'{python}' '{}' {{batch}} {own_limit}", script.display());
+    Run::of(&mut Scratch::new().sweep("exec", &format!("--estimate {flags}"), &words)).json()
+}
+
+#[test]
+#[ignore = "needs PyTorch for CUDA"]
+fn a_replay_under_a_limit_reserves_what_pytorch_does() {
+    const SEEDS: &str = "--batch-sizes 1 2 3 4 5 6";
+    for python in pythons() {
+        // `--gpu all` replays trials that had no limit, and a GPU that is named runs them under its own.
+        let replayed = estimate(&python, &format!("{SEEDS} --gpu all"), "");
+        let run = estimate(&python, &format!("{SEEDS} --gpu {}", GPUS.join(",")), "");
+        let trials_of = |report: &Value| report["trials"].as_array().unwrap().clone();
+        let find = |gpu: &Value, batch: &Value| {
+            trials_of(&replayed).into_iter().find(|it| it["card"]["name"] == *gpu && it["batch"] == *batch).unwrap()
+        };
+        let (mut failures, mut passes_under_pressure) = (0, 0);
+        for real in trials_of(&run) {
+            let replay = find(&real["card"]["name"], &real["batch"]);
+            assert_eq!(replay["status"], real["status"], "{python}: {replay:#} {real:#}");
+            if real["status"] == "ok" {
+                assert_eq!(replay["reserved_bytes"], real["reserved_bytes"], "{python}: {replay:#} {real:#}");
+                let unlimited = find(&"h200".into(), &real["batch"]);
+                passes_under_pressure += usize::from(unlimited["reserved_bytes"] != real["reserved_bytes"]);
+            } else {
+                failures += 1;
+            }
+        }
+        assert!(failures >= 3 && passes_under_pressure >= 3, "{python}: {failures} {passes_under_pressure}");
+    }
+}
+
+#[test]
+#[ignore = "needs PyTorch for CUDA"]
+fn a_trial_runs_in_what_it_needs_and_not_in_a_page_less() {
+    for python in pythons() {
+        let status_under = |bytes: u64| {
+            // The extra bytes keep the rounding of the fraction from losing a page.
+            let report = estimate(&python, "--gpu h200 --batch-sizes 7", &(bytes + 512).to_string());
+            trial(&report, 7)["status"].clone()
+        };
+        let report = estimate(&python, "--gpu h200 --batch-sizes 7", "");
+        let needed_bytes = number(&trial(&report, 7)["needed_bytes"]);
+        assert!(needed_bytes < number(&trial(&report, 7)["reserved_bytes"]), "{python}: {report:#}");
+        assert_eq!([needed_bytes, needed_bytes - PAGE_BYTES].map(status_under), ["ok", "oom"], "{python}");
+    }
+}
