@@ -7,7 +7,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use support::{Run, assert_has, command, program};
+use support::{Run, assert_has, command, greeting, program};
 use tempfile::TempDir;
 
 const COMMANDS: [&str; 7] = ["exec", "profile", "leak", "compare", "init", "completions", "gpus"];
@@ -89,10 +89,10 @@ impl Prefix {
             r#"#include <stdio.h>
             const char *cuInit(), *cublasCreate(), *cudnnCreate();
             int main() {{
-                puts("@sweep {{\"hello\":{{\"version\":\"{}\"}}}}");
+                puts({:?});
                 printf("@sweep {{\"refused\":\"from %s, %s, %s.\"}}\n", cuInit(), cublasCreate(), cudnnCreate());
             }}"#,
-            env!("CARGO_PKG_VERSION")
+            greeting()
         );
         let libraries = [DRIVER, CUBLAS, CUDNN].map(|(file, _)| format!("linked/{file}"));
         prefix.compile(&source, &prefix.path("bin/sweep-cuda"), &libraries);

@@ -8,34 +8,20 @@ use crate::host::device::DeviceInfo;
 use crate::script;
 use crate::trial::Status;
 
-pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// The package's version and a hash of its sources, as in `0.2.0+3f9c1a7be204`. Only equal builds talk to each other, so
+/// everything after the greeting can change freely.
+pub(super) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+", env!("SWEEP_SOURCE_HASH"));
 
 /// Comes before each reply, to tell it from what a launcher prints on the same stream or the same line.
 pub(super) const REPLY_PREFIX: &str = "@sweep ";
 
-/// The names on the wire are those that every `sweep-cuda` of this version knows.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Request {
-    #[serde(rename = "check")]
     CheckPrecision(Precision),
-    Trial {
-        #[serde(rename = "recipe")]
-        spec: WorkloadSpec,
-        plan: Box<TrialPlan>,
-    },
-    #[serde(rename = "study")]
-    Inspection {
-        #[serde(rename = "study")]
-        inspection: AnyInspection,
-        #[serde(rename = "recipe")]
-        spec: WorkloadSpec,
-        plan: Box<TrialPlan>,
-    },
-    CheckProgram {
-        program: String,
-        folder: Option<String>,
-    },
+    Trial { spec: WorkloadSpec, plan: Box<TrialPlan> },
+    Inspection { inspection: AnyInspection, spec: WorkloadSpec, plan: Box<TrialPlan> },
+    CheckProgram { program: String, folder: Option<String> },
     CheckProtection(script::Plan),
     Script(script::Plan),
 }
@@ -44,7 +30,7 @@ pub(super) enum Request {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Reply {
-    /// Never changes its form, so that any two versions can tell that they differ.
+    /// Never changes its form, so that any two builds can tell that they differ.
     Hello {
         version: String,
     },
@@ -52,7 +38,6 @@ pub(super) enum Reply {
     Accepted,
     Refused(String),
     Finished(Outcome),
-    #[serde(rename = "studied")]
     Inspected(InspectionResult<serde_json::Value>),
     Attempted(script::Attempt),
 }

@@ -210,7 +210,9 @@ impl Supervisor {
             Ok(Reply::Hello { version }) if version == VERSION => {}
             Ok(Reply::Hello { version }) => {
                 let problem = format!("the worker is version {version}, but sweep is {VERSION}");
-                return Err(self.refusal(format!("{problem}; install sweep and sweep-cuda of one version")));
+                return Err(
+                    self.refusal(format!("{problem}; install sweep and sweep-cuda together, from the same sources"))
+                );
             }
             other => return Err(self.failed_start(other, &process)),
         }

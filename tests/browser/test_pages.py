@@ -66,8 +66,7 @@ class Pages(unittest.TestCase):
         playwright = cls.enterClassContext(sync_playwright())
         cls.browser = playwright.chromium.launch(executable_path=find_browser(), args=QUIET)
         cls.addClassCleanup(cls.browser.close)
-        version = subprocess.check_output([SWEEP, "--version"], text=True).split()[1]
-        mock = {"VERSION": version, "CARD": IMAGE, "LAST_WORDS": f"</pre>{IMAGE}<script>alert(3)</script>"}
+        mock = {"CARD": IMAGE, "LAST_WORDS": f"</pre>{IMAGE}<script>alert(3)</script>"}
         cls.environment = {**os.environ, **mock, "CUDA_VISIBLE_DEVICES": ""}
 
     def setUp(self):

@@ -7,7 +7,7 @@ use std::process::Command;
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::support::{GIB, MIB, Run, column, exact_answer, number, program, trial};
+use crate::support::{GIB, MIB, Run, column, exact_answer, greeting, number, program, trial};
 use crate::{assert_has, sweep};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -34,9 +34,10 @@ impl Installation {
     /// `fail STATUS REUSABLE`.
     fn with_card(held: u64, body: &str) -> Self {
         let (capacity, context) = (24 * GIB, 600 * MIB);
+        let greeting = greeting();
         let (free, outside) = (capacity - context - held, context + held);
         Self::with_worker(&format!(
-            r#"echo '@sweep {{"hello":{{"version":"{VERSION}"}}}}'
+            r#"echo '{greeting}'
             echo '@sweep {{"ready":{{"target":"cuda","name":"Mock","capacity_bytes":{capacity},"free_bytes":{free}}}}}'
             pass() {{
                 printf '@sweep {{"finished":{{"allocated_bytes":%s,"reserved_bytes":%s,' $(($1 << 20)) $(($1 << 20))
@@ -46,7 +47,7 @@ impl Installation {
                 printf '@sweep {{"finished":{{"step_seconds":[],"losses":[],"failure":["%s","no"],"reusable":%s}}}}\n' $1 $2
             }}
             while read -r request; do
-                case $request in *'"check"'*) echo '@sweep "accepted"'; continue;; esac
+                case $request in *'"check_precision"'*) echo '@sweep "accepted"'; continue;; esac
                 batch=${{request#*\"batch\":}}; batch=${{batch%%,*}}
                 {body}
             done"#
@@ -63,11 +64,15 @@ impl Installation {
 #[test]
 fn a_worker_that_is_missing_old_or_cannot_start_is_never_a_run_on_the_cpu() {
     let unloadable = "echo 'libcudnn.so.9: cannot open shared object file' >&2; exit 127";
-    let old = r#"echo '@sweep {"hello":{"version":"0.0.1"}}'"#;
+    let of_version =
+        |version| Installation::with_worker(&format!(r#"echo '@sweep {{"hello":{{"version":"{version}"}}}}'"#));
+    let (ours, other_build) = (format!("sweep is {VERSION}+"), format!("{VERSION}+000000000000"));
     for (installation, words) in [
         (Installation::without_worker(), ["sweep-cuda", "install"]),
         (Installation::with_worker(unloadable), ["libcudnn.so.9", "install"]),
-        (Installation::with_worker(old), ["version 0.0.1", VERSION]),
+        // The released 0.2.0 greets with no hash.
+        (of_version("0.2.0"), ["the worker is version 0.2.0,", &ours]),
+        (of_version(&other_build), [&other_build, "from the same sources"]),
     ] {
         let run = installation.run("").exits(2);
         assert_has(&run.stderr, &words);

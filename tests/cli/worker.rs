@@ -8,7 +8,7 @@ use std::process::{Child, Stdio};
 use serde_json::json;
 use tempfile::NamedTempFile;
 
-use crate::support::{GIB, MIB, Run, column, signal, trial, wait_until};
+use crate::support::{GIB, MIB, Run, column, greeting, signal, trial, wait_until};
 use crate::{TINY, assert_has, command, report, tiny};
 
 /// A sweep whose first row has finished, and whose worker is in the middle of a long second one.
@@ -121,13 +121,12 @@ fn a_launched_worker_gives_the_same_rows_whatever_the_launcher_prints() {
 fn waiting_in_the_queue_is_not_a_time_out() {
     // A stand-in for the worker prints all its replies at once, so that the trial itself takes no time.
     let replies = [
-        json!({"hello": {"version": env!("CARGO_PKG_VERSION")}}),
         json!({"ready": {"target": "cpu", "name": "Mock", "capacity_bytes": GIB, "free_bytes": GIB}}),
         json!("accepted"),
         json!({"finished": {"reserved_bytes": MIB, "step_seconds": [], "losses": [], "reusable": true}}),
     ];
     let file = NamedTempFile::new().unwrap();
-    fs::write(&file, replies.map(|reply| format!("@sweep {reply}\n")).concat()).unwrap();
+    fs::write(&file, greeting() + "\n" + &replies.map(|reply| format!("@sweep {reply}\n")).concat()).unwrap();
     let launcher = format!("sh -c \"sleep 4; cat {}; cat >/dev/null\"", file.path().display());
     let report = report(&format!("--batch-sizes 2 --timeout 3 --launcher '{launcher}'"), 0);
     assert_eq!(column(&report, "status"), json!(["ok"]));

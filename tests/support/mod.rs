@@ -43,6 +43,11 @@ pub fn program() -> PathBuf {
     std::path::absolute(path).unwrap()
 }
 
+/// The line with which the program's worker greets. A mock worker must repeat it, since it holds the build's hash.
+pub fn greeting() -> String {
+    Run::of(&mut command("worker cpu")).exits(0).stdout.lines().next().unwrap().into()
+}
+
 /// `cargo test` builds the examples. `SWEEP_EXAMPLES` names a folder with others, such as those built for CUDA.
 pub fn example(name: &str) -> PathBuf {
     let folder = std::env::var_os("SWEEP_EXAMPLES").map_or(program().with_file_name("examples"), PathBuf::from);
