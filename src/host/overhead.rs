@@ -6,11 +6,9 @@ use crate::host::size::MIB;
 
 /// The context with cuBLAS, cuDNN and our kernels loaded.
 pub(crate) const CONTEXT_BYTES: u64 = 672 * MIB;
-/// The context of a worker that has run nothing yet, in a build with the `cuda` feature. A script's is assumed the same.
-pub(crate) const BARE_CONTEXT_BYTES: u64 = 594 * MIB;
-/// The part of both that is candle's own cuBLAS and cuRAND handles. `sweep-cuda` does not create them: on an H100 its
-/// context is 529 MiB before the first trial and at most 554 MiB after one.
-pub(crate) const CANDLE_HANDLES_BYTES: u64 = 66 * MIB;
+/// The context of `sweep-cuda` on an H100 before its first trial. Trials add at most 25 MiB. A script's worker opens no
+/// context and sets this much aside, so that free memory means the same from both workers.
+pub(crate) const BARE_CONTEXT_BYTES: u64 = 529 * MIB;
 /// Contexts differ between GPUs and drivers. Memory in use is attributed to other processes only if it is this much
 /// more than our context.
 const CONTEXT_SPREAD_BYTES: u64 = 256 * MIB;
