@@ -3,8 +3,6 @@
 It runs on Python 3.8 with the standard library alone, and touches a framework only once the script has imported it.
 """
 
-import os
-
 from . import errors, guard, jax_script, link
 from .patching import on_import
 from .torch import script as torch_script
@@ -12,6 +10,7 @@ from .torch import script as torch_script
 
 def install() -> None:
     guard.install()
+    link.send("loaded")
     errors.watch_cpu_errors()
     if link.EMULATION is not None:
         from . import emulation
@@ -23,7 +22,7 @@ def install() -> None:
 
 def fork_if_offered() -> None:
     """Must be the last thing that Python does as it starts. It returns in the process that is to run the script."""
-    settings = os.environ.pop("SWEEP_FORKING", None)  # The programs that this one starts must not see it.
+    settings = link.take_forking_settings()
     if settings is not None:
         from . import forking
 

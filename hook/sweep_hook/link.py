@@ -17,7 +17,7 @@ _BLIND_WAIT_SECONDS = 30
 
 _settings = json.loads(os.environ["SWEEP_HOOK"])
 ON_GPU: bool = _settings["on_gpu"]
-COMMUNICATION_BYTES: int = _settings.get("communication_bytes", 0)  # The allowance for NCCL's buffers on each GPU.
+COMMUNICATION_BYTES: int = _settings["communication_bytes"]  # The allowance for NCCL's buffers on each GPU.
 HOST_CAP_BYTES: int | None = _settings["host_cap_bytes"]  # The cap on resident memory, in a trial on the CPU.
 INSPECTION: str | None = _settings["inspection"]  # "profile" or "leak", or None for `sweep exec`.
 USER_FOLDER: str = _settings["user_folder"]  # Where the command was typed.
@@ -27,22 +27,24 @@ SWEEP_FOLDER: str = _settings["sweep_folder"]  # It is removed after the last tr
 STEPS: int  # How many training steps the trial runs.
 CAP_BYTES: int | None  # The cap on the GPU's allocator.
 EMULATION: dict[str, Any] | None  # The GPU, if it is an emulated one.
+FREE_BYTES_BY_GPU: dict[str, int]  # Just before the command started, by the real GPUs' names in CUDA_VISIBLE_DEVICES.
 BATCH: int | None  # None if the script keeps its own.
 TRIAL_FOLDER: str  # It is removed after this trial.
-GUARD: dict[str, Any]  # guard/settings.py reads it.
+GUARD: dict[str, Any]  # `Guard` in `hook.rs` has its fields.
 IN_TEMPLATE: bool  # This process is a template, or a program that one has started.
 
 
 def read_trial_settings() -> None:
-    global STEPS, CAP_BYTES, EMULATION, BATCH, TRIAL_FOLDER, GUARD, IN_TEMPLATE
+    global STEPS, CAP_BYTES, EMULATION, FREE_BYTES_BY_GPU, BATCH, TRIAL_FOLDER, GUARD, IN_TEMPLATE
     settings = json.loads(os.environ["SWEEP_HOOK"])
     STEPS = settings["steps"]
     CAP_BYTES = settings["cap_bytes"]
-    EMULATION = settings.get("emulation")
-    BATCH = settings.get("batch")
+    EMULATION = settings["emulation"]
+    FREE_BYTES_BY_GPU = settings["free_bytes_by_gpu"]
+    BATCH = settings["batch"]
     TRIAL_FOLDER = settings["trial_folder"]
     GUARD = settings["guard"]
-    IN_TEMPLATE = "SWEEP_IN_TEMPLATE" in os.environ
+    IN_TEMPLATE = settings["in_template"]
 
 
 read_trial_settings()
@@ -53,15 +55,23 @@ except OSError:
     START_FOLDER = USER_FOLDER
 
 
+def take_forking_settings() -> dict[str, Any] | None:
+    """They name a socket that only this process has, so the programs that it starts must not see them."""
+    forking: dict[str, Any] | None = _settings["forking"]
+    if forking is not None:
+        os.environ["SWEEP_HOOK"] = json.dumps({**_settings, "forking": None})
+    return forking
+
+
 def send(event: str, **fields: object) -> None:
     """Appends one line of JSON to the trial's events. It is one write, so the lines of several ranks do not mix."""
-    line = json.dumps({"pid": os.getpid(), "event": event, **fields}) + "\n"
+    line = json.dumps({"pid": os.getpid(), "event": event, **fields}, ensure_ascii=False) + "\n"
     try:
         descriptor = os.open(os.path.join(TRIAL_FOLDER, "events"), os.O_WRONLY | os.O_APPEND)
     except OSError:  # The trial is over, or the command now runs as another user.
         return
     try:
-        os.write(descriptor, line.encode())
+        os.write(descriptor, line.encode(errors="replace"))  # A file's name may hold bytes that are not UTF-8.
     finally:
         os.close(descriptor)
 

@@ -78,8 +78,11 @@ impl Emulator {
         self.folder.path()
     }
 
-    /// Makes the command see the emulated GPU, and no real one. `gpu.rs` in the emulator reads the description.
-    pub fn attach(&self, command: &mut Command, emulation: &Emulation) {
+    /// Makes the command see the emulated GPU, and no real one.
+    ///
+    /// The library has two variables of its own, since it has no parser for JSON and also serves programs that are not
+    /// Python. Its `gpu.rs` reads the description, and its `events.rs` appends to the hook's `events`.
+    pub fn attach(&self, command: &mut Command, emulation: &Emulation, events: &Path) {
         let folder = self.folder.path();
         let Emulation { name, total_bytes, context_bytes, architecture, multiprocessors, .. } = emulation;
         let Emulation { is_unlimited, shared_memory_bytes, l2_bytes, .. } = emulation;
@@ -87,6 +90,7 @@ impl Emulator {
         let chip = format!("{architecture},{multiprocessors},{shared_memory_bytes},{l2_bytes}");
         command
             .env("SWEEP_EMULATED_GPU", format!("{memory},{chip},{name}"))
+            .env("SWEEP_EVENTS", events)
             .env("LD_PRELOAD", in_front_of_users("LD_PRELOAD", &folder.join(DRIVER_NAME)))
             .env("LD_LIBRARY_PATH", in_front_of_users("LD_LIBRARY_PATH", folder))
             // Triton links its launchers to the driver, and looks for it here.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use sweep_engine::Precision;
@@ -18,6 +18,9 @@ use super::records::{Allocator, HistoryEvent, LeakStep, Omitted, Records};
 use crate::trace::History;
 use crate::trial::Loader;
 
+/// How much of an event that cannot be read is shown to the user.
+const QUOTED_BYTES: usize = 60;
+
 #[derive(Deserialize)]
 struct Line {
     pid: u32,
@@ -28,6 +31,12 @@ struct Line {
 #[derive(Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 enum Event {
+    /// A Python process has loaded the hook.
+    Loaded,
+    /// Without the overlay, the hook has opened this edited copy in place of its original.
+    OpenedCopy {
+        path: String,
+    },
     /// The command has asked a template for a fork, or has had the answer.
     WaitingForTemplate {
         busy: bool,
@@ -133,6 +142,8 @@ pub(crate) struct Framework {
 /// All that the hook saw in one trial.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct HookReport {
+    pub has_loaded: bool,
+    pub opened_copies: BTreeSet<String>,
     /// The one that stepped, or else the first that was imported.
     pub framework: Option<Framework>,
     pub precision: Option<Precision>,
@@ -188,9 +199,13 @@ pub(super) struct Events {
     hook_report: HookReport,
 }
 
+pub(super) fn path_in(trial_folder: &Path) -> PathBuf {
+    trial_folder.join("events")
+}
+
 impl Events {
     pub fn create(trial_folder: &Path, steps: usize) -> io::Result<Self> {
-        let file = File::create_new(trial_folder.join("events"))?;
+        let file = File::create_new(path_in(trial_folder))?;
         // A process that waits to be killed exits once this lock is free, so that it does not outlive a worker that
         // has died. On a file system without locks, the hook waits for a fixed time instead.
         _ = file.try_lock();
@@ -215,10 +230,31 @@ impl Events {
     /// Reads the lines that have been finished since the last call.
     pub fn update(&mut self) {
         while self.file.read_until(b'\n', &mut self.line).is_ok() && self.line.ends_with(b"\n") {
-            if let Ok(line) = serde_json::from_slice(&self.line) {
-                self.apply(line);
+            match serde_json::from_slice(&self.line) {
+                Ok(line) => self.apply(line),
+                Err(error) => self.fail_on_line(&error.to_string()),
             }
             self.line.clear();
+        }
+    }
+
+    /// Call this once the command has succeeded. After any other end, a kill explains a line that was cut short.
+    pub fn check_last_line(&mut self) {
+        if !self.line.is_empty() {
+            self.fail_on_line("it was cut short");
+        }
+    }
+
+    /// The line may have been a step or an error, so the trial's figures cannot be trusted without it.
+    fn fail_on_line(&mut self, problem: &str) {
+        if !self.all_stepped() {
+            let start = String::from_utf8_lossy(&self.line[..self.line.len().min(QUOTED_BYTES)]);
+            let text = format!(
+                "sweep cannot read its hook's event `{}`: {problem}; check that TMPDIR has room and that the script \
+                 does not write to sweep's files there",
+                start.trim_end()
+            );
+            self.hook_report.failure.get_or_insert((Cause::Other, text));
         }
     }
 
@@ -274,6 +310,8 @@ impl Events {
         let is_within_trial = self.ranks.get(&pid).is_none_or(|rank| rank.steps < self.steps);
         let hook_report = &mut self.hook_report;
         match event {
+            Event::Loaded => hook_report.has_loaded = true,
+            Event::OpenedCopy { path } => _ = hook_report.opened_copies.insert(path),
             Event::WaitingForTemplate { busy } => self.is_waiting_for_template = busy,
             Event::Forked(fork) => self.fork = Some(fork),
             Event::ImportedTooEarly { package } => hook_report.imported_too_early = Some(package),

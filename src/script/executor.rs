@@ -1,17 +1,18 @@
 //! Runs a command once on the worker's machine, and watches it to its end.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fs, io, thread};
 
-use serde_json::Value;
 use sweep_engine::{Hardware, Target};
 use tempfile::TempDir;
 
 use super::emulation::Emulator;
 use super::ending::{Progress, end_of_trial};
-use super::events::Events;
+use super::events::{self, Events};
+use super::hook::{Forking, Gpus};
 use super::log::Log;
 use super::meter::Meter;
 use super::nvml::VisibleGpus;
@@ -97,7 +98,9 @@ impl ScriptExecutor {
         // Real trials follow the emulated ones, so their template does its imports meanwhile.
         let real_plan = plan.is_proposal.then(|| Plan { emulation: None, ..plan.clone() });
         for plan in [plan].into_iter().chain(&real_plan) {
-            templates.prepare(plan, protector, |plan, folder, guard| self.command(plan, folder, guard)).ok()?;
+            templates
+                .prepare(plan, protector, |plan, folder, forking| self.command(plan, folder, protector, Some(forking)))
+                .ok()?;
         }
         Some(templates)
     }
@@ -113,10 +116,8 @@ impl ScriptExecutor {
         if !protector.begin(plan)? {
             return Ok(Attempt::FolderInUse);
         }
-        let mut command = self.command(plan, trial_folder.path(), protector.hook_settings());
-        if let Some(templates) = &templates {
-            templates.offer_to(&mut command, plan);
-        }
+        let forking = templates.as_deref().and_then(|templates| templates.offer(plan));
+        let command = self.command(plan, trial_folder.path(), protector, forking);
         let run = self.run_command(plan, command, trial_folder.path(), protector, templates.as_deref_mut());
         let is_overlay_extended = protector.end();
         let mut run = run?;
@@ -127,9 +128,8 @@ impl ScriptExecutor {
         if templates.is_some_and(|templates| templates.must_repeat(plan, &run)) {
             return Ok(Attempt::ForkInDoubt);
         }
-        let hook_loaded = hook::has_loaded(trial_folder.path());
-        protector.report_on(&mut run, hook_loaded);
-        if !hook_loaded {
+        protector.report_on(&mut run);
+        if !run.hook_report.has_loaded {
             run.protection.warnings.extend(hook::warning_when_not_loaded(plan, self.folder.path()));
         }
         Ok(Attempt::Ran(Box::new(run)))
@@ -161,6 +161,9 @@ impl ScriptExecutor {
 
         let end = self.watch(plan, &mut tree, &mut events, &mut meter, protector, templates);
         drop(tree);
+        if matches!(end, Ok(End::Exited(0))) {
+            events.check_last_line();
+        }
         Ok(Run {
             end: end?,
             sampled_bytes: peak_bytes(&meter, &events),
@@ -174,23 +177,25 @@ impl ScriptExecutor {
     }
 
     /// The user's command with the batch size filled in, and with the environment that loads the hook.
-    fn command(&self, plan: &Plan, trial_folder: &Path, guard_settings: Value) -> Command {
+    fn command(&self, plan: &Plan, trial_folder: &Path, protector: &Protector, forking: Option<Forking>) -> Command {
         let batch = plan.batch.map_or(PLACEHOLDER.into(), |batch| batch.to_string());
         let mut words = plan.command.iter().map(|word| word.replace(PLACEHOLDER, &batch));
         let mut command = Command::new(words.next().unwrap_or_default());
         command.args(words);
 
-        let real_gpu_bytes = self.gpus.as_ref().map(|_| self.device.capacity_bytes);
-        let gpu_bytes = plan.emulation.as_ref().map(|emulation| emulation.total_bytes).or(real_gpu_bytes);
-        hook::attach(&mut command, plan, self.folder.path(), trial_folder, guard_settings, gpu_bytes);
-        if let (Some(emulation), Some(emulator)) = (&plan.emulation, &self.emulator) {
-            emulator.attach(&mut command, emulation);
+        let gpus = if let (Some(emulation), Some(emulator)) = (&plan.emulation, &self.emulator) {
+            emulator.attach(&mut command, emulation, &events::path_in(trial_folder));
+            Some(Gpus { total_bytes: emulation.total_bytes, free_bytes: BTreeMap::new() })
         } else if let Some(gpus) = &self.gpus {
-            gpus.show_to(&mut command);
+            gpus.set_visible_devices(&mut command);
             if env::var_os(KERNEL_CACHE_VARIABLE).is_none() {
                 command.env(KERNEL_CACHE_VARIABLE, self.folder.path().join(KERNEL_CACHE_FOLDER));
             }
-        }
+            Some(Gpus { total_bytes: self.device.capacity_bytes, free_bytes: gpus.free_bytes_by_name() })
+        } else {
+            None
+        };
+        hook::attach(&mut command, plan, self.folder.path(), trial_folder, protector.hook_settings(), forking, gpus);
         command
     }
 

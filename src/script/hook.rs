@@ -1,14 +1,19 @@
-//! The Python hook's files, and the environment that makes a command load them.
+//! The Python hook's files, its settings, and the environment that makes a command load them.
+//!
+//! The worker tells the hook one [`Settings`], and the hook answers with [events](super::events).
 
+use std::collections::BTreeMap;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 use std::{env, fs, io};
 
 use include_dir::{Dir, include_dir};
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use super::emulation::in_front_of_users;
-use super::{Plan, RecordingMode};
+use super::{AllowedHost, Emulation, PLACEHOLDER, Plan, RecordingMode};
 use crate::host::overhead::COMMUNICATION_BYTES;
 
 static HOOK_FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/hook");
@@ -24,20 +29,74 @@ const TRACKER_VARIABLES: [(&str, &str); 7] = [
     ("SWANLAB_MODE", "disabled"),
 ];
 
-/// The variables for the Hugging Face Hub's client. Xet downloads from compiled code, whose connections are refused,
+/// The variables for the Hugging Face Hub's client. Xet downloads from compiled code, whose connections are blocked,
 /// and telemetry is sent by HEAD, which would pass as a download.
 const HUB_VARIABLES: [(&str, &str); 2] = [("HF_HUB_DISABLE_XET", "1"), ("HF_HUB_DISABLE_TELEMETRY", "1")];
+
+/// What hook/sweep_hook/link.py reads and explains. It travels in the environment and not in a file, so that a process
+/// that was started on another machine or as another user still finds out that it is not protected.
+#[derive(Serialize)]
+struct Settings<'a> {
+    steps: usize,
+    batch: Option<usize>,
+    inspection: Option<RecordingMode>,
+    on_gpu: bool,
+    cap_bytes: Option<u64>,
+    host_cap_bytes: Option<u64>,
+    communication_bytes: u64,
+    emulation: Option<&'a Emulation>,
+    free_bytes_by_gpu: BTreeMap<String, u64>,
+    user_folder: &'a str,
+    sweep_folder: &'a str,
+    trial_folder: &'a str,
+    guard: Guard,
+    in_template: bool,
+    forking: Option<&'a Forking>,
+}
+
+/// What hook/sweep_hook/guard/ needs to know of the protection. Paths have one character for each byte.
+#[derive(Serialize)]
+pub(super) struct Guard {
+    pub kept: Vec<String>,
+    /// The path of each edited copy, by that of its original.
+    pub edited: BTreeMap<String, String>,
+    pub overlay: bool,
+    pub overlay_marker: Option<String>,
+    pub listener: bool,
+    pub network: Vec<AllowedHost>,
+    pub launcher_advice: &'static str,
+}
+
+/// What hook/sweep_hook/forking/ needs to be a template, or to ask one for a fork.
+#[derive(Serialize)]
+pub(super) struct Forking {
+    #[serde(skip)]
+    pub is_template: bool,
+    /// The command inherits it. A request hands a trial's streams and namespaces over, which only a socket can do.
+    #[serde(serialize_with = "serialize_descriptor")]
+    pub socket: OwnedFd,
+    pub worker: u32,
+    /// The file in which trials list their imports for the template. The worker does not read it.
+    pub imports: String,
+    pub unsafe_packages: Vec<String>,
+}
+
+fn serialize_descriptor<S: serde::Serializer>(descriptor: &OwnedFd, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_i32(descriptor.as_raw_fd())
+}
+
+/// The GPUs that a command gets.
+pub(super) struct Gpus {
+    pub total_bytes: u64,
+    /// What is free now on each real one, by its name in CUDA_VISIBLE_DEVICES.
+    pub free_bytes: BTreeMap<String, u64>,
+}
 
 /// Writes the hook's files into `sweep_folder`.
 pub(super) fn install(sweep_folder: &Path) -> io::Result<()> {
     let hook_folder = sweep_folder.join("hook");
     fs::create_dir_all(&hook_folder)?;
     HOOK_FILES.extract(hook_folder)
-}
-
-/// Whether any of the trial's processes loaded the hook, which leaves this file to say so.
-pub(super) fn has_loaded(trial_folder: &Path) -> bool {
-    trial_folder.join("hook-loaded").exists()
 }
 
 /// What to tell the user about a trial in which the hook did not load, if anything.
@@ -64,33 +123,41 @@ fn names_python(word: &str) -> bool {
 
 /// Sets the environment that loads the hook and gives it its settings.
 ///
-/// `gpu_bytes` is the GPU's total memory, or `None` on the CPU.
+/// `gpus` is `None` on the CPU.
 pub(super) fn attach(
     command: &mut Command,
     plan: &Plan,
     sweep_folder: &Path,
     trial_folder: &Path,
-    guard_settings: Value,
-    gpu_bytes: Option<u64>,
+    guard: Guard,
+    forking: Option<Forking>,
+    gpus: Option<Gpus>,
 ) {
-    let settings = json!({
-        "steps": plan.steps,
-        "on_gpu": gpu_bytes.is_some(),
-        "cap_bytes": gpu_bytes.and(plan.cap_bytes),
-        "emulation": plan.emulation,
-        "communication_bytes": COMMUNICATION_BYTES,
-        "batch": plan.batch,
-        "host_cap_bytes": plan.cap_bytes.filter(|_| gpu_bytes.is_none()),
-        "inspection": plan.inspection,
-        "user_folder": env::current_dir().unwrap_or_default().to_string_lossy(),
-        "sweep_folder": sweep_folder.to_string_lossy(),
-        "trial_folder": trial_folder.to_string_lossy(),
-        "guard": guard_settings,
-    });
+    let gpu_bytes = gpus.as_ref().map(|gpus| gpus.total_bytes);
+    let user_folder = env::current_dir().unwrap_or_default();
+    let settings = Settings {
+        steps: plan.steps,
+        batch: plan.batch,
+        inspection: plan.inspection,
+        on_gpu: gpus.is_some(),
+        cap_bytes: plan.cap_bytes.filter(|_| gpus.is_some()),
+        host_cap_bytes: plan.cap_bytes.filter(|_| gpus.is_none()),
+        communication_bytes: COMMUNICATION_BYTES,
+        emulation: plan.emulation.as_ref(),
+        free_bytes_by_gpu: gpus.map(|gpus| gpus.free_bytes).unwrap_or_default(),
+        user_folder: &user_folder.to_string_lossy(),
+        sweep_folder: &sweep_folder.to_string_lossy(),
+        trial_folder: &trial_folder.to_string_lossy(),
+        guard,
+        in_template: forking.as_ref().is_some_and(|forking| forking.is_template),
+        forking: forking.as_ref(),
+    };
+    // A template gets the placeholder, so that the hook can tell which variables hold the batch.
+    let batch = if settings.in_template { Some(PLACEHOLDER.into()) } else { plan.batch.map(|batch| batch.to_string()) };
     command
-        .envs(plan.batch.map(|batch| ("SWEEP_BATCH", batch.to_string())))
-        .env("SWEEP_HOOK", settings.to_string())
-        .env("SWEEP_EVENTS", trial_folder.join("events"))
+        // The batch has a variable of its own because users' scripts read it.
+        .envs(batch.map(|batch| ("SWEEP_BATCH", batch)))
+        .env("SWEEP_HOOK", serde_json::to_string(&settings).expect("the settings' maps have strings for keys"))
         .env("PYTHONPATH", in_front_of_users("PYTHONPATH", &sweep_folder.join("hook")))
         .env("PYTHONUNBUFFERED", "1")
         // Without this, PyTorch's profiler logs each of its starts and stops.
@@ -102,6 +169,16 @@ pub(super) fn attach(
         .env("MLFLOW_ALLOW_FILE_STORE", "true")
         .env_remove("MLFLOW_RUN_ID")
         .env_remove("MLFLOW_EXPERIMENT_ID");
+    if let Some(Forking { socket, .. }) = forking {
+        // SAFETY: this `fcntl` takes no pointer, and is safe between fork and exec.
+        unsafe {
+            command.pre_exec(move || {
+                // Clearing the flags keeps the socket open across exec.
+                libc::fcntl(socket.as_raw_fd(), libc::F_SETFD, 0);
+                Ok(())
+            });
+        }
+    }
     if plan.inspection == Some(RecordingMode::Leak) {
         // Each chunk in malloc's per-thread cache pins a page, so resident memory would creep for a hundred steps.
         let users_tunables = env::var("GLIBC_TUNABLES").map_or(String::new(), |tunables| format!(":{tunables}"));

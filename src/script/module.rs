@@ -33,7 +33,8 @@ pub(crate) struct ModuleSummary {
     pub warnings: Vec<String>,
 }
 
-/// Writes the plan's module, if it has one, where the script looks for it. It may be too long for the environment.
+/// Writes the plan's module, if it has one, where the script looks for it. It holds the user's config, so it cannot be
+/// part of the hook's settings: Linux allows a variable only 128 KiB.
 pub(super) fn write_job(plan: &Plan, trial_folder: &Path) -> io::Result<()> {
     plan.module.iter().try_for_each(|job| fs::write(trial_folder.join("module.json"), job.to_string()))
 }

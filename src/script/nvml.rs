@@ -2,6 +2,7 @@
 
 mod selection;
 
+use std::collections::BTreeMap;
 use std::env;
 use std::path::Path;
 use std::process::Command;
@@ -45,16 +46,18 @@ impl VisibleGpus {
         Ok((gpus, info))
     }
 
-    /// Gives the command these GPUs under NVML's numbers, and tells the hook how much is free on each of them now.
-    pub fn show_to(&self, command: &mut Command) {
-        let names = self.visible.join(",");
-        command.env("CUDA_VISIBLE_DEVICES", &names);
+    /// Gives the command these GPUs under NVML's numbers.
+    pub fn set_visible_devices(&self, command: &mut Command) {
+        command.env("CUDA_VISIBLE_DEVICES", self.visible.join(","));
         if env::var_os("CUDA_DEVICE_ORDER").is_none() {
             command.env("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
         }
-        let free_bytes =
-            self.devices().map(|gpu| gpu.memory_info().map_or(String::new(), |memory| memory.free.to_string()));
-        command.env("SWEEP_GPUS", format!("{names}={}", free_bytes.collect::<Vec<_>>().join(",")));
+    }
+
+    /// What is free now on each GPU that tells, by its name in CUDA_VISIBLE_DEVICES.
+    pub fn free_bytes_by_name(&self) -> BTreeMap<String, u64> {
+        let named = self.visible.iter().zip(self.devices());
+        named.filter_map(|(name, gpu)| Some((name.clone(), gpu.memory_info().ok()?.free))).collect()
     }
 
     /// What is taken of each GPU now.

@@ -6,16 +6,14 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixDatagram;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{self, Command, Stdio};
 
-use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::failure::Cause;
+use super::hook::Forking;
 use super::protection::Protector;
 use super::{PLACEHOLDER, Plan, Run, process_tree, program};
 use crate::host::threads;
@@ -84,12 +82,12 @@ impl Templates {
 
     /// Makes a template for the plan's GPU ready to start, unless there is one.
     ///
-    /// `command_for` gives the command of a trial, from the plan, the trial's folder and the guard's settings.
+    /// `command_for` gives the command of a trial, from the plan, the trial's folder and the settings for forking.
     pub fn prepare(
         &mut self,
         plan: &Plan,
         protector: &Protector,
-        command_for: impl FnOnce(&Plan, &Path, Value) -> Command,
+        command_for: impl FnOnce(&Plan, &Path, Forking) -> Command,
     ) -> io::Result<()> {
         if self.find(plan).is_some() {
             return Ok(());
@@ -97,11 +95,8 @@ impl Templates {
         let folder = TempDir::with_prefix_in("template-", &self.folder)?;
         let (requests, templates_end) = UnixDatagram::pair()?;
 
-        // The placeholder stays in the command, so that the hook can tell which variables hold the batch.
         let plan = Plan { batch: None, ..plan.clone() };
-        let mut command = command_for(&plan, folder.path(), protector.hook_settings());
-        command.env("SWEEP_BATCH", PLACEHOLDER).env("SWEEP_IN_TEMPLATE", "1");
-        self.hand_socket(&mut command, templates_end.into());
+        let mut command = command_for(&plan, folder.path(), self.forking(templates_end, true));
         protector.apply_to_template(&mut command, folder.path());
         self.templates.push(Template {
             emulated_ranks: plan.emulated_ranks(),
@@ -114,12 +109,10 @@ impl Templates {
         Ok(())
     }
 
-    /// Lets the trial's command ask for a fork.
-    pub fn offer_to(&self, command: &mut Command, plan: &Plan) {
-        let template = self.find(plan).filter(|template| matches!(template.trust, Trust::Untested | Trust::Earned));
-        if let Some(socket) = template.and_then(|template| template.requests.try_clone().ok()) {
-            self.hand_socket(command, socket.into());
-        }
+    /// What lets the trial's command ask for a fork, or `None` if it must be a fresh process.
+    pub fn offer(&self, plan: &Plan) -> Option<Forking> {
+        let template = self.find(plan).filter(|template| matches!(template.trust, Trust::Untested | Trust::Earned))?;
+        Some(self.forking(template.requests.try_clone().ok()?, false))
     }
 
     /// Whether the trial may have failed only because it was forked. If so, the next attempt will not.
@@ -162,22 +155,13 @@ impl Templates {
         self.templates.iter().find(|template| template.emulated_ranks == plan.emulated_ranks())
     }
 
-    fn hand_socket(&self, command: &mut Command, socket: OwnedFd) {
-        let imports = self.folder.path().join("imports");
-        let settings = json!({
-            "socket": socket.as_raw_fd(),
-            "worker": process::id(),
-            "imports": imports.to_string_lossy(),
-            "unsafe_packages": self.unsafe_packages,
-        });
-        command.env("SWEEP_FORKING", settings.to_string());
-        // SAFETY: this `fcntl` takes no pointer, and is safe between fork and exec.
-        unsafe {
-            command.pre_exec(move || {
-                // Clearing the flags keeps the socket open across exec.
-                libc::fcntl(socket.as_raw_fd(), libc::F_SETFD, 0);
-                Ok(())
-            });
+    fn forking(&self, socket: UnixDatagram, is_template: bool) -> Forking {
+        Forking {
+            is_template,
+            socket: socket.into(),
+            worker: process::id(),
+            imports: self.folder.path().join("imports").to_string_lossy().into(),
+            unsafe_packages: self.unsafe_packages.clone(),
         }
     }
 }

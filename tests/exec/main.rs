@@ -4,6 +4,7 @@
 mod commands;
 mod delivery;
 mod ending;
+mod events;
 mod failures;
 mod frameworks;
 mod growth;

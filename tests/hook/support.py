@@ -16,13 +16,19 @@ SWEEP_FOLDER = "/nonexistent/sweep"
 os.environ["SWEEP_HOOK"] = json.dumps(
     {
         "steps": STEPS,
+        "batch": None,
         "on_gpu": False,
         "cap_bytes": None,
         "host_cap_bytes": None,
+        "communication_bytes": 0,
+        "emulation": None,
+        "free_bytes_by_gpu": {},
         "inspection": None,
         "user_folder": USER_FOLDER,
         "trial_folder": f"{SWEEP_FOLDER}/trial",
         "sweep_folder": SWEEP_FOLDER,
         "guard": {"kept": [SWEEP_FOLDER], "overlay": False},
+        "in_template": False,
+        "forking": None,
     }
 )

@@ -9,7 +9,6 @@ itself. src/script/templates.rs starts and ends the templates.
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 from typing import Any
 
@@ -17,9 +16,8 @@ from .. import link
 from . import launch, script_imports
 
 
-def start(settings_text: str) -> None:
+def start(settings: dict[str, Any]) -> None:
     """Returns in the process that is to run the script."""
-    settings = json.loads(settings_text)
     is_the_command = os.getppid() == settings["worker"] and os.getsid(0) == os.getpid()
     if link.IN_TEMPLATE:
         _serve_or_exit(settings, is_the_command)

@@ -4,7 +4,7 @@ src/script/protection/ is the other half, and does all that needs no knowledge o
 """
 
 from .. import link
-from . import bytecode, interruptions, network, renames, settings, trackers, whereabouts
+from . import bytecode, interruptions, network, renames, trackers, whereabouts
 
 
 def install() -> None:
@@ -14,10 +14,9 @@ def install() -> None:
         interruptions.repeat_interrupted_calls()
     if link.GUARD["overlay"]:
         renames.copy_across_overlays()
-    if link.GUARD.get("edited") and (link.IN_TEMPLATE or not link.GUARD["overlay"]):
+    if link.GUARD["edited"] and (link.IN_TEMPLATE or not link.GUARD["overlay"]):
         from . import edits
 
         edits.redirect()
     network.install()
     trackers.disable()
-    settings.confirm_loaded()

@@ -43,9 +43,8 @@ def _copy_of(path: Any, folder_descriptor: int | None = None) -> str | None:
         os._exit(1)  # Each trial has other values in the file, so each must make the import that reads it.
     if link.GUARD["overlay"]:
         return None
-    copy = settings.decode_path(encoded_copy)
-    os.close(os.open(f"{copy}.opened", os.O_WRONLY | os.O_CREAT, 0o600))
-    return copy
+    link.send("opened_copy", path=encoded_copy)
+    return settings.decode_path(encoded_copy)
 
 
 def _real_path(path: Any, folder_descriptor: int | None) -> str | None:

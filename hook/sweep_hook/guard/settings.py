@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 
 from .. import link
@@ -27,9 +26,3 @@ def is_within(path: str, folder: str) -> bool:
 
 def holds_kept_path(folder: str) -> bool:
     return any(is_within(kept, folder) for kept in KEPT)
-
-
-def confirm_loaded() -> None:
-    """Without this file, sweep warns that the hook did not load."""
-    with contextlib.suppress(OSError):  # The trial is over, or the command now runs as another user.
-        os.close(os.open(os.path.join(link.TRIAL_FOLDER, "hook-loaded"), os.O_WRONLY | os.O_CREAT, 0o600))

@@ -156,15 +156,8 @@ def _sets_limit() -> bool:
 
 
 def _free_bytes_before_trial(gpu: int) -> int | None:
-    """What sweep read through NVML just before it started the command.
-
-    SWEEP_GPUS has the form `0,1=BYTES,BYTES`. The result is None if the script has chosen a GPU that is not among them.
-    """
+    """What sweep read through NVML. It is None if the script has chosen a GPU that sweep did not give it."""
     if link.EMULATION is not None:
         return int(link.EMULATION["total_bytes"])
-    shown, _, free_bytes = os.environ.get("SWEEP_GPUS", "").partition("=")
-    names = shown.split(",")
-    chosen = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
-    by_name = dict(zip(names, free_bytes.split(",")))
-    text = by_name.get(chosen[gpu].strip(), "") if gpu < len(chosen) else ""
-    return int(text) if text.isdigit() else None
+    names = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    return link.FREE_BYTES_BY_GPU.get(names[gpu].strip()) if gpu < len(names) else None

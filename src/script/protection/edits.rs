@@ -3,10 +3,9 @@
 //! Under the overlay each copy is mounted on its original. Without it, hook/sweep_hook/guard/edits.py opens the copy
 //! whenever Python opens the original.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
-
-use serde_json::Value;
 
 use super::undo::encode_path;
 use crate::config::edit::edited_files;
@@ -37,18 +36,12 @@ pub(super) fn write_copies(plan: &Plan, sweep_folder: &Path) -> io::Result<Vec<E
     Ok(copies)
 }
 
-/// The path of each copy by that of its original.
-pub(super) fn hook_settings(copies: &[EditedCopy]) -> Value {
-    copies.iter().map(|file| (encode_path(&file.original), encode_path(&file.copy))).collect()
-}
-
 impl EditedCopy {
-    /// The hook leaves a file beside each copy that it has opened.
-    pub fn warning_if_unopened(&self) -> Option<String> {
+    pub fn warning_unless_among(&self, opened_copies: &BTreeSet<String>) -> Option<String> {
         let warning = format!(
             "--edit had no effect on {}: no Python code opened it, and without the overlay other programs see the original",
             self.original.display()
         );
-        (!self.copy.with_extension("opened").exists()).then_some(warning)
+        (!opened_copies.contains(&encode_path(&self.copy))).then_some(warning)
     }
 }

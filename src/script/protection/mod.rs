@@ -24,8 +24,6 @@ use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::{env, io, mem};
 
-use serde_json::{Value, json};
-
 use self::edits::EditedCopy;
 use self::kept::Kept;
 use self::listener::{Listener, lock};
@@ -35,6 +33,7 @@ use self::policy::{Policy, Trial};
 use self::seal::Seal;
 use self::steps::{Action, Step};
 use self::undo::{Undo, encode_path};
+use super::hook::Guard;
 use super::protection_request::ProtectionOutcome;
 use super::{AllowedHost, Plan, Protection, ProtectionChoice, Run, Withheld};
 
@@ -201,19 +200,18 @@ impl Protector {
         }
     }
 
-    /// What hook/sweep_hook/guard/ needs to know.
-    pub fn hook_settings(&self) -> Value {
+    pub fn hook_settings(&self) -> Guard {
         let policy = lock(&self.policy);
         let marker = policy.trial.as_ref().and_then(|trial| trial.overlay.as_ref()).map(Overlay::marker);
-        json!({
-            "kept": policy.kept.paths().map(|path| encode_path(path)).collect::<Vec<_>>(),
-            "edited": edits::hook_settings(&self.edited),
-            "overlay": self.overlay.is_some(),
-            "overlay_marker": marker.as_deref().map(encode_path),
-            "listener": self.listener.is_some(),
-            "network": self.network,
-            "launcher_advice": LAUNCHER_ADVICE,
-        })
+        Guard {
+            kept: policy.kept.paths().map(|path| encode_path(path)).collect(),
+            edited: self.edited.iter().map(|file| (encode_path(&file.original), encode_path(&file.copy))).collect(),
+            overlay: self.overlay.is_some(),
+            overlay_marker: marker.as_deref().map(encode_path),
+            listener: self.listener.is_some(),
+            network: self.network.clone(),
+            launcher_advice: LAUNCHER_ADVICE,
+        }
     }
 
     /// Must be called often while the trial runs. An error is the reason for which the trial cannot go on.
@@ -236,11 +234,13 @@ impl Protector {
     }
 
     /// Adds to the run how its trial, which has just ended, was protected.
-    pub fn report_on(&mut self, run: &mut Run, hook_loaded: bool) {
+    pub fn report_on(&mut self, run: &mut Run) {
+        let hook_loaded = run.hook_report.has_loaded;
         match (&self.overlay, run.error()) {
             (Some(support), _) => self.warnings.extend(support.advice_after(run)),
             (None, None) if hook_loaded => {
-                self.warnings.extend(self.edited.iter().filter_map(EditedCopy::warning_if_unopened));
+                let opened = &run.hook_report.opened_copies;
+                self.warnings.extend(self.edited.iter().filter_map(|file| file.warning_unless_among(opened)));
             }
             (None, _) => {}
         }
