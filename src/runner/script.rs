@@ -1,8 +1,5 @@
 //! Trials of a Python command, in the worker.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::time::Duration;
 
 use serde_json::json;
@@ -12,10 +9,11 @@ use super::SubjectRunner;
 use super::placement::{CapOrigin, Method, Placement};
 use crate::host::interrupt::Interrupted;
 use crate::host::size::show;
-use crate::script::{self, Emulation, Plan, ProtectionRequest, RecordingMode, Records, Run, ScriptSettings};
+use crate::script::{self, Emulation, LogFile, Plan, ProtectionRequest, RecordingMode, Records, Run, ScriptSettings};
 use crate::trial::exit::Stop;
 use crate::trial::warning::Warning;
 use crate::trial::{ScriptTrial, Source, Status, Trial};
+use crate::worker::OrLost;
 
 /// A script can loop for ever on a value that the emulator made up. A proposal is not worth waiting longer for.
 const PROPOSAL_TIMEOUT: Duration = Duration::from_secs(180);
@@ -134,18 +132,19 @@ impl SubjectRunner<'_> {
 
     /// The run is `None` if the worker was lost. With `adds_facts`, it is one of those that the report describes.
     fn attempt(&mut self, plan: Plan, adds_facts: bool) -> Result<(Trial, Option<Run>), Interrupted> {
-        let lost = |(status, message)| {
+        let lost = |(status, message), log| {
             let source = if plan.emulation.is_some() { Source::Estimated } else { Source::Sampled };
             let trial = Trial::new(plan.batch.unwrap_or_default(), status, source).failed(status, message);
-            Ok((Trial { script: Some(ScriptTrial::default()), ..trial }, None))
+            Ok((Trial { script: Some(ScriptTrial { log, ..ScriptTrial::default() }), ..trial }, None))
         };
         // Every further trial would run on the unedited file too.
         if let Err(problem) = self.facts.check_edits_arrived() {
-            return lost((Status::Error, problem));
+            return lost((Status::Error, problem), None);
         }
-        let run = match self.method.script_worker().run_script(plan.clone(), self.console)? {
+        let (run, log) = self.run_with_log(&plan)?;
+        let run = match run {
             Ok(run) => run,
-            Err(failure) => return lost(failure),
+            Err(failure) => return lost(failure, log),
         };
         if adds_facts {
             self.facts.add(&run, self.console);
@@ -158,21 +157,29 @@ impl SubjectRunner<'_> {
 
         let mut trial = script::trial_of(&plan, &run, self.has_gpu());
         if let Some(script) = &mut trial.script {
-            let lost = |error| self.console.warn(Warning::LogLost(format!("{}: {error}", self.log_folder.display())));
-            script.log = self.keep_log(&plan, &run.log).map_err(lost).ok();
+            script.log = log;
         }
         Ok((if plan.emulation.is_some() { trial } else { self.placement.with_blame_placed(trial, 0) }, Some(run)))
     }
 
-    /// The logs are numbered on from those that the folder already holds.
-    fn keep_log(&self, plan: &Plan, log: &str) -> io::Result<String> {
-        let name = plan.batch.map_or("script".into(), |batch| format!("batch-{batch}"));
-        let suffix = if plan.emulation.is_some() { "-emulated" } else { "" };
-        let number = fs::read_dir(&self.log_folder)?.count() + 1;
-        let path = self.log_folder.join(format!("{number:02}-{name}{suffix}.log"));
-        // A script may print its tokens and its data.
-        let mut file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
-        file.write_all(log.as_bytes()).map(|()| path.display().to_string())
+    /// Shows the trial's progress and writes its log as it runs. Also returns the log's path, if it could be written.
+    fn run_with_log(&mut self, plan: &Plan) -> Result<(OrLost<Run>, Option<String>), Interrupted> {
+        let warn = |error| self.console.warn(Warning::LogLost(format!("{}: {error}", self.log_folder.display())));
+        let log = LogFile::create(&self.log_folder, plan).map_err(warn).ok();
+        let mut show = self.console.follow(log.as_ref().map(|log| log.path.as_path()));
+        let run = self.method.script_worker().run_script(plan.clone(), self.console, &mut |update| {
+            log.iter().for_each(|log| log.add(&update));
+            show(&update.phase, update.last_line.as_deref());
+        });
+        let is_written = |log: &&LogFile| match &run {
+            Ok(Ok(run)) => log.finish(&run.log).map_err(warn).is_ok(),
+            _ => true,
+        };
+        let path = log.as_ref().filter(is_written).map(|log| log.path.display().to_string());
+        if let (Err(_), Some(path)) = (&run, &path) {
+            self.console.note(&format!("the log of the interrupted trial is {path}"));
+        }
+        Ok((run?, path))
     }
 
     fn has_gpu(&self) -> bool {

@@ -266,6 +266,18 @@ impl Events {
         self.imports_under_way > 0
     }
 
+    /// What the slowest rank is doing, in words for the user. The first step shows itself only by its backward pass.
+    pub fn phase(&self) -> String {
+        let steps_taken = self.ranks.values().map(|rank| rank.steps).min();
+        match steps_taken.or(self.hook_report.precision.map(|_| 0)) {
+            _ if self.is_writing() => "writing the profile".into(),
+            Some(taken) => format!("step {} of {}", self.steps.min(taken + 1), self.steps),
+            None if self.is_waiting_for_template || self.is_importing() => "importing".into(),
+            None if self.has_framework() => "setting up".into(),
+            None => "running".into(),
+        }
+    }
+
     /// Whether a process has begun to write its history. The memory that this takes is not the script's.
     pub fn has_stopped_recording(&self) -> bool {
         !self.writers.is_empty()

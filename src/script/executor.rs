@@ -40,6 +40,8 @@ pub(crate) struct ScriptExecutor {
     protector: Option<Protector>,
     /// It is installed for the first plan that is emulated.
     emulator: Option<Emulator>,
+    /// That of the latest attempt.
+    log: Log,
 }
 
 impl ScriptExecutor {
@@ -54,7 +56,7 @@ impl ScriptExecutor {
         };
         let folder =
             make_folder().map_err(|error| format!("cannot write to a temporary folder: {error}; set TMPDIR"))?;
-        Ok(Self { templates: None, folder, gpus, device, protector: None, emulator: None })
+        Ok(Self { templates: None, folder, gpus, device, protector: None, emulator: None, log: Log::default() })
     }
 
     /// Chooses the protection for the plan's trials. The error says why the one that was asked for is not possible.
@@ -64,7 +66,8 @@ impl ScriptExecutor {
     }
 
     /// Runs one trial. When it returns, none of the command's processes or writes is left.
-    pub fn run(&mut self, plan: &Plan) -> io::Result<Attempt> {
+    pub fn run(&mut self, plan: &Plan, log: &Log) -> io::Result<Attempt> {
+        self.log = log.clone();
         let mut protector = self.take_protector(plan)?;
         if plan.emulation.is_some() && self.emulator.is_none() {
             let emulator = self.emulator.insert(Emulator::install(self.folder.path())?);
@@ -157,7 +160,7 @@ impl ScriptExecutor {
         protector.apply_to(&mut command);
         let template_sessions = templates.as_deref().map(Templates::sessions).unwrap_or_default();
         let mut tree = ProcessTree::spawn(command, template_sessions).map_err(|error| protector.explain(error))?;
-        let log = Log::capture(reader)?;
+        let reader_ended = self.log.capture(reader)?;
 
         let end = self.watch(plan, &mut tree, &mut events, &mut meter, protector, templates);
         drop(tree);
@@ -171,7 +174,7 @@ impl ScriptExecutor {
             others_changed_gpu: meter.others_changed_gpu(),
             hook_report: events.into_report(),
             kernel_killed: machine::oom_kills() > kills_before,
-            log: log.into_text(),
+            log: self.log.text_after(&reader_ended),
             protection: Default::default(),
         })
     }
@@ -218,6 +221,7 @@ impl ScriptExecutor {
             // The status is read first, so that the events and the memory of a command that has ended are complete.
             tree.reap();
             events.update();
+            self.log.set_phase(events.phase());
             let wait_status = tree.wait_status(events.fork.map(|fork| fork.fork_pid));
             if let Some(templates) = &mut templates
                 && let Some(waited) = waiting_for_template.time_while(events.is_waiting_for_template)

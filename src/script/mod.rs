@@ -13,6 +13,7 @@ mod facts;
 mod failure;
 mod hook;
 mod log;
+mod log_file;
 #[cfg(target_os = "linux")]
 mod meter;
 mod module;
@@ -37,7 +38,8 @@ pub(crate) use emulation::{Emulation, Guess};
 pub(crate) use events::{Framework, HookReport};
 pub(crate) use executor::ScriptExecutor;
 pub(crate) use facts::ScriptFacts;
-pub(crate) use log::log_folder;
+pub(crate) use log::{Log, Update};
+pub(crate) use log_file::{LogFile, log_folder};
 pub(crate) use module::ModuleSummary;
 pub(crate) use program::{find, folder};
 pub(crate) use protection_request::{AllowedHost, Protection, ProtectionChoice, ProtectionRequest, Withheld};

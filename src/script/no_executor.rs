@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::io;
 
-use super::{Attempt, Plan};
+use super::{Attempt, Log, Plan};
 use crate::host::device::DeviceInfo;
 
 pub(crate) struct ScriptExecutor {
@@ -20,7 +20,7 @@ impl ScriptExecutor {
         match self.never_made {}
     }
 
-    pub fn run(&mut self, _: &Plan) -> io::Result<Attempt> {
+    pub fn run(&mut self, _: &Plan, _: &Log) -> io::Result<Attempt> {
         match self.never_made {}
     }
 }

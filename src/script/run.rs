@@ -3,11 +3,11 @@
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
-use anstream::adapter::strip_str;
 use serde::{Deserialize, Serialize};
 
 use super::events::HookReport;
 use super::failure::{Cause, last_error};
+use super::log::visible_lines;
 use super::protection_request::ProtectionOutcome;
 use crate::trial::Status;
 use crate::trial::death;
@@ -63,10 +63,8 @@ pub(crate) enum End {
 }
 
 impl Run {
-    /// The lines of the log that are not blank, without colour codes. A progress bar's redrawings count as lines.
     pub fn lines(&self) -> Vec<String> {
-        let lines = self.log.split(['\n', '\r']).map(|line| strip_str(line).to_string());
-        lines.filter(|line| !line.trim().is_empty()).collect()
+        visible_lines(&self.log).collect()
     }
 
     /// What the hook reported, or else why the command ended by itself before it had taken its steps.

@@ -2,8 +2,9 @@
 
 use std::cell::RefCell;
 use std::io::{IsTerminal, Write, stderr};
+use std::path::Path;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -12,19 +13,23 @@ use crate::host::threads;
 use crate::trial::warning::Warning;
 use crate::trial::{Source, Trial};
 
+/// A trial that has run for this long gets a line of its own, and another each time that its age has grown fourfold.
+const LONG_TRIAL: Duration = Duration::from_secs(30);
+
 pub(crate) struct Console {
     quiet: bool,
     bar: ProgressBar,
     warnings: RefCell<Vec<Warning>>,
     /// Which of several GPUs is being swept.
     gpu: RefCell<Option<String>>,
+    activity: RefCell<String>,
 }
 
 impl Console {
     /// `trials` is how many will run, where that is known.
     pub fn new(quiet: bool, trials: Option<usize>) -> Self {
         let bar = if quiet || !stderr().is_terminal() { ProgressBar::hidden() } else { progress_bar(trials) };
-        Self { quiet, bar, warnings: RefCell::default(), gpu: RefCell::default() }
+        Self { quiet, bar, warnings: RefCell::default(), gpu: RefCell::default(), activity: RefCell::default() }
     }
 
     /// Puts this name before the progress from now on, and before the warnings that depend on the GPU.
@@ -62,7 +67,23 @@ impl Console {
 
     /// Shows on the progress bar what is running now.
     pub fn begin(&self, activity: String) {
-        self.bar.set_message(printable(&self.after_gpu(&activity)));
+        self.activity.replace(self.after_gpu(&activity));
+        self.bar.set_message(printable(&self.activity.borrow()));
+    }
+
+    /// Returns a function that shows the phase and the last line of a script's trial that starts now.
+    pub fn follow(&self, log: Option<&Path>) -> impl FnMut(&str, Option<&str>) {
+        let (start, mut lines) = (Instant::now(), 0);
+        let place = log.map_or(String::new(), |path| format!("; its log is {}", path.display()));
+        move |phase, last_line| {
+            let (status, age) = (format!("{}: {phase}", self.activity.borrow()), start.elapsed());
+            // Beside a bar, one line is enough to say where the log is.
+            if lines < lines_due_after(age) && (lines == 0 || self.bar.is_hidden()) {
+                lines = lines_due_after(age);
+                self.note(&format!("{status} after {} s{place}", age.as_secs()));
+            }
+            self.bar.set_message(printable(&last_line.map_or(status.clone(), |line| format!("{status} | {line}"))));
+        }
     }
 
     /// Advances the bar for a finished inspection. Where there is no bar, it prints `line`.
@@ -98,6 +119,10 @@ impl Drop for Console {
     }
 }
 
+fn lines_due_after(age: Duration) -> u32 {
+    (age.as_secs() / LONG_TRIAL.as_secs()).checked_ilog(4).map_or(0, |power| power + 1)
+}
+
 fn progress_bar(trials: Option<usize>) -> ProgressBar {
     let (bar, template) = match trials {
         Some(count) => (ProgressBar::new(count as u64), "{spinner} [{bar:24}] {pos}/{len} {elapsed} {wide_msg}"),
@@ -122,4 +147,23 @@ pub(crate) fn say(text: &str) {
 /// Replaces the control characters, other than line breaks, with which other programs' text could drive a terminal.
 pub(crate) fn printable(text: &str) -> String {
     text.replace(|c: char| c.is_control() && c != '\n', " ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_trial_is_mentioned_after_half_a_minute_and_then_ever_less_often() {
+        let due = [29, 30, 119, 120, 480, 3600].map(|seconds| lines_due_after(Duration::from_secs(seconds)));
+        assert_eq!(due, [0, 1, 1, 2, 3, 4]);
+    }
+
+    #[test]
+    fn the_bar_shows_the_phase_and_a_printable_last_line() {
+        let console = Console::new(true, None);
+        console.begin("batch 8".into());
+        console.follow(None)("step 2 of 3", Some("loss\x071.5"));
+        assert_eq!(console.bar.message(), "batch 8: step 2 of 3 | loss 1.5");
+    }
 }

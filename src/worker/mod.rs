@@ -15,7 +15,7 @@ use std::str::FromStr;
 
 pub(crate) use inspection::{AnyInspection, InspectionResult};
 pub(crate) use serve::{serve, serve_cuda};
-pub(crate) use supervisor::Supervisor;
+pub(crate) use supervisor::{OrLost, Supervisor};
 
 /// What a worker runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

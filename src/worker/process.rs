@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use super::protocol::{REPLY_PREFIX, Reply, Request};
 use crate::host::interrupt::{self, Interrupted};
 use crate::host::threads;
+use crate::script::Update;
 use crate::trial::death::{LOG_LINE_CHARS, LOG_LINES};
 
 /// How often a wait looks for a signal and for the worker's exit.
@@ -76,23 +77,38 @@ impl WorkerProcess {
         matches!(self.child.try_wait(), Ok(None))
     }
 
-    /// Sends a request and waits for its reply.
-    pub fn ask(&mut self, request: &Request, timeout: Duration) -> Result<Reply, NoReply> {
+    /// Sends a request and waits for its reply. The updates that come meanwhile do not extend the time-out.
+    pub fn ask(
+        &mut self,
+        request: &Request,
+        timeout: Duration,
+        on_update: &mut dyn FnMut(Update),
+    ) -> Result<Reply, NoReply> {
         self.log.clear();
         let line = serde_json::to_string(request).expect("a request's paths were checked to be UTF-8") + "\n";
         // A write fails only if the worker has ended, and `receive` then reports how.
         let _ = self.child.stdin.as_mut().map(|stdin| stdin.write_all(line.as_bytes()));
-        self.receive(Some(timeout), &|_| {})
+        self.receive_with_updates(Some(timeout), &|_| {}, on_update)
     }
 
     /// Waits for a reply, and shows `on_log` whatever else is printed meanwhile.
     pub fn receive(&mut self, timeout: Option<Duration>, on_log: &dyn Fn(&str)) -> Result<Reply, NoReply> {
+        self.receive_with_updates(timeout, on_log, &mut drop)
+    }
+
+    fn receive_with_updates(
+        &mut self,
+        timeout: Option<Duration>,
+        on_log: &dyn Fn(&str),
+        on_update: &mut dyn FnMut(Update),
+    ) -> Result<Reply, NoReply> {
         self.idle = false;
         let start = Instant::now();
         let mut ended_at = None;
         loop {
             interrupt::check().map_err(NoReply::Interrupted)?;
             match self.events.recv_timeout(POLL_INTERVAL) {
+                Ok(Event::Reply(Reply::Running(update))) => on_update(update),
                 Ok(Event::Reply(reply)) => {
                     self.idle = true;
                     return Ok(reply);

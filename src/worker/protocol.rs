@@ -39,6 +39,8 @@ pub(super) enum Reply {
     Refused(String),
     Finished(Outcome),
     Inspected(InspectionResult<serde_json::Value>),
+    /// Any number of these come before `Attempted`.
+    Running(script::Update),
     Attempted(script::Attempt),
 }
 

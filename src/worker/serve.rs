@@ -1,8 +1,10 @@
 //! The worker's side: opens the device and runs the trials that arrive on stdin.
 
-use std::env;
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+use std::{env, thread};
 
 use sweep_engine::{AnyWorkload, HAS_CUDA, Hardware, Target, TrialPlan};
 
@@ -15,6 +17,9 @@ use crate::host::{interrupt, machine, output, process_memory, threads};
 use crate::script::{self, ScriptExecutor};
 use crate::trial::console::say;
 use crate::trial::exit::Exit;
+
+/// How often sweep hears of a script's trial that is running.
+const UPDATE_INTERVAL: Duration = Duration::from_millis(200);
 
 /// What a worker has opened.
 enum Opened {
@@ -117,7 +122,7 @@ fn answer_requests(catalog: &Catalog, open: impl FnOnce() -> Result<(DeviceInfo,
             (Request::CheckProtection(plan), Opened::Script(executor)) => {
                 accept_or_refuse(executor.check_protection(&plan).map_err(|error| error.to_string()))
             }
-            (Request::Script(plan), Opened::Script(executor)) => match executor.run(&plan) {
+            (Request::Script(plan), Opened::Script(executor)) => match run_script(executor, &plan) {
                 Ok(attempt) => Reply::Attempted(attempt),
                 Err(error) => {
                     Reply::Refused(format!("cannot run {}: {}", plan.command[0], threads::name_the_limit(error)))
@@ -141,6 +146,20 @@ fn run_trial(workload: &AnyWorkload, hardware: &Hardware, plan: &TrialPlan) -> O
     Outcome { host_bytes, ..outcome }
 }
 
+/// The updates have a thread of their own, so that a slow launcher cannot delay the watch over the trial's limits.
+fn run_script(executor: &mut ScriptExecutor, plan: &script::Plan) -> io::Result<script::Attempt> {
+    let log = script::Log::default();
+    let send_update = || send(&Reply::Running(log.take_update()));
+    let attempt = thread::scope(|scope| {
+        let (_dropped_at_the_end, end) = mpsc::channel::<()>();
+        thread::Builder::new().spawn_scoped(scope, move || {
+            while end.recv_timeout(UPDATE_INTERVAL) == Err(RecvTimeoutError::Timeout) && send_update().is_ok() {}
+        })?;
+        executor.run(plan, &log)
+    });
+    send_update().and(attempt)
+}
+
 fn send(reply: &Reply) -> io::Result<()> {
     let line = format!("{REPLY_PREFIX}{}\n", serde_json::to_string(reply)?);
     let mut stdout = io::stdout().lock();
@@ -157,7 +176,7 @@ fn end_with_parent(role: Role) -> io::Result<()> {
     const CLOSED: libc::c_short = libc::POLLHUP;
 
     // A thread allocates as it starts. That must be over before a trial takes its baseline.
-    let (started, has_started) = std::sync::mpsc::sync_channel(1);
+    let (started, has_started) = mpsc::sync_channel(1);
     threads::spawn(move || {
         let mut stdin = libc::pollfd { fd: libc::STDIN_FILENO, events: CLOSED, revents: 0 };
         let _ = started.send(());

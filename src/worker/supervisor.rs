@@ -29,7 +29,7 @@ const OUT_OF_TURN: &str = "the worker answered out of turn; a launcher must star
 const CUDA_NEEDS: &str = "\nsweep-cuda needs NVIDIA's driver, cuBLAS, cuRAND and cuDNN 9: install what is missing.";
 
 /// What a worker sent back, or the status and message of the trial in which it was lost.
-type OrLost<T> = Result<T, (Status, String)>;
+pub(crate) type OrLost<T> = Result<T, (Status, String)>;
 
 pub(crate) struct Supervisor {
     program: PathBuf,
@@ -75,7 +75,7 @@ impl Supervisor {
 
     fn require(&mut self, request: &Request, console: &Console) -> Result<(), Stop> {
         let mut process = self.running_worker(console)?;
-        match process.ask(request, START_TIMEOUT) {
+        match process.ask(request, START_TIMEOUT, &mut drop) {
             Ok(Reply::Accepted) => self.process = Some(process),
             Ok(Reply::Refused(problem)) => return Err(Stop::Refused(problem)),
             other => return Err(self.failed_start(other, &process)),
@@ -92,7 +92,7 @@ impl Supervisor {
         console: &Console,
     ) -> Result<Outcome, Interrupted> {
         let request = Request::Trial { spec: spec.clone(), plan: Box::new(plan) };
-        Ok(match self.exchange(&request, timeout, console)? {
+        Ok(match self.exchange(&request, timeout, console, &mut drop)? {
             Ok((Reply::Finished(mut outcome), process)) => {
                 self.keep_if_reusable(process, &mut outcome.failure, outcome.reusable);
                 outcome
@@ -112,7 +112,7 @@ impl Supervisor {
         console: &Console,
     ) -> Result<InspectionResult<T>, Interrupted> {
         let request = Request::Inspection { inspection, spec: spec.clone(), plan: Box::new(plan) };
-        Ok(match self.exchange(&request, timeout, console)? {
+        Ok(match self.exchange(&request, timeout, console, &mut drop)? {
             Ok((Reply::Inspected(InspectionResult { findings, mut failure, reusable }), process)) => {
                 self.keep_if_reusable(process, &mut failure, reusable);
                 match serde_json::from_value(findings) {
@@ -136,13 +136,18 @@ impl Supervisor {
     }
 
     /// Runs the user's command once.
-    pub fn run_script(&mut self, plan: script::Plan, console: &Console) -> Result<OrLost<script::Run>, Interrupted> {
+    pub fn run_script(
+        &mut self,
+        plan: script::Plan,
+        console: &Console,
+        on_update: &mut dyn FnMut(script::Update),
+    ) -> Result<OrLost<script::Run>, Interrupted> {
         // A trial may first wait for its template as long as it may then run.
         let timeout = plan.timeout.saturating_mul(2).saturating_add(SCRIPT_END_TIMEOUT);
         let request = Request::Script(plan);
         let mut has_waited = false;
         loop {
-            let attempt = match self.exchange(&request, timeout, console)? {
+            let attempt = match self.exchange(&request, timeout, console, on_update)? {
                 Ok((Reply::Attempted(attempt), process)) => {
                     self.process = Some(process);
                     attempt
@@ -166,6 +171,7 @@ impl Supervisor {
         request: &Request,
         timeout: Duration,
         console: &Console,
+        on_update: &mut dyn FnMut(script::Update),
     ) -> Result<OrLost<(Reply, WorkerProcess)>, Interrupted> {
         let mut process = match self.running_worker(console) {
             Ok(process) => process,
@@ -173,7 +179,7 @@ impl Supervisor {
             Err(Stop::Interrupted(interrupted)) => return Err(interrupted),
         };
         let kills_before = machine::oom_kills();
-        let (status, cause) = match process.ask(request, timeout) {
+        let (status, cause) = match process.ask(request, timeout, on_update) {
             Ok(reply) => return Ok(Ok((reply, process))),
             Err(NoReply::TimedOut) => death::timed_out(timeout),
             Err(NoReply::Ended(exit)) => {

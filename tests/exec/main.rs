@@ -11,6 +11,7 @@ mod growth;
 mod inspections;
 mod inspections_on_the_host;
 mod later_phases;
+mod logs;
 mod processes;
 mod recording;
 #[path = "../support/mod.rs"]
