@@ -25,7 +25,7 @@ _OUT_OF_MEMORY = (
 )
 _HOOK_FOLDER = os.path.join(os.path.dirname(__file__), "")
 
-listeners: list[Callable[[str], None]] = []  # Each is called with an error's text before the trial ends.
+listeners: list[Callable[[str], None]] = []  # Each gets an out-of-memory error's text before the trial ends.
 
 
 def watch_error_type(error_type: type | None) -> None:
@@ -55,10 +55,18 @@ def watch_cpu_errors() -> None:
     monitoring.set_events(_MONITORING_TOOL_ID, monitoring.events.RAISE)
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    return re.search(_OUT_OF_MEMORY, text_of(error)) is not None
+
+
+def text_of(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"[:_MAX_MESSAGE_LENGTH]
+
+
 def _report(error: BaseException) -> None:
-    text = f"{type(error).__name__}: {error}"[:_MAX_MESSAGE_LENGTH]
-    if not re.search(_OUT_OF_MEMORY, text):
+    if not is_out_of_memory(error):
         return
+    text = text_of(error)
     for listener in listeners:
         listener(text)
     if sys.version_info >= (3, 12):

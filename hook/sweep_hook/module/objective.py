@@ -8,11 +8,12 @@ from typing import Any, Callable
 import torch
 from torch import Tensor, nn
 
+from ..errors import is_out_of_memory
 from . import criteria, outputs
 from .criteria import Criterion
 from .inputs import Batch
 from .job import Job
-from .refusal import Refusal, is_out_of_memory, users_traceback
+from .refusal import Refusal, users_traceback
 from .summary import Summary
 
 MakeTarget = Callable[[Tensor], Tensor]

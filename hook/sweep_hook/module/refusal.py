@@ -7,6 +7,8 @@ import os
 import traceback
 from typing import Iterator
 
+from ..errors import is_out_of_memory
+
 _HOOK_FOLDER = os.path.dirname(os.path.dirname(__file__))
 
 
@@ -25,11 +27,6 @@ def refusing(problem: str) -> Iterator[None]:
         if is_out_of_memory(error):
             raise
         raise Refusal(f"{problem}\n{users_traceback(error)}") from None
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    text = str(error).lower()
-    return isinstance(error, MemoryError) or "out of memory" in text or "defaultcpuallocator" in text
 
 
 def users_traceback(error: BaseException) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import itertools
-import re
 import resource
 import sys
 import threading
@@ -20,7 +19,6 @@ from .recorder import Recorder
 from .replay import Replay
 from .timeline import Entry, ModuleMark, ObjectKey, PhaseEvent, RolesMark
 
-_OUT_OF_MEMORY = re.compile(r"^MemoryError|^OutOfMemoryError|CUDA.*out of memory|can't allocate memory")
 _EVENTS_IN_A_MESSAGE = 5000
 _PASS_STARTS = (Event.FORWARD_START, Event.VALIDATION_START)
 
@@ -47,7 +45,7 @@ class ProfileObserver(StepObserver):
             self.recorder.lines.on_line = self._check_host_cap
         torch.nn.modules.module.register_module_forward_pre_hook(self._enter_module)
         torch.nn.modules.module.register_module_forward_hook(self._leave_module, always_call=True)
-        errors.listeners.append(self._on_error)
+        errors.listeners.append(self._on_out_of_memory)
         atexit.register(self._on_exit)
 
     def on_event(self, event: Event, optimizer: Any = None) -> None:
@@ -136,14 +134,15 @@ class ProfileObserver(StepObserver):
         if peak_bytes > link.HOST_CAP_BYTES and self.recorder.records_this_thread():
             self._finish(over_cap_bytes=peak_bytes)
 
-    def _on_error(self, text: str) -> None:
-        if _OUT_OF_MEMORY.search(text) and self.recorder.records_this_thread():
+    def _on_out_of_memory(self, text: str) -> None:
+        if self.recorder.records_this_thread():
             self._finish(error=text)
 
     def _on_exit(self) -> None:
         # Before Python 3.12, the CPU's out-of-memory error is not seen as it is raised.
         error = getattr(sys, "last_value", None)
-        self._on_error(f"{type(error).__name__}: {error}")
+        if error is not None and errors.is_out_of_memory(error):
+            self._on_out_of_memory(errors.text_of(error))
         if not self.recorder.records_this_thread():
             return
         if self.has_optimizer:
