@@ -102,6 +102,6 @@ class _TransformedFunction:
 
 
 def _start_without_old_cap_variable(backends: Callable[[], Any]) -> Any:
-    """JAX refuses to start if the script has set the older name of the variable with which sweep caps it."""
+    """JAX does not start if the script has set the older name of the variable with which sweep caps it."""
     os.environ.pop("XLA_PYTHON_CLIENT_MEM_FRACTION", None)
     return backends()

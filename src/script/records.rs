@@ -120,7 +120,7 @@ impl Records {
     pub fn describe(&self, inspection: RecordingMode, trial: &Trial) -> Vec<(&'static str, String)> {
         let allocator = match self.allocator {
             Allocator::Cpu => "PyTorch's, of tensors on the CPU",
-            Allocator::Cuda => "PyTorch's, on the card that the script uses most",
+            Allocator::Cuda => "PyTorch's, on the GPU that the script uses most",
             Allocator::Xpu => "torch.xpu, which sweep has never been tried with",
         };
         let why = match inspection {

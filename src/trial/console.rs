@@ -129,7 +129,7 @@ fn progress_bar(trials: Option<usize>) -> ProgressBar {
         None => (ProgressBar::no_length(), "{spinner} {pos} done {elapsed} {wide_msg}"),
     };
     bar.set_style(ProgressStyle::with_template(template).expect("the template is valid").progress_chars("=> "));
-    // indicatif's own ticker panics if its thread is refused. Without this thread, the bar moves only with the trials.
+    // indicatif's own ticker panics if its thread cannot start. Without this one, the bar moves only with the trials.
     let weak_bar = bar.downgrade();
     let _ = threads::spawn(move || {
         while weak_bar.upgrade().filter(|bar| !bar.is_finished()).map(|bar| bar.tick()).is_some() {

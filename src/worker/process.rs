@@ -62,7 +62,7 @@ impl WorkerProcess {
         let mut child = command.spawn().map_err(threads::name_the_limit)?;
         let (sender, events) = mpsc::sync_channel(16);
         let (stdout, stderr) = child.stdout.take().zip(child.stderr.take()).expect("both are piped");
-        // If a thread is refused, dropping this value ends the worker.
+        // If a thread cannot start, dropping this value ends the worker.
         let process = Self { child, events, log: VecDeque::new(), stop_signal, idle: false };
         let log_sender = sender.clone();
         threads::spawn(move || forward(stderr, &log_sender))?;

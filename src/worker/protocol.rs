@@ -8,8 +8,8 @@ use crate::host::device::DeviceInfo;
 use crate::script;
 use crate::trial::Status;
 
-/// The package's version and a hash of its sources, as in `0.2.0+3f9c1a7be204`. Only equal builds talk to each other, so
-/// everything after the greeting can change freely.
+/// The package's version and a hash of its sources, as in `0.2.0+3f9c1a7be204`. Only equal builds talk to each other,
+/// so everything after the greeting can change freely.
 pub(super) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+", env!("SWEEP_SOURCE_HASH"));
 
 /// Comes before each reply, to tell it from what a launcher prints on the same stream or the same line.

@@ -19,7 +19,7 @@ class BudgetTest(unittest.TestCase):
         self.assertFalse(self.has_room_for_ops(180_000, None))
         self.assertFalse(self.has_room_for_ops(18_000, 1024 * MIB))
 
-    def test_a_pass_whose_records_cannot_fit_is_refused_and_not_blamed_on_the_script(self):
+    def test_a_pass_whose_records_cannot_fit_is_given_up_and_not_blamed_on_the_script(self):
         with mock.patch.object(link, "end_trial", side_effect=SystemExit) as end, self.assertRaises(SystemExit):
             self.has_room_for_ops(128_000, 1024 * MIB)
         self.assertIn("about 1000 MiB, and only 624 MiB are left under the cap", end.call_args.kwargs["reason"])

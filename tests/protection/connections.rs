@@ -119,7 +119,7 @@ fn a_task_that_a_daemon_would_start_changes_no_file() {
         let allowed = Run::of(&mut project.exec_command(&format!("--batch-sizes 1 --network @{name}"), words));
         daemon.kill().and_then(|()| daemon.wait()).unwrap();
 
-        assert_has(&refused.exits(3).stderr, &[&format!("refused its connection to @{name}"), "--launcher"]);
+        assert_has(&refused.exits(3).stderr, &[&format!("blocked its connection to @{name}"), "--launcher"]);
         assert_has(&allowed.exits(2).stderr, &["started where sweep cannot protect", "--launcher"]);
         project.assert_unchanged(&before, "a stand-in for srun");
     }

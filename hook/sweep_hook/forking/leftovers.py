@@ -12,8 +12,8 @@ from typing import Any, Callable
 from .. import link
 from ..patching import wrap
 
-# The listener leaves this file in the template's folder when it refuses a write, which a fork would not see.
-_REFUSED_WRITE_MARK = "refused-write"
+# The listener leaves this file in the template's folder when it blocks a write, which a fork would not see.
+_BLOCKED_WRITE_MARK = "blocked-write"
 
 
 class Leftovers:
@@ -46,7 +46,7 @@ class Leftovers:
 
     def collect(self) -> None:
         """Adds what the latest import has left."""
-        if os.path.exists(os.path.join(self.folder, _REFUSED_WRITE_MARK)):
+        if os.path.exists(os.path.join(self.folder, _BLOCKED_WRITE_MARK)):
             raise PermissionError("the import tried to write")
         self.events += [json.loads(line) for line in self._take("events").splitlines()]
         self.output += self._take("output")
@@ -60,7 +60,7 @@ class Leftovers:
         self._take("events")
         self._take("output")
         with contextlib.suppress(FileNotFoundError):
-            os.remove(os.path.join(self.folder, _REFUSED_WRITE_MARK))
+            os.remove(os.path.join(self.folder, _BLOCKED_WRITE_MARK))
 
     def _take(self, name: str) -> bytes:
         with open(os.path.join(self.folder, name), "r+b") as file:

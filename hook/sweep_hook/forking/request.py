@@ -24,11 +24,11 @@ class Request(NamedTuple):
 
 def exit_if_forked(template_socket: int) -> None:
     """Returns if this process must run the script itself."""
-    launch.first_import_folders()  # It refuses a command that no template could run.
+    launch.first_import_folders()  # It raises for a command that no template could run.
     link.send("waiting_for_template", busy=True)
     try:
         with _send(template_socket) as reply:
-            # The socket closes without an answer if the template refuses, fails or dies.
+            # The socket closes without an answer if the template cannot fork, fails or dies.
             answer = reply.recv(_MAX_MESSAGE_BYTES)
             if not answer:
                 return

@@ -41,7 +41,7 @@ class Template:
         self.leftovers = Leftovers()
         self.hazards = hazards.Hazards()
         self.batch_reads = BatchReads(lambda: _abandon("it read the script's arguments or the batch"))
-        self.listener = origins.ImportListener(_refuse_users_module)
+        self.listener = origins.ImportListener(_abandon_if_users_module)
         sys.meta_path.insert(0, self.listener)
 
     def serve(self) -> None:
@@ -171,7 +171,7 @@ def _origin_of(module: str) -> str:
     return origins.USERS if spec is None else origins.of_spec(spec)
 
 
-def _refuse_users_module(spec: importlib.machinery.ModuleSpec) -> None:
+def _abandon_if_users_module(spec: importlib.machinery.ModuleSpec) -> None:
     # A folder without `__init__.py` runs no code.
     if spec.has_location and origins.of_spec(spec) == origins.USERS:
         _abandon(f"it imported the user's {spec.name}")

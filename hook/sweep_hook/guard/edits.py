@@ -18,7 +18,7 @@ from .replacing import Replacement, wrap_os_function
 def redirect() -> None:
     replacement = Replacement(io.open, _open, module="io")
     for module in (builtins, io):
-        setattr(module, "open", replacement)  # noqa: B010 (mypy refuses the assignment)
+        setattr(module, "open", replacement)  # noqa: B010 (mypy rejects the assignment)
     wrap_os_function("open", _os_open)
 
 

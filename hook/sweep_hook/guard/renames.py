@@ -1,6 +1,6 @@
-"""Carries out by copying the renames that an overlay refuses.
+"""Carries out by copying the renames that an overlay rejects.
 
-It refuses to rename a folder that existed before the trial, and to rename anything from one overlay into another.
+It cannot rename a folder that existed before the trial, or rename anything from one overlay into another.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ def _rename(rename: Callable[..., None], src: Any, dst: Any, **folders: Any) -> 
 
 
 def _move_by_copying(rename: Callable[..., None], source: str, target: str) -> None:
-    """The copy gets its name by a real rename, which also refuses whatever the script's own would have refused."""
+    """The copy gets its name by a real rename, which also fails wherever the script's own would have failed."""
     import shutil
     import tempfile
 

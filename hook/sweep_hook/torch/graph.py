@@ -37,7 +37,7 @@ def precision_of(nodes: set[Any]) -> str | None:
 def needs_two_samples(nodes: set[Any], batch_size: int) -> bool:
     """Whether a batch norm in training mode gets one value for each channel from each of `batch_size` samples.
 
-    Such a layer refuses a batch of a single sample. One that sees an image's pixels or a sequence does not.
+    Such a layer rejects a batch of a single sample. One that sees an image's pixels or a sequence does not.
     """
     for node in nodes:
         if "BatchNorm" not in node.name() or not getattr(node, "_saved_training", False):

@@ -89,7 +89,7 @@ class KeptGraphs:
         nodes = []
         for value in gc.get_objects():
             if issubclass(type(value), self.torch.Tensor):
-                with contextlib.suppress(RuntimeError):  # A view whose base was changed in place may refuse.
+                with contextlib.suppress(RuntimeError):  # A view whose base was changed in place may raise.
                     nodes.append(value.grad_fn)
         return [node for node in nodes if node is not None]
 

@@ -67,7 +67,7 @@ class Recorder:
         self.loop_iterations = 0  # In this chunk.
         self.first_node_number = 0  # The sequence number of this chunk's first autograd node.
 
-        wrap(torch.autograd.profiler, "_prepare_profiler", self._refuse_second_profiler)
+        wrap(torch.autograd.profiler, "_prepare_profiler", self._give_up_on_second_profiler)
         wrap(torch.utils.data._utils.worker, "_worker_loop", self._run_loader_worker)
         autograd_graph.wrap_backward_passes(torch, self._run_backward_pass)
         self.lines = LineTracer()
@@ -168,7 +168,7 @@ class Recorder:
             self.end_chunk()
         return result
 
-    def _refuse_second_profiler(self, prepare: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    def _give_up_on_second_profiler(self, prepare: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         if self.is_running:
             link.give_up("the script starts PyTorch's profiler, which sweep is using; turn it off in the script")
         prepare(*args, **kwargs)

@@ -188,7 +188,7 @@ impl Protector {
         steps::explain(&self.steps, spawn_error)
     }
 
-    /// A template needs the listener, which refuses its writes and watches its forks.
+    /// A template needs the listener, which blocks its writes and watches its forks.
     pub fn allows_templates(&self) -> bool {
         self.listener.is_some() || self.overlay.is_none()
     }
@@ -246,7 +246,7 @@ impl Protector {
         }
         if let Some(Withheld { host, .. }) = self.withheld.first().filter(|_| run.error().is_some()) {
             self.warnings.push(format!(
-                "a trial failed after sweep had refused its connection to {}; --network allows one. If it was srun or \
+                "a trial failed after sweep had blocked its connection to {}; --network allows one. If it was srun or \
                  another launcher that tried to connect, {LAUNCHER_ADVICE}",
                 host.escape_debug()
             ));

@@ -76,7 +76,7 @@ impl Network {
         }
     }
 
-    /// Forgets the trial's sockets, and returns the connections that it was refused.
+    /// Forgets the trial's sockets, and returns its connections that were blocked.
     pub fn end_trial(&mut self) -> BTreeSet<Withheld> {
         mem::take(&mut self.trial).withheld
     }
@@ -101,7 +101,7 @@ impl Network {
         if let Address::Ip(peer) = address
             && protocol_of(thread, socket) == Protocol::Udp
         {
-            // Connecting a UDP socket sends nothing. The C library does it to rank a name's addresses, so this refusal
+            // Connecting a UDP socket sends nothing. The C library does it to rank a name's addresses, so this attempt
             // is no news to the user.
             let is_allowed = self.may_reach(thread, socket, Protocol::Udp, *peer)?;
             return if is_allowed { Ok(()) } else { Err(Errno::NETUNREACH.into()) };

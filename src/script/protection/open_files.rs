@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use super::folders::children;
 use crate::script::process_tree;
 
-/// The numbers by which `statfs` names NFS, CIFS and SMB2. They refuse a lease for reasons of their own.
+/// The numbers by which `statfs` names NFS, CIFS and SMB2. They deny a lease for reasons of their own.
 const LEASED_BY_SERVER: [u32; 3] = [0x6969, 0xFF53_4D42, 0xFE53_4D42];
 /// `fcntl`'s command that chooses the signal for a broken lease. The libc crate lacks it.
 const F_SETSIG: libc::c_int = 10;
@@ -30,12 +30,12 @@ impl Writers {
     /// `file` must be open for reading only, and be closed soon.
     pub fn has_writer(&self, path: &Path, file: &File) -> bool {
         let read_proc = || process_tree::all_pids().flat_map(|pid| by_descriptor(pid, |_| true)).collect();
-        is_refused_a_lease(file).unwrap_or_else(|| self.in_proc.get_or_init(read_proc).contains(path))
+        is_denied_a_lease(file).unwrap_or_else(|| self.in_proc.get_or_init(read_proc).contains(path))
     }
 }
 
 /// The kernel grants a read lease only while nobody has the file open for writing, be it another user or container.
-fn is_refused_a_lease(file: &File) -> Option<bool> {
+fn is_denied_a_lease(file: &File) -> Option<bool> {
     rustix::fs::fstatfs(file).ok().filter(|file_system| !LEASED_BY_SERVER.contains(&(file_system.f_type as u32)))?;
     // SAFETY: these commands take no pointer. The usual signal would end the worker, and SIGURG is ignored.
     let is_granted = unsafe {

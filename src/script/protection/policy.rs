@@ -20,8 +20,9 @@ use super::seal::Seal;
 use super::undo::Undo;
 use crate::script::process_tree;
 
-/// A template finds this file in its folder after it was refused a write. It then leaves that import to the trials.
-const REFUSED_WRITE_MARK: &str = "refused-write";
+/// A template finds this file in its folder after a write of its was blocked, and leaves that import to the trials.
+/// It is no setting, because it arrives while the template runs.
+const BLOCKED_WRITE_MARK: &str = "blocked-write";
 const SHARED_MEMORY: &str = "/dev/shm";
 
 pub(super) struct Policy {
@@ -51,7 +52,7 @@ impl Policy {
         self.templates_shared_memory.iter().for_each(|path| _ = fs::remove_file(path));
     }
 
-    /// Removes what the trial wrote, and returns the connections that it was refused. Its processes must have ended.
+    /// Removes what the trial wrote, and returns its connections that were blocked. Its processes must have ended.
     pub fn end_trial(&mut self, warnings: &mut Vec<String>) -> BTreeSet<Withheld> {
         if let Some(Trial { overlay, undo, mut seal, warnings: of_trial }) = self.trial.take() {
             warnings.extend(of_trial);
@@ -113,7 +114,7 @@ impl Policy {
         if makes_folder_for_cache || change.locations().all(|location| may_change(&location.path)) {
             return Ok(());
         }
-        File::create(template.folder.join(REFUSED_WRITE_MARK))?;
+        File::create(template.folder.join(BLOCKED_WRITE_MARK))?;
         Err(Errno::ACCESS.into())
     }
 

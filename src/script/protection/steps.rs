@@ -172,7 +172,7 @@ fn carry_out(action: &Action) -> io::Result<()> {
         Action::Overlay { target, options } => mount(c"overlay", target, c"overlay", 0, options),
         Action::ChangeFolder(path) => Ok(rustix::process::chdir(path.as_c_str())?),
         Action::SwitchRoot => {
-            // After a bare `chroot` the kernel would refuse the script a user namespace of its own.
+            // After a bare `chroot` the kernel would deny the script a user namespace of its own.
             mount(c".", c"/", c"", MS_MOVE, c"")?;
             Ok(rustix::process::chroot(c".")?)
         }

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ... import link
 
 _GPU_COUNT_VARIABLE = "SWEEP_EMULATED_GPU_COUNT"  # `gpu.rs` in the emulator reads it.
-_MAX_GPUS_SHOWN = 16  # PyTorch refuses to start on a machine with more.
+_MAX_GPUS_SHOWN = 16  # PyTorch does not start on a machine with more.
 _USUAL_GPUS_PER_NODE = 8
 
 

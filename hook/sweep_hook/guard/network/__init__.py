@@ -1,8 +1,8 @@
 """Lets a trial download, and keeps it from sending.
 
-The listener refuses every connection that leaves the trial, because it cannot see what would be sent. Inside Python a
+The listener blocks every connection that leaves the trial, because it cannot see what would be sent. Inside Python a
 request's method is visible, so this package judges each request of the common HTTP clients, and asks the listener to
-let their connections through. A client that this package does not know stays refused.
+let their connections through. A client that this package does not know stays blocked.
 """
 
 from ...patching import on_import

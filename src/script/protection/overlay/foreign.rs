@@ -1,6 +1,6 @@
 //! Files and folders of another owner or group, as a lab's shared folder has them.
 //!
-//! A user namespace maps only the user's own id and primary group, and the kernel refuses to copy anything else into an
+//! A user namespace maps only the user's own id and primary group, and the kernel will not copy anything else into an
 //! overlay's upper folder. So sweep makes those copies: a file's just before the trial changes it, and a folder's before
 //! the overlay is mounted, since a mounted overlay would not notice it.
 

@@ -2,7 +2,7 @@
 //!
 //! 1. The whole tree of mounts is copied to a new root, and each copy is made read-only. So whatever the later steps
 //!    miss cannot be changed. Only the system's mounts, such as /dev and /proc, stay as they are.
-//! 2. Each writable mount gets an overlay. In a user namespace the kernel refuses a lower folder that has mounts inside
+//! 2. Each writable mount gets an overlay. In a user namespace the kernel rejects a lower folder that has mounts inside
 //!    it, so such a folder is split: each of its subfolders gets an overlay, or is split in turn.
 //! 3. The files that lie directly in a split folder are under no overlay. If the script is likely to write there, the
 //!    folder is replaced by a stand-in that has the same entries.
@@ -201,7 +201,7 @@ impl<'a> Layout<'a> {
         Ok(())
     }
 
-    /// Before a write, the kernel copies every folder on the way to it, and it refuses those of a foreign owner, such
+    /// Before a write, the kernel copies every folder on the way to it, and it rejects those of a foreign owner, such
     /// as /scratch/users on the way to /scratch/users/ada. It need not copy a folder that is already there.
     fn make_upper_folders(&self, lower: &Path, upper: &Path) -> io::Result<()> {
         let is_foreign = |folder: &Path| folder.metadata().is_ok_and(|metadata| is_foreign(&metadata));
@@ -253,7 +253,7 @@ impl<'a> Layout<'a> {
         let let_writes_through =
             |path: &Path| Step::required(bind_real(path), format!("let writes to {} through", path.display()));
         let always: Vec<_> = self.mounted_kept.iter().filter(|path| kept.always.contains(path)).cloned().collect();
-        // Through an overlay, a socket refuses every connection.
+        // Through an overlay, a socket rejects every connection.
         let sockets = if self.support.reach == (Reach::Unwatched { has_network: false }) {
             BTreeSet::new()
         } else {

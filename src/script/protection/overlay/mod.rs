@@ -120,7 +120,7 @@ impl Overlay {
         if is_full { Err(self.no_room_message.clone()) } else { Ok(()) }
     }
 
-    /// Makes the copies that the kernel would refuse to make for this change.
+    /// Makes the copies that the kernel would not make for this change.
     pub fn before_change(&mut self, change: &Change) -> io::Result<()> {
         if !self.has_user_namespace {
             return Ok(());

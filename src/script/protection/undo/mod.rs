@@ -222,7 +222,7 @@ impl JournalFolder {
     }
 
     fn start_journal(&self, kept: &Kept) -> io::Result<(Recorder, PathBuf)> {
-        // Some scripts refuse to run unless `git status` is clean.
+        // Some scripts do not run unless `git status` is clean.
         fs::write(self.path.join(".gitignore"), "*\n")?;
         // A file server has a clock of its own, and the trial's files may be dated by either.
         let started = File::create(self.path.join("started"))?;
