@@ -33,9 +33,9 @@ impl Installation {
     /// A card of 24 GiB of which other processes hold `held` bytes. `body` answers for `$batch` with `pass MIB` or
     /// `fail STATUS REUSABLE`.
     fn with_card(held: u64, body: &str) -> Self {
-        let (capacity, context) = (24 * GIB, 600 * MIB);
+        let (capacity, bare_context, context) = (24 * GIB, 529 * MIB, 600 * MIB);
         let greeting = greeting();
-        let (free, outside) = (capacity - context - held, context + held);
+        let (free, outside) = (capacity - bare_context - held, context + held);
         Self::with_worker(&format!(
             r#"echo '{greeting}'
             echo '@sweep {{"ready":{{"target":"cuda","name":"Mock","capacity_bytes":{capacity},"free_bytes":{free}}}}}'
@@ -169,7 +169,7 @@ fn a_peak_above_the_card_does_not_fit_although_the_driver_allowed_it() {
 #[test]
 fn another_process_on_the_card_gets_a_warning_with_the_amount() {
     let run = Installation::with_card(10 * GIB, "pass 100").run("--batch-sizes 2").exits(0);
-    assert_has(&run.stderr, &["warning: other processes hold about 102"]);
+    assert_has(&run.stderr, &["warning: other processes hold about 10240 MiB"]);
     assert!(trial(&run.json(), 2)["context_bytes"].is_null());
     assert!(!Installation::with_card(0, "pass 100").run("--batch-sizes 2").stderr.contains("warning"));
 }
