@@ -18,7 +18,7 @@ pub fn exec_on_gpu(scratch: &Scratch, flags: &str, words: &str) -> Command {
     }
     let mut command = scratch.command(&format!("--device cuda {flags}"), words);
     command
-        .env("SWEEP_EMULATED_GPU", format!("{},0,90,132,233472,52428800,NVIDIA H100 80GB HBM3", 79 * GIB))
+        .env("SWEEP_EMULATED_GPU", format!("{},0,false,90,132,233472,52428800,NVIDIA H100 80GB HBM3", 79 * GIB))
         .env("LD_PRELOAD", folder.join("libcuda.so.1"))
         .env("LD_LIBRARY_PATH", folder)
         .env_remove("CUDA_VISIBLE_DEVICES");
