@@ -88,15 +88,11 @@ impl WorkerProcess {
         let line = serde_json::to_string(request).expect("a request's paths were checked to be UTF-8") + "\n";
         // A write fails only if the worker has ended, and `receive` then reports how.
         let _ = self.child.stdin.as_mut().map(|stdin| stdin.write_all(line.as_bytes()));
-        self.receive_with_updates(Some(timeout), &|_| {}, on_update)
+        self.receive(Some(timeout), &|_| {}, on_update)
     }
 
     /// Waits for a reply, and shows `on_log` whatever else is printed meanwhile.
-    pub fn receive(&mut self, timeout: Option<Duration>, on_log: &dyn Fn(&str)) -> Result<Reply, NoReply> {
-        self.receive_with_updates(timeout, on_log, &mut drop)
-    }
-
-    fn receive_with_updates(
+    pub fn receive(
         &mut self,
         timeout: Option<Duration>,
         on_log: &dyn Fn(&str),

@@ -208,9 +208,9 @@ impl Supervisor {
 
         // What a launcher prints before the worker starts, such as its place in the queue, is shown to the user.
         let hello = if launched {
-            process.receive(None, &|line| console.note(line))
+            process.receive(None, &|line| console.note(line), &mut drop)
         } else {
-            process.receive(Some(START_TIMEOUT), &|_| {})
+            process.receive(Some(START_TIMEOUT), &|_| {}, &mut drop)
         };
         match hello {
             Ok(Reply::Hello { version }) if version == VERSION => {}
@@ -222,7 +222,7 @@ impl Supervisor {
             }
             other => return Err(self.failed_start(other, &process)),
         }
-        match process.receive(Some(START_TIMEOUT), &|_| {}) {
+        match process.receive(Some(START_TIMEOUT), &|_| {}, &mut drop) {
             Ok(Reply::Ready(info)) => Ok((process, info)),
             Ok(Reply::Refused(problem)) => Err(self.refusal(problem)),
             other => Err(self.failed_start(other, &process)),
