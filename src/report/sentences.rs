@@ -7,7 +7,7 @@ use super::{Part, Report, RunInfo, Sweep, own_batch};
 use crate::host::size::show;
 use crate::runner::placement::CapOrigin;
 use crate::script::Guess;
-use crate::trial::{Source, Status, lowest_failure, not_emulated};
+use crate::trial::{Status, lowest_failure, not_emulated};
 
 pub(super) const MORE_HOST_MEMORY: &str = "Run sweep with more host memory (check `ulimit -v` and the job's --mem), or ask only about sizes that the host holds.";
 

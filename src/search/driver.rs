@@ -163,7 +163,7 @@ impl Driver<'_> {
         if self.source != Source::Estimated {
             self.estimate_up_to_limit(policy, &mut estimates)?;
             if estimates.raw.iter().any(|trial| trial.status.is_fault() || trial.status == Status::HostOom) {
-                self.console.note("the estimate has failed, so the device searches alone");
+                self.console.note("the estimate has failed, so the GPU searches alone");
                 return Ok(());
             }
         } else if let Some(size) = next_size(policy, &[]).filter(|_| self.is_script) {

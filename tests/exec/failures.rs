@@ -35,15 +35,15 @@ fn a_silent_kill_is_an_error_that_names_the_signal_whatever_was_printed_before()
 fn a_plain_error_ends_the_search_at_once_and_its_log_is_shown_and_kept() {
     let scratch = Scratch::new().with("train.sh", "seq 1000; echo 'ValueError: no labels' >&2; exit 1");
     let report = scratch.exec("--find-max", "sh train.sh").exits(3).json();
-    assert_eq!(column(&report, "batch"), json!([8]));
-    assert!(log_of(trial(&report, 8)).starts_with("1\n2\n"));
+    assert_eq!(column(&report, "batch"), json!([13]));
+    assert!(log_of(trial(&report, 13)).starts_with("1\n2\n"));
     let table = scratch.exec("--find-max --format table", "sh train.sh").stdout;
-    assert_has(&table, &["Batch 8 gives ERROR: ValueError: no labels", "    1000\n"]);
+    assert_has(&table, &["Batch 13 gives ERROR: ValueError: no labels", "    1000\n"]);
 }
 
 #[test]
 fn an_error_that_may_be_memory_is_put_to_the_test_with_a_smaller_batch() {
     let script = "[ $1 -le 5 ] || { echo 'RuntimeError: CUDA error: CUBLAS_STATUS_ALLOC_FAILED'; exit 1; }";
     let report = shell("--find-max", script).exits(0).json();
-    assert_eq!((&report["max_batch"], &trial(&report, 8)["status"]), (&json!(5), &json!("oom")));
+    assert_eq!((&report["max_batch"], &trial(&report, 13)["status"]), (&json!(5), &json!("oom")));
 }
