@@ -19,8 +19,6 @@ use crate::trial::exit::Stop;
 use crate::worker::Role;
 
 const DEFAULT_TIMEOUT_PER_STEP: Duration = Duration::from_secs(600);
-/// The largest batch on an emulated GPU has been within 2% of that on the real one.
-const EMULATION_DOUBT_PERCENT: usize = 3;
 
 /// The key of `--maximize`, and the batch size of `--batch-sizes`.
 #[derive(Clone)]
@@ -195,7 +193,7 @@ impl SweepRequest {
             after_search: self.batches.is_search(),
             is_about_values: self.maximize.is_some(),
             estimates: Vec::new(),
-            doubt_percent: if is_emulated { EMULATION_DOUBT_PERCENT } else { 0 },
+            is_emulated,
             at_most: usize::MAX,
         })
     }

@@ -45,6 +45,7 @@ impl SubjectRunner<'_> {
         let placement = self.placement.after(&trial);
         if let Some(cap_bytes) = placement
             .cap_bytes()
+            .filter(|&bytes| self.placement.cap_bytes() != Some(bytes))
             .filter(|&bytes| trial.source != Source::Sampled && trial.passed() && trial.reserved_bytes > Some(bytes))
         {
             let (allocated_bytes, outside_bytes) =

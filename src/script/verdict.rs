@@ -5,6 +5,7 @@ use std::rc::Rc;
 use super::failure::Cause;
 use super::{End, HookReport, Plan, Run};
 use crate::host::size::show;
+use crate::trace::LARGE_PAGE_BYTES;
 use crate::trial::death::{self, LOG_LINE_CHARS, LOG_LINES};
 use crate::trial::statistics::median;
 use crate::trial::{ScriptTrial, Source, Status, Trial, Undelivered};
@@ -46,8 +47,9 @@ pub(crate) fn trial_of(plan: &Plan, run: &Run, has_gpu: bool) -> Trial {
     let rank = hook_report.largest.as_ref();
     let peaks = rank.map(|rank| rank.peaks).unwrap_or_default();
     let reserved_bytes = peaks.reserved_bytes.or(run.sampled_bytes);
-    let history = hook_report.history.as_ref().zip(peaks.allocated_bytes);
-    let trace = history.and_then(|(history, bytes)| history.trace(plan.limit_bytes, bytes, &hook_report.workspaces));
+    let trace = hook_report.history.as_ref().zip(hook_report.framework.as_ref()).and_then(|(history, framework)| {
+        history.trace(&framework.version, plan.limit_bytes, peaks.allocated_bytes?, &hook_report.workspaces)
+    });
     let enough_bytes = reserved_bytes.or(peaks.allocated_bytes);
     Trial {
         allocated_bytes: peaks.allocated_bytes,
@@ -72,9 +74,12 @@ fn failure(plan: &Plan, run: &Run, error: Option<(Cause, String)>, has_gpu: bool
         (End::TimedOut, ..) => Some(death::timed_out(plan.timeout)),
         _ if run.hook_report.framework.is_none() => None,
         (.., None) => Some((Status::Error, "the script ended without a training step".into())),
-        // A script can take its steps with its cap lifted, or without the GPU.
+        // A script can take its steps with its cap lifted, or without the GPU. An expandable segment may pass the cap
+        // by the part of a page.
         (.., Some(rank)) => match rank.peaks.reserved_bytes.or(rank.peaks.allocated_bytes) {
-            Some(bytes) => plan.cap_bytes.filter(|&cap_bytes| bytes > cap_bytes).map(|_| over_cap(bytes)),
+            Some(bytes) => {
+                plan.cap_bytes.filter(|&cap_bytes| bytes > cap_bytes + LARGE_PAGE_BYTES).map(|_| over_cap(bytes))
+            }
             None => has_gpu
                 .then(|| (Status::Error, "the script trained without the GPU; if it should, pass --device cpu".into())),
         },

@@ -15,6 +15,13 @@ use crate::trial::{Source, Status, Trial, Undelivered, lowest_failure, not_emula
 /// A larger batch counts as faster only if its images/s is higher by this factor.
 const NOTABLY_FASTER: f64 = 1.05;
 
+/// The largest batch on an emulated GPU has been within 2% of that on the real one. An emulated recommendation stays
+/// this far below it, whatever headroom is asked for.
+const EMULATED_BATCH_DOUBT_PERCENT: usize = 3;
+/// The emulator's peaks have been up to this much too low. It is kept free on top of the headroom, so that the
+/// recommended batch has that headroom on the real GPU.
+const EMULATED_PEAK_DOUBT_PERCENT: u64 = 2;
+
 /// The memory that a recommendation leaves free.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Margin {
@@ -39,8 +46,8 @@ pub(crate) struct Policy {
     pub after_search: bool,
     /// Estimates with no limit. They stand in at the sizes that were not run.
     pub estimates: Vec<Trial>,
-    /// By how much the largest batch may be too high. The recommendation stays that far from it, and from the limit.
-    pub doubt_percent: usize,
+    /// Whether the figures come from the emulator. The recommendation then allows for their error.
+    pub is_emulated: bool,
     /// Nothing above this is recommended.
     pub at_most: usize,
 }
@@ -99,7 +106,7 @@ impl Policy {
             round: false,
             after_search: true,
             estimates: Vec::new(),
-            doubt_percent: 0,
+            is_emulated: false,
             at_most: usize::MAX,
         }
     }
@@ -181,20 +188,17 @@ impl Policy {
 
     /// The limit less the margin.
     pub fn budget_bytes(&self) -> u64 {
-        let Margin { headroom_percent, reserve_bytes } = self.margin_in_force();
+        let Margin { headroom_percent, reserve_bytes } = self.margin;
         let headroom_bytes = (self.limit_bytes as f64 * headroom_percent / 100.0) as u64;
-        self.limit_bytes.saturating_sub(headroom_bytes + reserve_bytes)
-    }
-
-    fn margin_in_force(&self) -> Margin {
-        Margin { headroom_percent: self.margin.headroom_percent.max(self.doubt_percent as f64), ..self.margin }
+        let bytes = self.limit_bytes.saturating_sub(headroom_bytes + reserve_bytes);
+        if self.is_emulated { bytes - bytes / 100 * EMULATED_PEAK_DOUBT_PERCENT } else { bytes }
     }
 
     /// The largest batch that lies below every failure by more than the doubt.
     fn largest_beyond_doubt(&self, trials: &[Trial]) -> usize {
-        let failure = lowest_failure(trials).filter(|trial| trial.status == Status::Oom);
+        let failure = lowest_failure(trials).filter(|trial| self.is_emulated && trial.status == Status::Oom);
         let largest = failure.map(|trial| trial.size().saturating_sub(1));
-        largest.map_or(usize::MAX, |largest| largest - largest * self.doubt_percent / 100)
+        largest.map_or(usize::MAX, |largest| largest - largest * EMULATED_BATCH_DOUBT_PERCENT / 100)
     }
 
     /// `highest` is the largest size that may be recommended.
@@ -320,7 +324,7 @@ impl Policy {
 
     fn headroom_reason(&self, trial: Option<&Trial>) -> String {
         let limit = self.limit_bytes;
-        let Margin { headroom_percent, reserve_bytes } = self.margin_in_force();
+        let Margin { headroom_percent, reserve_bytes } = self.margin;
         let reserve = if reserve_bytes > 0 { format!(" plus {}", show(reserve_bytes)) } else { String::new() };
         let asked = format!("{headroom_percent}% headroom{reserve}");
         match trial.and_then(|trial| trial.needed_bytes) {

@@ -4,11 +4,14 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Event, Request, Trace};
+use super::{Event, LARGE_PAGE_BYTES, PAGE_BYTES, Request, Trace};
 
 /// The model is trusted if its peak of reserved memory is within this share of PyTorch's. On an emulated GPU the two are
 /// equal, but a real driver gives other addresses, and so breaks ties between blocks differently.
 const TOLERANCE: f64 = 0.02;
+/// From this version on, PyTorch takes the older of two equal blocks. Version 2.12 alone has a third order, which is not
+/// modelled.
+const FIRST_VERSION_PREFERRING_OLDER_SEGMENTS: [u32; 2] = [2, 13];
 
 /// What happened on one GPU of one process.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -27,6 +30,9 @@ enum Action {
     FreeCompleted,
     SegmentAlloc,
     SegmentFree,
+    /// These two take and give back the pages of an expandable segment.
+    SegmentMap,
+    SegmentUnmap,
     /// A request could not be served. The trial went on, so cuDNN made do with less.
     Oom,
 }
@@ -41,19 +47,28 @@ impl History {
         self.0.iter().filter(|entry| entry.0 == Action::Alloc).map(|entry| u128::from(entry.2)).sum()
     }
 
-    /// The trace of a trial that ran under `limit_bytes` and peaked at `allocated_bytes`. `workspaces` has the sizes of
+    /// The trace of a trial that ran in this `version` of PyTorch under `limit_bytes` and peaked at `allocated_bytes`. `workspaces` has the sizes of
     /// those that cuDNN asked for, which only the emulator knows.
     ///
     /// `None` if the model of the allocator does not do what PyTorch did, as when the script changes its settings.
-    pub fn trace(&self, limit_bytes: u64, allocated_bytes: u64, workspaces: &BTreeSet<u64>) -> Option<Trace> {
+    pub fn trace(
+        &self,
+        version: &str,
+        limit_bytes: u64,
+        allocated_bytes: u64,
+        workspaces: &BTreeSet<u64>,
+    ) -> Option<Trace> {
         let mut trace = Trace::default();
+        let version = version.split('.').map_while(|number| number.parse::<u32>().ok());
+        trace.settings.prefers_older_segments = version.ge(FIRST_VERSION_PREFERRING_OLDER_SEGMENTS);
+        trace.settings.is_expandable = self.0.iter().any(|entry| entry.0 == Action::SegmentMap);
         let (mut live, mut streams) = (HashMap::new(), HashMap::new());
         let (mut reserved_bytes, mut peak_reserved_bytes) = (0_u64, 0);
-        let is_release = |entry: &Entry| entry.0 == Action::SegmentFree;
-        let mut runs = self.0.chunk_by(|one, next| is_release(one) && is_release(next)).peekable();
+        let is_release = |entry: &Entry| matches!(entry.0, Action::SegmentFree | Action::SegmentUnmap);
+        let mut runs = self.0.chunk_by(|one, next| is_release(one) && is_release(next));
         while let Some(run) = runs.next() {
             let Entry(action, address, bytes, stream) = run[0];
-            let next = runs.peek().map(|run| run[0]);
+            let next = runs.clone().next().map(|run| run[0]);
             match action {
                 Action::Alloc => {
                     let index = trace.requests.len() as u32;
@@ -67,12 +82,14 @@ impl History {
                     trace.requests.push(Request { bytes, stream, is_workspace });
                 }
                 Action::FreeCompleted => trace.events.extend(live.remove(&address).map(Event::Free)),
-                Action::SegmentAlloc => reserved_bytes += bytes,
-                Action::SegmentFree => {
+                Action::SegmentAlloc | Action::SegmentMap => reserved_bytes += bytes,
+                Action::SegmentFree | Action::SegmentUnmap => {
                     // A replay empties the cache by itself when it meets its limit.
-                    let has_met_limit = next.is_some_and(|Entry(action, _, bytes, _)| {
-                        action == Action::Oom
-                            || (action == Action::SegmentAlloc && reserved_bytes + bytes > limit_bytes)
+                    let is_reserving = |entry: &Entry| matches!(entry.0, Action::SegmentAlloc | Action::SegmentMap);
+                    let cause = runs.clone().map(|run| run[0]).find(|entry| !is_reserving(entry));
+                    let has_met_limit = cause.is_some_and(|Entry(action, _, bytes, _)| {
+                        action != Action::FreeCompleted
+                            && reserved_bytes + bytes.max(LARGE_PAGE_BYTES) + PAGE_BYTES > limit_bytes
                     });
                     trace.events.extend((!has_met_limit).then_some(Event::EmptyCache));
                     reserved_bytes = reserved_bytes.saturating_sub(run.iter().map(|entry| entry.2).sum());

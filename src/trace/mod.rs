@@ -10,12 +10,14 @@ mod history;
 #[cfg(test)]
 mod tests;
 
-use allocator::{Allocator, PAGE_BYTES};
+pub(crate) use allocator::LARGE_PAGE_BYTES;
+use allocator::{Allocator, PAGE_BYTES, Settings};
 pub(crate) use growth::Growth;
 pub(crate) use history::History;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Trace {
+    settings: Settings,
     requests: Vec<Request>,
     events: Vec<Event>,
     /// By how much allocated memory peaked higher in a part of the trial that was not recorded.
@@ -39,7 +41,7 @@ enum Event {
     EmptyCache,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 struct Peaks {
     allocated_bytes: u64,
     reserved_bytes: u64,
@@ -85,7 +87,7 @@ impl Trace {
     }
 
     fn replay(&self, limit_bytes: u64) -> Option<Peaks> {
-        let mut allocator = Allocator::new(limit_bytes);
+        let mut allocator = Allocator::new(self.settings, limit_bytes);
         let mut blocks = vec![None; self.requests.len()];
         for &event in &self.events {
             match event {

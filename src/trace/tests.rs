@@ -22,7 +22,12 @@ fn trace_of(mib: &[i64]) -> Trace {
 
 fn read(entries: Value, limit_mib: u64, allocated_mib: u64, workspaces: &[u64]) -> Option<Trace> {
     let history: History = serde_json::from_value(entries).unwrap();
-    history.trace(limit_mib * MIB, allocated_mib * MIB, &BTreeSet::from_iter(workspaces.iter().copied()))
+    history.trace(
+        "2.11.0+cu130",
+        limit_mib * MIB,
+        allocated_mib * MIB,
+        &BTreeSet::from_iter(workspaces.iter().copied()),
+    )
 }
 
 #[test]

@@ -1,6 +1,6 @@
 """Allocates and frees at random, in every size class of PyTorch's allocator and on two streams. The batch is the seed.
 
-With a second argument it limits its allocator to so many bytes. Batch 1 takes next to nothing.
+With a second argument it limits its allocator to so many bytes.
 """
 
 import random
@@ -8,8 +8,7 @@ import sys
 
 import torch
 
-seed = int(sys.argv[1])
-generator = random.Random(seed)
+generator = random.Random(int(sys.argv[1]))
 if len(sys.argv) > 2:
     torch.cuda.set_per_process_memory_fraction(int(sys.argv[2]) / torch.cuda.get_device_properties(0).total_memory)
 weight = torch.ones(4, device="cuda", requires_grad=True)
@@ -17,7 +16,7 @@ optimizer = torch.optim.SGD([weight], lr=0.1)
 streams = [torch.cuda.current_stream()] * 4 + [torch.cuda.Stream()]
 alive = []
 while True:
-    for _ in range(0 if seed == 1 else 600):
+    for _ in range(600):
         if generator.random() < len(alive) / 200:
             alive.pop(generator.randrange(len(alive)))
         else:

@@ -3,49 +3,48 @@
 use serde_json::Value;
 
 use crate::support::scripts::{Scratch, cuda_python};
-use crate::support::{Run, number, trial};
+use crate::support::{GIB, Run, number, trial};
 
-/// Their limits lie on both sides of what the seeds need.
-const GPUS: [&str; 5] = ["rtx2080-ti", "rtx3080-10gb", "rtx3060-12gb", "t4", "l4"];
 const PAGE_BYTES: u64 = 2 << 20;
 
 /// `CUDA_PYTHON`, and those that scripts/pytorch-versions prints.
+/// Each comes with the default settings of the allocator, and with expandable segments.
 fn pythons() -> Vec<String> {
     let others = std::env::var("PYTORCH_VERSIONS").expect("PYTORCH_VERSIONS names Pythons, with colons between them");
-    others.split(':').map(String::from).chain([cuda_python()]).collect()
+    let pythons = others.split(':').map(String::from).chain([cuda_python()]);
+    let with_settings =
+        |python| ["False", "True"].map(|it| format!("env PYTORCH_CUDA_ALLOC_CONF=expandable_segments:{it} '{python}'"));
+    pythons.flat_map(with_settings).collect()
 }
 
 fn estimate(python: &str, flags: &str, own_limit: &str) -> Value {
     let script = std::path::absolute("tests/cases/random_allocations.py").unwrap();
-    let words = format!("'{python}' '{}' {{batch}} {own_limit}", script.display());
+    let words = format!("{python} '{}' {{batch}} {own_limit}", script.display());
     Run::of(&mut Scratch::new().sweep("exec", &format!("--estimate {flags}"), &words)).json()
 }
 
 #[test]
 #[ignore = "needs PyTorch for CUDA"]
 fn a_replay_under_a_limit_reserves_what_pytorch_does() {
-    const SEEDS: &str = "--batch-sizes 1 2 3 4 5 6";
+    // Some of the seeds need more than this, and some less.
+    const FLAGS: &str = "--batch-sizes 1 2 3 4 5 6 7 8 9 10 --memory 15GiB";
     for python in pythons() {
         // `--gpu all` replays trials that had no limit, and a GPU that is named runs them under its own.
-        let replayed = estimate(&python, &format!("{SEEDS} --gpu all"), "");
-        let run = estimate(&python, &format!("{SEEDS} --gpu {}", GPUS.join(",")), "");
-        let trials_of = |report: &Value| report["trials"].as_array().unwrap().clone();
-        let find = |gpu: &Value, batch: &Value| {
-            trials_of(&replayed).into_iter().find(|it| it["card"]["name"] == *gpu && it["batch"] == *batch).unwrap()
-        };
+        let replayed = estimate(&python, &format!("{FLAGS} --gpu all"), "");
+        let run = estimate(&python, &format!("{FLAGS} --gpu h100-80gb"), "");
+        let replays = replayed["trials"].as_array().unwrap().iter().filter(|it| it["card"]["name"] == "h100-80gb");
         let (mut failures, mut passes_under_pressure) = (0, 0);
-        for real in trials_of(&run) {
-            let replay = find(&real["card"]["name"], &real["batch"]);
+        for replay in replays {
+            let real = trial(&run, number(&replay["batch"]));
             assert_eq!(replay["status"], real["status"], "{python}: {replay:#} {real:#}");
             if real["status"] == "ok" {
                 assert_eq!(replay["reserved_bytes"], real["reserved_bytes"], "{python}: {replay:#} {real:#}");
-                let unlimited = find(&"h200".into(), &real["batch"]);
-                passes_under_pressure += usize::from(unlimited["reserved_bytes"] != real["reserved_bytes"]);
+                passes_under_pressure += usize::from(number(&real["reserved_bytes"]) > 14 * GIB);
             } else {
                 failures += 1;
             }
         }
-        assert!(failures >= 3 && passes_under_pressure >= 3, "{python}: {failures} {passes_under_pressure}");
+        assert!(failures >= 2 && passes_under_pressure >= 2, "{python}: {failures} {passes_under_pressure}");
     }
 }
 

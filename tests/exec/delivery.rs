@@ -79,9 +79,13 @@ fn a_size_that_leaves_batch_norm_one_sample_is_never_the_answer() {
     assert_eq!((&listed["max_batch"], &listed["recommended_batch"]), (&json!(5), &json!(5)));
     assert_has(&listed["warnings"].to_string(), &["one of the 25 samples", "drop_last"]);
 
-    let searched = scratch.python("--find-max --min-batch 12 --max-batch 24", &case("one_left_over")).exits(0).json();
-    assert_eq!(trial(&searched, 12)["status"], "too_small");
-    assert_eq!((&searched["max_batch"], &searched["recommended_batch"]), (&json!(23), &json!(23)));
+    // The first search begins at the size that fails.
+    for (ceiling, answer) in [(12, 11), (24, 23)] {
+        let searched =
+            scratch.python(&format!("--find-max --max-batch {ceiling}"), &case("one_left_over")).exits(0).json();
+        assert!(ceiling > 12 || trial(&searched, 12)["status"] == "too_small");
+        assert_eq!((&searched["max_batch"], &searched["recommended_batch"]), (&json!(answer), &json!(answer)));
+    }
 }
 
 #[test]

@@ -139,9 +139,11 @@ fn a_batch_that_does_not_fit_gets_remedies_whose_figures_are_those_of_their_flag
     let report = emulated(&project, &format!("{asked} --batch-sizes 16")).exits(1).json();
     let remedies = report["advice"][0]["remedies"].as_array().unwrap();
     let flags: Vec<_> = remedies.iter().map(|remedy| remedy["flags"].as_str().unwrap()).collect();
-    assert_eq!(flags, ["--batch-sizes 4", "--precision bf16", "--image-size 256 256"]);
-    assert_eq!((&remedies[0]["accumulation_steps"], &remedies[0]["fits"]), (&json!(4), &json!(true)));
+    assert_eq!(flags, ["--batch-sizes 8", "--precision bf16", "--image-size 256 256"]);
+    assert_eq!((&remedies[0]["accumulation_steps"], &remedies[0]["fits"]), (&json!(2), &json!(true)));
 
-    let smaller = emulated(&project, &format!("{asked} --batch-sizes 16 {}", flags[2])).exits(0).json();
-    assert_eq!(smaller["trials"][0]["reserved_bytes"], remedies[2]["needed_bytes"]);
+    for (flags, remedy) in [(flags[0].into(), &remedies[0]), (format!("--batch-sizes 16 {}", flags[2]), &remedies[2])] {
+        let changed = emulated(&project, &format!("{asked} {flags}")).exits(0).json();
+        assert_eq!(changed["trials"][0]["needed_bytes"], remedy["needed_bytes"], "{flags}");
+    }
 }

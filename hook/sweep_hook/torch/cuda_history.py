@@ -15,7 +15,7 @@ from ..observer import StepObserver
 from ..patching import wrap
 
 # `history.rs` in src/trace/ reads these.
-_TRACED_ACTIONS = {"alloc", "free_completed", "segment_alloc", "segment_free", "oom"}
+_TRACED_ACTIONS = {"alloc", "free_completed", "segment_alloc", "segment_free", "segment_map", "segment_unmap", "oom"}
 # A trace ends with the step in which it has had this many entries. That is about 50 steps of a ResNet-50.
 _MAX_TRACED_ENTRIES = 500_000
 
@@ -66,9 +66,8 @@ class Recording:
         return snapshot
 
     def _send_trace(self, snapshot: dict[str, Any]) -> None:
-        # sweep has no model of expandable segments, or of the private pools of CUDA graphs.
-        segments = snapshot["segments"]
-        is_plain = not any(it.get("is_expandable") or any(it.get("segment_pool_id", ())) for it in segments)
+        # sweep has no model of the private pools of CUDA graphs.
+        is_plain = not any(any(segment.get("segment_pool_id", ())) for segment in snapshot["segments"])
         for gpu, entries in enumerate(snapshot["device_traces"]):
             traced = (entry for entry in entries if entry["action"] in _TRACED_ACTIONS)
             history = [(entry["action"], entry.get("addr", 0), entry["size"], entry["stream"]) for entry in traced]

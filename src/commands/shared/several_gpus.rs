@@ -130,6 +130,7 @@ fn sweep_generation(
             Some(estimate) => _ = runner.estimate(estimate.size())?,
             None => estimates.iter().for_each(|estimate| runner.learn_from(estimate)),
         }
+        runner.placement.emulation.clone_from(&shared.emulation);
         let policy = policy_of(&runner.placement);
         let trials: Vec<_> = estimates.iter().map(|estimate| estimate.under(policy.limit_bytes)).collect();
         let mut answer = if policy.after_search { policy.prediction(&trials) } else { policy.answer(&trials) };

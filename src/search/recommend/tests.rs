@@ -145,7 +145,7 @@ fn an_emulated_recommendation_stays_below_a_largest_batch_that_is_two_percent_lo
         let trials = FakeRunner::new(largest).trials(&[1, largest, largest + 1]);
         // The second limit is one of which fragmentation left a tenth unused.
         for limit_bytes in [FakeRunner::bytes(largest), FakeRunner::bytes(largest) / 9 * 10] {
-            let policy = Policy { limit_bytes, margin: no_margin, doubt_percent: 3, ..policy(largest) };
+            let policy = Policy { limit_bytes, margin: no_margin, is_emulated: true, ..policy(largest) };
             let batch = recommended(&policy, &trials).unwrap();
             assert!((largest * 9 / 10..=largest - largest / 50).contains(&batch), "{batch} for {largest}");
         }
