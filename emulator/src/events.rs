@@ -24,13 +24,14 @@ pub fn refuse_call(name: &str) {
 
 /// NVIDIA's own runtime has started, so a call has gone past the emulator. The stack shows which.
 pub fn refuse_real_runtime() {
-    if let Some(reason) = why_runtime_started(&libraries::callers()) {
+    if let Some(reason) = why_runtime_started(libraries::callers()) {
         send(&reason);
     }
 }
 
-fn why_runtime_started(callers: &[Frame]) -> Option<String> {
-    let library = &callers.first()?.library;
+fn why_runtime_started(callers: impl Iterator<Item = Frame>) -> Option<String> {
+    let mut callers = callers.peekable();
+    let library = &callers.peek()?.library.clone();
     let is_among = |names: &[&str]| names.iter().any(|name| library.starts_with(name));
     if is_among(&LIBRARIES_THAT_ONLY_PROBE) {
         return None;
@@ -38,7 +39,7 @@ fn why_runtime_started(callers: &[Frame]) -> Option<String> {
     if !is_among(&NVIDIA_LIBRARIES) {
         return Some(format!("{library} has CUDA's runtime linked into it, where its calls cannot be emulated"));
     }
-    let outermost = callers.iter().rfind(|frame| frame.library == *library)?;
+    let outermost = callers.filter(|frame| frame.library == *library).last()?;
     Some(not_emulated(outermost.function.as_ref().unwrap_or(library)))
 }
 
@@ -86,7 +87,7 @@ mod tests {
             library: library.into(),
             function: function.map(String::from),
         };
-        why_runtime_started(&stack.iter().map(frame).collect::<Vec<_>>())
+        why_runtime_started(stack.iter().map(frame))
     }
 
     #[test]

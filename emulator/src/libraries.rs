@@ -42,13 +42,14 @@ pub struct Frame {
     pub function: Option<String>,
 }
 
-/// The calls on this thread's stack that led into the emulator, innermost first.
-pub fn callers() -> Vec<Frame> {
+/// The calls on this thread's stack that led into the emulator, innermost first. Naming one takes a millisecond in
+/// PyTorch's large libraries, so each is named only when it is asked for.
+pub fn callers() -> impl Iterator<Item = Frame> {
     let mut addresses = [0; MOST_FRAMES];
     // SAFETY: the array has room for that many.
     let count = unsafe { backtrace(addresses.as_mut_ptr(), MOST_FRAMES as c_int) };
     let frames = addresses.into_iter().take(count as usize).filter_map(frame_at);
-    frames.skip_while(|frame| frame.library.starts_with("libcuda.so")).collect()
+    frames.skip_while(|frame| frame.library.starts_with("libcuda.so"))
 }
 
 fn frame_at(address: usize) -> Option<Frame> {

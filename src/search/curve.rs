@@ -6,6 +6,9 @@ use super::LARGEST_BATCH;
 use crate::trace::Growth;
 use crate::trial::{Status, Trial, trusted_passes};
 
+/// How many sizes in a row may fail before no larger one is looked at.
+const WIDEST_HOLE: usize = 3;
+
 /// Whether two sizes are so close that a trial at one predicts the other well.
 pub(super) fn is_near(one: usize, other: usize) -> bool {
     one.abs_diff(other) <= 1 + one.max(other) / 6
@@ -49,6 +52,17 @@ impl<'a> Curve<'a> {
         let on_trace =
             growth.and_then(|it| boundary_near(start, |size| size == 0 || self.runs(&it, size, limit_bytes)));
         on_trace.or(on_line)
+    }
+
+    /// The same, but past the few sizes in a row that fragmentation may fail below one that runs.
+    pub fn largest_past_holes(&self, limit_bytes: u64) -> Option<usize> {
+        let mut largest = self.largest_within(limit_bytes)?;
+        let Some(growth) = self.growth_near(largest.max(1)) else { return Some(largest) };
+        let beyond = |size: usize| (size + 2..=size + 1 + WIDEST_HOLE).filter(|&size| size <= LARGEST_BATCH);
+        while let Some(size) = beyond(largest).rfind(|&size| self.runs(&growth, size, limit_bytes)) {
+            largest = size;
+        }
+        Some(largest)
     }
 
     fn runs(&self, growth: &Growth, size: usize, limit_bytes: u64) -> bool {

@@ -16,6 +16,8 @@ const FIRST_BATCH: usize = 13;
 const GROWTH_WHILE_FLAT: usize = 16;
 /// Memory may grow as the cube of a value of `--maximize`, so a step multiplies that by no more than this.
 const MOST_GROWTH_OF_VALUE: usize = 4;
+/// Near its limit, fragmentation passes and fails sizes as if by chance, over about one part in so many.
+const FRAGMENTATION_NOISE: usize = 500;
 /// So many trials may pass, and fail, before the steps begin to double.
 const EXPECTED_PASSES: usize = 4;
 const EXPECTED_FAILURES: usize = 2;
@@ -70,10 +72,11 @@ pub(super) fn next_size(policy: &Policy, trials: &[Trial]) -> Option<usize> {
     let is_bounded = failure.is_some() || policy.is_about_values;
     let ignored = passes.last().filter(|pass| pass.script().undelivered == Some(Undelivered::NeverReachedScript));
     let target = match predicted {
-        // A failure has shown the prediction wrong. It may still be close, unless it was made from afar.
-        Some(size) if failure.is_some() && size >= above && !(is_near(size, above) && curve.is_known_near(above)) => {
-            middle
-        }
+        // A failure has shown the prediction wrong. It is still close, unless it was made from afar.
+        Some(size) if failure.is_some() && size >= above => match is_near(size, above) && curve.is_known_near(above) {
+            true => below.midpoint(above).max(above - 1 - above / FRAGMENTATION_NOISE),
+            false => middle,
+        },
         Some(size) if policy.is_about_values && below > 0 => size.min(MOST_GROWTH_OF_VALUE * below),
         Some(size) => size,
         None if trials.is_empty() => return first_size(policy),

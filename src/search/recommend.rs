@@ -279,12 +279,9 @@ impl Policy {
         if !self.after_search {
             return listed.next();
         }
-        // Where the round size is not sound, a less round one is better than a much smaller one.
-        let multiple = self.rounding_multiple(highest);
-        let within_a_fifth = || allowed().take_while(|&batch| 5 * batch >= 4 * highest);
-        let round = within_a_fifth().find(|batch| batch.is_multiple_of(multiple)).filter(is_sound);
-        let less_round = || within_a_fifth().filter(|batch| batch.is_multiple_of(multiple.div_ceil(2))).find(is_sound);
-        round.or_else(less_round).or_else(|| allowed().find(is_sound))
+        let mut within_a_fifth = allowed().take_while(|&batch| 5 * batch >= 4 * highest);
+        let round = within_a_fifth.find(|batch| batch.is_multiple_of(self.rounding_multiple(highest)));
+        round.filter(is_sound).or_else(|| allowed().find(is_sound))
     }
 
     /// If the effective batch forces a batch of under half of what fits, finds the nearest one that does not.
@@ -307,7 +304,7 @@ impl Policy {
         let budget_bytes = self.budget_bytes();
         let passes = delivered_passes(trials).into_iter().take_while(|trial| trial.runs_under(budget_bytes));
         let curve = self.after_search.then(|| Curve::new(trials, &self.estimates));
-        let predicted = curve.and_then(|curve| curve.largest_within(budget_bytes)).filter(|&size| size > 0);
+        let predicted = curve.and_then(|curve| curve.largest_past_holes(budget_bytes)).filter(|&size| size > 0);
         passes.last().map(Trial::size).max(predicted.map(|size| size.min(highest)))
     }
 
@@ -315,6 +312,8 @@ impl Policy {
     fn rounding_multiple(&self, batch: usize) -> usize {
         match batch {
             _ if !self.round => 1,
+            2048.. => 32,
+            1024.. => 16,
             32.. => 8,
             16.. => 4,
             8.. => 2,

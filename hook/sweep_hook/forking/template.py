@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import importlib.machinery
 import importlib.util
 import os
@@ -9,7 +11,7 @@ import select
 import signal
 import socket
 import sys
-from typing import Any, NoReturn
+from typing import Any, Iterator, NoReturn
 
 from .. import link
 from . import fork, hazards, launch, linux, origins, preparations, request, script_imports
@@ -19,6 +21,7 @@ from .preparations import Preparations
 from .script_imports import Import
 
 _POLL_SECONDS = 0.05
+_OBJECTS_IN_A_LARGE_IMPORT = 20_000
 
 
 class Template:
@@ -106,7 +109,7 @@ class Template:
     def _import(self, entry: Import, needed: Preparations, standby_pid: int) -> None:
         path = entry.surroundings["path"] if entry.surroundings else list(sys.path)
         self.hazards.before_import()
-        with preparations.made(needed, path):
+        with preparations.made(needed, path), _collecting_once():
             __import__(entry.module, fromlist=entry.names)
         hazard = self.hazards.after_import()
         if hazard is not None:
@@ -142,6 +145,19 @@ class Template:
         self.batch_reads.stop(trial.command_line[len(self.words_before_arguments) :])
         sys.meta_path.remove(self.listener)
         del sys.path[: len(self.first_folders)]  # Python adds them again.
+
+
+@contextlib.contextmanager
+def _collecting_once() -> Iterator[None]:
+    """The garbage collector takes a tenth of the time of a large import, and finds next to nothing."""
+    usual = gc.get_threshold()
+    postponed = (_OBJECTS_IN_A_LARGE_IMPORT * 1000, *usual[1:])
+    gc.set_threshold(*postponed)
+    yield
+    if gc.get_threshold() == postponed:  # Otherwise the import has set its own.
+        gc.set_threshold(*usual)
+    if gc.get_count()[0] > _OBJECTS_IN_A_LARGE_IMPORT:  # Each fork would have to look at them.
+        gc.collect()
 
 
 def _is_imported(entry: Import) -> bool:
