@@ -31,7 +31,7 @@ def search(sweep: Path, arguments: list[str], gpu: str) -> tuple[dict[str, Any],
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("arguments", type=shlex.split, help="what to sweep, as in '--config train.yaml --model'")
-    parser.add_argument("--gpus", nargs="+", default=GPUS, metavar="CARD")
+    parser.add_argument("--gpus", nargs="+", default=GPUS, metavar="GPU")
     parser.add_argument("--sweep", type=Path, default=Path(__file__).parent.parent / "target/release/sweep")
     args = parser.parse_args()
 

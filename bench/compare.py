@@ -1,6 +1,6 @@
-"""sweep beside PyTorch on one card: peak memory and step time, as a markdown table and as JSON.
+"""sweep beside PyTorch on one GPU: peak memory and step time, as a markdown table and as JSON.
 
-Each PyTorch mode and batch is a process of its own. Those that fit on the card together compile and warm up
+Each PyTorch mode and batch is a process of its own. Those that fit on the GPU together compile and warm up
 together; the timed steps run in one process at a time, while the others are idle.
 """
 
@@ -36,7 +36,7 @@ MODES = {
 }
 # The first compilation for max-autotune takes far longer than all the others together.
 DEFAULT_MODES = [mode for mode in MODES if mode != "max-autotune"]
-# In a process of its own, so that this one holds nothing on the card.
+# In a process of its own, so that this one holds nothing on the GPU.
 PROBE = """
 import sys, torch, mamba_scan
 if not torch.cuda.is_available():
@@ -120,7 +120,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--output", type=Path, default=BENCH.parent / "target/bench/compare.json", metavar="FILE")
     parser.add_argument("--timeout", type=float, default=1800, metavar="SECONDS", help="for each group's warm-up")
     parser.add_argument(
-        "--jobs", type=int, metavar="N", help="most processes in a group; with 1, inductor tunes on an idle card"
+        "--jobs", type=int, metavar="N", help="most processes in a group; with 1, inductor tunes on an idle GPU"
     )
     args = parser.parse_args()
     args.sweep = args.sweep.resolve()

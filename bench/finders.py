@@ -76,7 +76,7 @@ def main() -> None:
     parser.add_argument("--memory-gib", type=float, default=24)
     parser.add_argument("--timeout", type=float, default=900, metavar="SECONDS", help="for each finder")
     parser.add_argument(
-        "--together", action="store_true", help="run the PyTorch ones at once, if all caps fit the card"
+        "--together", action="store_true", help="run the PyTorch ones at once, if all caps fit the GPU"
     )
     parser.add_argument("--sweep", type=Path, default=BENCH.parent / "target/release/sweep", metavar="PROGRAM")
     parser.add_argument("--output", type=Path, default=BENCH.parent / "target/bench/finders.json", metavar="FILE")
@@ -99,7 +99,7 @@ def main() -> None:
                 args.output.write_text(json.dumps(saved, indent=1))
     print(markdown(sorted(rows, key=lambda row: args.finders.index(row["finder"]))))
     if len(sharing) > 1:
-        print("\nThe PyTorch finders ran at the same time, and shared the card.")
+        print("\nThe PyTorch finders ran at the same time, and shared the GPU.")
     sys.exit(any("error" in row for row in rows))
 
 

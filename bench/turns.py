@@ -24,7 +24,7 @@ class Job:
     batch: int
     command: Sequence[str]
     log: Path
-    expected_bytes: int  # Only decides which jobs share the card.
+    expected_bytes: int  # Only decides which jobs share the GPU.
 
 
 class Process:

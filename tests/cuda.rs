@@ -1,4 +1,4 @@
-//! The program on a real GPU, with `sweep-cuda` beside it. `make gpu-test` runs these, on a card of 80 GB.
+//! The program on a real GPU, with `sweep-cuda` beside it. `make gpu-test` runs these, on a GPU of 80 GB.
 
 mod support;
 
@@ -10,8 +10,8 @@ use support::{
     GIB, Run, assert_reserves_little_more, column, command, exact_answer, number, trial, trials_to_find_the_largest,
 };
 
-/// Tests share the card, except those that fill it.
-static CARD: RwLock<()> = RwLock::new(());
+/// Tests share the GPU, except those that fill it.
+static GPU: RwLock<()> = RwLock::new(());
 
 fn on_cuda(arguments: &str) -> Value {
     Run::of(&mut command(&format!("--device cuda --format json {arguments}"))).exits(0).json()
@@ -20,7 +20,7 @@ fn on_cuda(arguments: &str) -> Value {
 #[test]
 #[ignore = "needs a GPU"]
 fn cuda_recovers_from_a_real_out_of_memory() {
-    let _alone = CARD.write().unwrap_or_else(PoisonError::into_inner);
+    let _alone = GPU.write().unwrap_or_else(PoisonError::into_inner);
     let report = on_cuda("--precision f32 --batch-sizes 8 1500 8");
     assert_eq!(column(&report, "status"), json!(["ok", "oom", "ok"]));
     assert_eq!(report["cap_bytes"], Value::Null);
@@ -32,7 +32,7 @@ fn cuda_recovers_from_a_real_out_of_memory() {
 #[test]
 #[ignore = "needs a GPU"]
 fn cuda_indexes_tensors_of_more_than_two_billion_values() {
-    let _alone = CARD.write().unwrap_or_else(PoisonError::into_inner);
+    let _alone = GPU.write().unwrap_or_else(PoisonError::into_inner);
     let report = on_cuda("--precision bf16 --batch-sizes 8 2104 --check --set train.checkpointing=true");
     let losses = |batch| trial(&report, batch)["losses"].as_array().unwrap().iter().map(|loss| loss.as_f64().unwrap());
     assert_eq!(losses(2104).len(), 3);
@@ -42,7 +42,7 @@ fn cuda_indexes_tensors_of_more_than_two_billion_values() {
 #[test]
 #[ignore = "needs a GPU"]
 fn cuda_keeps_a_cap_and_the_search_under_it_is_exact() {
-    let _shared = CARD.read().unwrap_or_else(PoisonError::into_inner);
+    let _shared = GPU.read().unwrap_or_else(PoisonError::into_inner);
     for settings in ["", "--set train.checkpointing=true", "--set model.name=gpt --validate"] {
         let report = on_cuda(&format!("--memory 4GiB --find-max {settings}"));
         assert_eq!(report["cap_bytes"], 4 * GIB);
@@ -60,7 +60,7 @@ fn cuda_keeps_a_cap_and_the_search_under_it_is_exact() {
 #[test]
 #[ignore = "needs a GPU"]
 fn cuda_passes_every_size_up_to_the_largest_and_profiles_that_one() {
-    let _shared = CARD.read().unwrap_or_else(PoisonError::into_inner);
+    let _shared = GPU.read().unwrap_or_else(PoisonError::into_inner);
     let settings = "--memory 2GiB --set train.checkpointing=true";
     let largest = exact_answer(&on_cuda(&format!("{settings} --find-max --estimate")));
     let sizes: Vec<_> = (largest - 7..=largest).map(|batch| batch.to_string()).collect();
@@ -75,7 +75,7 @@ fn cuda_passes_every_size_up_to_the_largest_and_profiles_that_one() {
 #[test]
 #[ignore = "needs a GPU"]
 fn cuda_runs_the_recommended_batch_for_200_steps() {
-    let _shared = CARD.read().unwrap_or_else(PoisonError::into_inner);
+    let _shared = GPU.read().unwrap_or_else(PoisonError::into_inner);
     let batch = number(&on_cuda("--memory 2GiB --find-max")["recommended_batch"]);
     let report = on_cuda(&format!("--memory 2GiB --batch-sizes {batch} --steps 200"));
     assert_eq!(trial(&report, batch)["losses"].as_array().unwrap().len(), 200);
@@ -84,6 +84,6 @@ fn cuda_runs_the_recommended_batch_for_200_steps() {
 #[test]
 #[ignore = "needs a GPU"]
 fn cuda_estimates_equal_measurements() {
-    let _shared = CARD.read().unwrap_or_else(PoisonError::into_inner);
+    let _shared = GPU.read().unwrap_or_else(PoisonError::into_inner);
     assert_estimates_equal_measurements("cuda", 24, 64, 128);
 }

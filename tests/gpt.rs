@@ -17,8 +17,8 @@ const FIXTURE: &str = "tests/gpt_fixture";
 const LIMITS: [(&str, f64, f64); 3] =
     [("f32", 1e-5, 1e-5), ("f16", 2.0 / 2048.0, 10.0 / 2048.0), ("bf16", 2.0 / 256.0, 10.0 / 256.0)];
 
-/// One test takes half of the card.
-static CARD: Mutex<()> = Mutex::new(());
+/// One test takes half of the GPU.
+static GPU: Mutex<()> = Mutex::new(());
 
 fn report(arguments: &str) -> Value {
     Run::of(&mut command(&format!("--format json {arguments}"))).exits(0).json()
@@ -77,7 +77,7 @@ fn matches_pytorch() {
 #[test]
 #[ignore = "needs a GPU"]
 fn cuda_matches_pytorch() {
-    let _turn = CARD.lock().unwrap_or_else(PoisonError::into_inner);
+    let _turn = GPU.lock().unwrap_or_else(PoisonError::into_inner);
     check_parity("cuda");
 }
 
@@ -109,7 +109,7 @@ fn estimates_equal_measurements() {
 #[test]
 #[ignore = "needs a GPU"]
 fn cuda_estimates_equal_measurements() {
-    let _turn = CARD.lock().unwrap_or_else(PoisonError::into_inner);
+    let _turn = GPU.lock().unwrap_or_else(PoisonError::into_inner);
     check_estimates("cuda");
 }
 
@@ -133,7 +133,7 @@ fn heads_that_do_not_divide_the_width_are_a_config_error() {
 #[test]
 #[ignore = "needs a GPU"]
 fn cuda_indexes_sequences_of_more_than_two_billion_values() {
-    let _turn = CARD.lock().unwrap_or_else(PoisonError::into_inner);
+    let _turn = GPU.lock().unwrap_or_else(PoisonError::into_inner);
     let report = gpt("--device cuda --precision bf16 --batch-sizes 8 1024 --check");
     assert_losses(trial(&report, 1024), trial(&report, 8), 1e-3, "batch 1024");
 }

@@ -26,7 +26,7 @@ impl Reports {
         let [html, markdown, csv] = ["html", "markdown", "csv"].map(|format| {
             let mut command = command(&format!("{flags} --format {format} {words}"));
             command.current_dir(scratch.path("")).env("CUDA_VISIBLE_DEVICES", "");
-            command.env("VERSION", env!("CARGO_PKG_VERSION")).env("CARD", PLANTED);
+            command.env("VERSION", env!("CARGO_PKG_VERSION")).env("GPU_NAME", PLANTED);
             Run::of(command.env("LAST_WORDS", format!("```\r{PLANTED}\n\u{1b}[2J</pre>"))).exits(status).stdout
         });
         for text in [&html, &markdown, &csv] {

@@ -208,7 +208,7 @@ impl Device {
         if let Error::OutOfMemory(_) | Error::HostOutOfMemory(_) = error {
             self.ledger().note(|| {
                 let meters = self.0.hardware.meters();
-                Event::Refused { asked: asked(), held_bytes: meters.ok().map(|meters| meters.allocated) }
+                Event::OutOfMemory { asked: asked(), held_bytes: meters.ok().map(|meters| meters.allocated) }
             });
         }
     }

@@ -121,7 +121,7 @@ pub enum Event {
         site: Option<Site>,
     },
     /// An allocation was refused because memory ran out.
-    Refused {
+    OutOfMemory {
         /// The block that was requested. `None` if the request came from a kernel launch or from inside a library.
         asked: Option<Block>,
         /// What the allocator itself counted as allocated then.

@@ -107,7 +107,7 @@ impl ProtectionFlags {
 #[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Model")]
 pub(crate) struct ModelFlags {
-    /// The training config [default: the built-in template]
+    /// The training config [default: the starter config]
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// Override config keys; values are YAML

@@ -37,7 +37,7 @@ impl FromStr for GpuChoice {
     fn from_str(text: &str) -> Result<Self, String> {
         let names: Vec<_> = text.split(',').map(str::trim).filter(|name| !name.is_empty()).collect();
         if names.iter().any(|name| name.eq_ignore_ascii_case("all")) {
-            return if names.len() == 1 { Ok(Self::All) } else { Err("write either all or a list of cards".into()) };
+            return if names.len() == 1 { Ok(Self::All) } else { Err("write either all or a list of GPUs".into()) };
         }
         if names.len() <= 1 {
             return Ok(Self::Named(vec![gpus::find(names.first().unwrap_or(&""))?]));
@@ -66,7 +66,7 @@ mod tests {
 
     #[test]
     fn the_entry_that_is_wrong_is_named() {
-        assert!("t4,a100".parse::<GpuChoice>().unwrap_err().starts_with("a100: several cards"));
+        assert!("t4,a100".parse::<GpuChoice>().unwrap_err().starts_with("a100: several GPUs"));
         assert!("all,t4".parse::<GpuChoice>().is_err() && ",".parse::<GpuChoice>().is_err());
     }
 }

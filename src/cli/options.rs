@@ -35,7 +35,7 @@ impl Options {
             return Err(Stop::Refused("--dump holds one batch size; name it, as in --batch-sizes 2".into()));
         }
         if trial.dump.is_some() && request.several_gpus.is_some() {
-            return Err(Stop::Refused("--dump holds one run; give --gpu one card".into()));
+            return Err(Stop::Refused("--dump holds one run; give --gpu one GPU".into()));
         }
         for Job { spec, plan, .. } in &mut jobs {
             plan.steps = trial.steps;

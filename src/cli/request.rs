@@ -206,12 +206,12 @@ fn check_flags_for_several_gpus(
     report: &ReportFlags,
 ) -> Result<(), String> {
     let problem = match choice {
-        _ if report.quiet => "--quiet prints one number, so it takes one card; name it, as in --gpu t4",
+        _ if report.quiet => "--quiet prints one number, so it takes one GPU; name it, as in --gpu t4",
         GpuChoice::All if device.launcher.is_some() => {
-            "--gpu all is always estimated; leave --launcher out, or name the cards, as in --gpu t4,l4"
+            "--gpu all is always estimated; leave --launcher out, or name the GPUs, as in --gpu t4,l4"
         }
         GpuChoice::All if confirm_steps.is_some() => {
-            "--confirm would make a long run for each of the cards; name a few, as in --gpu t4,l4"
+            "--confirm would make a long run for each of the GPUs; name a few, as in --gpu t4,l4"
         }
         _ => return Ok(()),
     };
@@ -227,7 +227,7 @@ impl DeviceFlags {
     /// What these flags alone ask for: one device, and no answer that a job script will use.
     pub fn device_request(&self, role: Role) -> Result<DeviceRequest, String> {
         if self.gpu.as_ref().is_some_and(|choice| choice.only().is_none()) {
-            return Err("--gpu: this command takes one card; only `sweep` and `sweep exec` take several".into());
+            return Err("--gpu: this command takes one GPU; only `sweep` and `sweep exec` take several".into());
         }
         Ok(self.request_for(role))
     }

@@ -113,7 +113,7 @@ impl Records {
     }
 
     fn ran_out(&self) -> bool {
-        matches!(self.allocations.history.events.last(), Some(Event::Refused { .. }))
+        matches!(self.allocations.history.events.last(), Some(Event::OutOfMemory { .. }))
     }
 
     /// Lines for a report's header.

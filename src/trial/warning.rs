@@ -81,12 +81,12 @@ impl fmt::Display for Warning {
             ),
             Self::GpuInUse { held_bytes } => write!(
                 f,
-                "other processes hold about {} of this card; they can slow a trial or make it fail",
+                "other processes hold about {} of this GPU; they can slow a trial or make it fail",
                 show(*held_bytes)
             ),
             Self::CapAboveFree { target, cap_bytes, usable_bytes } => {
                 let (cap, usable) = (show(*cap_bytes), show(*usable_bytes));
-                let place = if *target == Target::Cpu { "host" } else { "card" };
+                let place = if *target == Target::Cpu { "host" } else { "GPU" };
                 let effect =
                     if *target == Target::Cpu { "no trial may take more" } else { "the answer holds for that" };
                 write!(f, "--memory is {cap}, but the {place} can spare only {usable}, ")?;
@@ -191,7 +191,7 @@ impl fmt::Display for Warning {
                  on the CPU, pass --device cpu",
             ),
             Self::JaxFraction => f.write_str(
-                "the trials let JAX use the whole card, but by default it takes 75%; train with \
+                "the trials let JAX use the whole GPU, but by default it takes 75%; train with \
                  XLA_CLIENT_MEM_FRACTION=0.95, or give that 75% as --memory",
             ),
             Self::FractionOfUnknownGpu => f.write_str(

@@ -66,7 +66,7 @@ class Pages(unittest.TestCase):
         playwright = cls.enterClassContext(sync_playwright())
         cls.browser = playwright.chromium.launch(executable_path=find_browser(), args=QUIET)
         cls.addClassCleanup(cls.browser.close)
-        mock = {"CARD": IMAGE, "LAST_WORDS": f"</pre>{IMAGE}<script>alert(3)</script>"}
+        mock = {"GPU_NAME": IMAGE, "LAST_WORDS": f"</pre>{IMAGE}<script>alert(3)</script>"}
         cls.environment = {**os.environ, **mock, "CUDA_VISIBLE_DEVICES": ""}
 
     def setUp(self):

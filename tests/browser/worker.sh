@@ -1,8 +1,8 @@
-# As `--launcher "sh worker.sh"`, stands in for a GPU of 24 GiB that is called $CARD, for the tests of the reports.
+# As `--launcher "sh worker.sh"`, stands in for a GPU of 24 GiB that is called $GPU_NAME, for the tests of the reports.
 # An image takes 300 MiB. At batch 77, or asked for anything but a trial, it prints $LAST_WORDS and dies.
 # The greeting holds the build's hash, so it is taken from the real worker.
 "$1" worker cpu </dev/null | sed -n 1p
-echo "@sweep {\"ready\":{\"target\":\"cuda\",\"name\":\"$CARD\",\"capacity_bytes\":$((24 << 30)),\"free_bytes\":$((23976 << 20))}}"
+echo "@sweep {\"ready\":{\"target\":\"cuda\",\"name\":\"$GPU_NAME\",\"capacity_bytes\":$((24 << 30)),\"free_bytes\":$((23976 << 20))}}"
 while read -r request; do
     batch=${request#*\"batch\":}
     batch=${batch%%,*}

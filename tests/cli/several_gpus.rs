@@ -76,8 +76,8 @@ fn what_needs_one_gpu_refuses_several() {
         ("--gpu all --launcher srun", "always estimated"),
         ("--gpu t4,l4 --batch-sizes 2 --dump out.safetensors", "--dump"),
         ("--gpu t4,v100-16gb --precision bf16", "has no bf16"),
-        ("profile --gpu t4,l4", "one card"),
-        ("leak --gpu all", "one card"),
+        ("profile --gpu t4,l4", "one GPU"),
+        ("leak --gpu all", "one GPU"),
         ("exec --gpu all --confirm 50 -- true", "--confirm"),
     ] {
         assert_has(&sweep(arguments).exits(2).stderr, &[words]);

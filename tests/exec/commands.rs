@@ -93,7 +93,7 @@ fn what_cannot_be_done_is_refused_before_anything_runs() {
         ("", "./train.py", "interpreter"),
         ("", "'python train.py'", "no shell"),
         ("", "", "COMMAND"),
-        ("--estimate --device cpu", "touch ran", "--gpu CARD"),
+        ("--estimate --device cpu", "touch ran", "--gpu GPU"),
         ("--confirm 0", "touch ran", "--confirm"),
         ("--logs train.py", "touch ran", "--logs"),
         ("--output missing/report.json", "touch ran", "--output"),

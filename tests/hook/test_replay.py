@@ -124,7 +124,7 @@ class ReplayTest(unittest.TestCase):
         run.replay.run_out(failure, Entry(failure))
         run.free(100)
         history = run.history()
-        failed = history["events"][-1]["refused"]
+        failed = history["events"][-1]["out_of_memory"]
         self.assertEqual((failed["asked"]["bytes"], failed["asked"]["site"]["line"]), (1 << 40, 7))
         self.assertEqual((failed["held_bytes"], live_bytes(history)), (8, 8))
         self.assertIsNone(history["readings"][-1]["held_bytes"])
@@ -177,7 +177,7 @@ class ReplayTest(unittest.TestCase):
         run.add(PhaseEvent(Event.FORWARD_START, 1))
         run.replay.run_out_at_peak()
         history = run.history()
-        self.assertEqual((history["events"][-1]["refused"]["held_bytes"], live_bytes(history)), (24, 24))
+        self.assertEqual((history["events"][-1]["out_of_memory"]["held_bytes"], live_bytes(history)), (24, 24))
         self.assertEqual(history["readings"], [{"peak_bytes": 24, "held_bytes": None, "reserved_bytes": None}])
 
     def test_a_long_run_keeps_few_events_but_the_same_peak_and_readings(self):

@@ -101,7 +101,7 @@ fn read_journal(events: &[Event]) -> (Vec<Record<'_>>, bool) {
                 Some(index) => records[index].freed_at = Some(now),
                 None => frees_older_buffer = true,
             },
-            Event::Began { .. } | Event::Refused { .. } => {}
+            Event::Began { .. } | Event::OutOfMemory { .. } => {}
         }
     }
     (records, frees_older_buffer)

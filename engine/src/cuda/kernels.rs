@@ -84,7 +84,7 @@ impl Kernels {
             let function = result::module::get_function(self.module(family)?, symbol)?;
             if result::function::get_function_attribute(function, limit)? < dynamic_shared_bytes as i32 {
                 result::function::set_function_attribute(function, limit, dynamic_shared_bytes as i32).map_err(
-                    |_| Error::SizeLimit(format!("{} is too wide for this card's shared memory", kernel.name)),
+                    |_| Error::SizeLimit(format!("{} is too wide for this GPU's shared memory", kernel.name)),
                 )?;
             }
             let blocks =
@@ -155,7 +155,7 @@ impl Gpu {
                 .result()?)
         };
         let submitted = if launch.runs_alone {
-            self.submit_alone(kernel.name, &operands, start)
+            self.submit_exclusive(kernel.name, &operands, start)
         } else {
             self.submit(kernel.name, &operands, None, start)
         };

@@ -52,8 +52,8 @@ pub(super) fn check(driver: i32, ordinal: usize) -> Result<()> {
     let oldest = env!("SWEEP_OLDEST_ARCHITECTURE");
     if oldest.parse().is_ok_and(|oldest| architecture < oldest) {
         return refuse(format!(
-            "the card is sm_{architecture}, but these kernels are for sm_{oldest} and later; SWEEP_CUDA_ARCHITECTURES builds \
-             them for any card from sm_75 on"
+            "the GPU is sm_{architecture}, but these kernels are for sm_{oldest} and later; SWEEP_CUDA_ARCHITECTURES builds \
+             them for any GPU from sm_75 on"
         ));
     }
 

@@ -51,7 +51,7 @@ impl Gpu {
     }
 
     /// Like `submit`, but no other launch of a recorded step runs beside this one.
-    pub(super) fn submit_alone(
+    pub(super) fn submit_exclusive(
         &self,
         name: &'static str,
         operands: &[Operand<'_>],

@@ -143,7 +143,7 @@ impl Log {
             match event {
                 Event::Made(block) => drop(self.alive.insert(block.id, block)),
                 Event::Freed { id, .. } => drop(self.alive.remove(&id)),
-                Event::Began { .. } | Event::Refused { .. } => {}
+                Event::Began { .. } | Event::OutOfMemory { .. } => {}
             }
         }
         let mut held = vec![0; self.origins.len()];

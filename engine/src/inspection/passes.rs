@@ -80,7 +80,7 @@ impl Passed {
                 match event {
                     Event::Made(block) => total += *alive.entry(block.id).or_insert(block.bytes),
                     Event::Freed { id, .. } => total -= alive.remove(&id).unwrap_or(0),
-                    Event::Began { .. } | Event::Refused { .. } => {}
+                    Event::Began { .. } | Event::OutOfMemory { .. } => {}
                 }
                 peak = total.max(peak);
             }

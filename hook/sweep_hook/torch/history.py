@@ -42,7 +42,7 @@ class History:
             block = self.replay.failed_block
             asked = None if block is None else self._block(block)
             fields = {"asked": asked, "held_bytes": self.ledger.allocated_bytes}
-            yield _event("refused", fields, NO_SITE if block is None else block.site)
+            yield _event("out_of_memory", fields, NO_SITE if block is None else block.site)
 
     def readings(self) -> list[dict[str, Any]]:
         """The allocator's totals in each phase."""

@@ -191,7 +191,7 @@ impl Analysis {
                         self.push_event(block_index, false, site, library_line);
                     }
                 }
-                Event::Refused { asked, held_bytes: allocator_bytes } => {
+                Event::OutOfMemory { asked, held_bytes: allocator_bytes } => {
                     let request = asked.map(|block| Tensor { library_line, ..Tensor::from_block(&block) });
                     let span_index = self.spans.len() - 1;
                     last_failure = Some(FailedAllocation { span_index, position, request, allocator_bytes });

@@ -79,7 +79,7 @@ fn the_allocators_count_overrides_the_events_and_the_gap_is_shown() {
 #[test]
 fn a_failed_allocation_counts_only_if_the_run_ended_with_it() {
     let mut events = step();
-    events.insert(9, Event::Refused { asked: Some(block(9, 999, 7)), held_bytes: Some(155) });
+    events.insert(9, Event::OutOfMemory { asked: Some(block(9, 999, 7)), held_bytes: Some(155) });
     let snapshot = unmeasured(events.clone(), true).snapshot.unwrap();
     assert_eq!((snapshot.out_of_memory, &snapshot.site, snapshot.unexplained_bytes()), (true, &site(7), Some(0)));
     assert_eq!((sizes(&snapshot.tensors), snapshot.failed_request.unwrap().bytes), (vec![100, 30, 20, 5], 999));

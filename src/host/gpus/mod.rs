@@ -35,7 +35,7 @@ impl GpuModel {
     /// A GPU of which only the total memory is known.
     pub fn of_size(total_bytes: u64) -> Self {
         let a100 = all().into_iter().find(|gpu| gpu.name == "a100-80gb").expect("gpus.csv has the A100");
-        let name = format!("a card of {}", size::show(total_bytes));
+        let name = format!("a GPU of {}", size::show(total_bytes));
         Self { name, total_bytes, chip: a100.chip, is_chip_assumed: true, basis: "given".into() }
     }
 
@@ -115,14 +115,14 @@ pub(crate) fn find(text: &str) -> Result<GpuModel, String> {
         None => Vec::new(),
     };
     match matches.len() {
-        0 => Err("no such card is known; `sweep gpus` lists the names. For any other, give its total memory as CUDA \
+        0 => Err("no such GPU is known; `sweep gpus` lists the names. For any other, give its total memory as CUDA \
                   reports it, which is less than its name says: that is torch.cuda.mem_get_info()[1], or the \
                   \"total capacity\" in an out-of-memory error"
             .into()),
         1 => Ok(matches.remove(0)),
         _ => {
             let names: Vec<_> = matches.iter().map(|gpu| gpu.name.as_str()).collect();
-            Err(format!("several cards have that name; choose one of {}", names.join(", ")))
+            Err(format!("several GPUs have that name; choose one of {}", names.join(", ")))
         }
     }
 }

@@ -33,7 +33,7 @@ impl Placement {
         let flag_that_needs_limit = request.answer_asked_by.or(request.check.then_some("--check"));
         if let (Some(flag), None) = (flag_that_needs_limit, placement.limit_bytes) {
             return Err(
-                format!("{flag} needs to know how much memory there is; add --gpu CARD or --memory SIZE").into()
+                format!("{flag} needs to know how much memory there is; add --gpu GPU or --memory SIZE").into()
             );
         }
         if let Method::Measured(supervisor) = &mut method {
@@ -91,7 +91,7 @@ fn for_planned_gpu(
         return Err(format!("--gpu: the {} has no bf16; use --precision f16", gpu.name).into());
     }
     if let (Role::Engine, Some(too_old)) = (request.role, gpu.too_old_for_engine()) {
-        let advice = "name a newer card, or ask about a PyTorch model with --model or `sweep exec`";
+        let advice = "name a newer GPU, or ask about a PyTorch model with --model or `sweep exec`";
         return Err(format!("--gpu: the {} {too_old}; {advice}", gpu.name).into());
     }
     let cap = cap_of_planned_gpu(gpu, gpu.total_bytes, request)?;
@@ -106,7 +106,7 @@ fn for_planned_gpu(
             ("the worker's machine shows no GPU".into(), Some(supervisor))
         }
         Ok((supervisor, info)) if info.capacity_bytes < gpu.least_reported_bytes() => {
-            (format!("the {} is the smaller card", info.name), Some(supervisor))
+            (format!("the {} is the smaller GPU", info.name), Some(supervisor))
         }
         Ok((supervisor, info)) => {
             let shared = warn_if_shared(&info, console);
@@ -166,7 +166,7 @@ fn emulate_unnamed_gpu(
 ) -> Result<(Placement, Method), Stop> {
     if request.device == Device::Cpu {
         let problem =
-            "--estimate: a script's estimate is for a GPU; name one with --gpu CARD, or leave --device cpu out";
+            "--estimate: a script's estimate is for a GPU; name one with --gpu GPU, or leave --device cpu out";
         return Err(Stop::Refused(problem.into()));
     }
     let started = match wants_cuda.then(|| request.start_worker(console)) {

@@ -52,7 +52,7 @@ impl DeviceRequest {
         let is_accidental = self.device == Device::Auto && self.memory_bytes.is_none();
         let Some(flag) = self.answer_asked_by.filter(|_| is_accidental) else { return Ok(()) };
         Err(format!(
-            "there is no GPU here, so {flag} would answer for this machine's CPU; name a card with --gpu CARD, a \
+            "there is no GPU here, so {flag} would answer for this machine's CPU; name a GPU with --gpu GPU, a \
              cap with --memory SIZE or a way to a GPU with --launcher, or pass --device cpu"
         ))
     }

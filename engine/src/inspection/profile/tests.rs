@@ -64,7 +64,7 @@ fn sums(events: &[Event]) -> Vec<(u64, Option<u64>)> {
             Event::Began { .. } => phases.push((0, None)),
             Event::Made(block) => assert_eq!(alive.insert(block.id, block.bytes), None),
             Event::Freed { id, .. } => assert!(alive.remove(id).is_some()),
-            Event::Refused { .. } => panic!("there is no cap"),
+            Event::OutOfMemory { .. } => panic!("there is no cap"),
         }
         let (held, phase) = (alive.values().sum(), phases.last_mut().unwrap());
         *phase = (phase.0.max(held), Some(held));

@@ -74,7 +74,7 @@ impl<'a> Session<'a> {
     /// The plan's `steps`, `warmup`, `validate`, `inputs` and `dump` play no part.
     pub fn open(hardware: &'a mut Hardware, workload: &dyn Workload, plan: &TrialPlan) -> Result<Self> {
         if let Backend::ShapesOnly(_) = hardware.backend {
-            return Err(Error::Unavailable("shapes alone cannot be trained; open the CPU or a card".into()));
+            return Err(Error::Unavailable("shapes alone cannot be trained; open the CPU or a GPU".into()));
         }
         let mut batches_tracked = 0;
         if let Some(path) = &plan.weights {
