@@ -75,9 +75,7 @@ def main() -> None:
     parser.add_argument("--finders", nargs="+", choices=FINDERS, default=list(FINDERS))
     parser.add_argument("--memory-gib", type=float, default=24)
     parser.add_argument("--timeout", type=float, default=900, metavar="SECONDS", help="for each finder")
-    parser.add_argument(
-        "--together", action="store_true", help="run the PyTorch ones at once, if all caps fit the GPU"
-    )
+    parser.add_argument("--together", action="store_true", help="run the PyTorch ones at once, if all caps fit the GPU")
     parser.add_argument("--sweep", type=Path, default=BENCH.parent / "target/release/sweep", metavar="PROGRAM")
     parser.add_argument("--output", type=Path, default=BENCH.parent / "target/bench/finders.json", metavar="FILE")
     args = parser.parse_args()

@@ -110,7 +110,9 @@ def main() -> None:
     if errors:
         print(f"\nThe median error is {statistics.median(errors):.3%}, and the worst {max(errors):.2%}.")
     if trial_counts:
-        print(f"A search takes {statistics.median(trial_counts):g} trials at the median, and {max(trial_counts)} at most.")
+        print(
+            f"A search takes {statistics.median(trial_counts):g} trials at the median, and {max(trial_counts)} at most."
+        )
     sys.exit(len(errors) < len(chosen))
 
 

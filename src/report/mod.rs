@@ -182,7 +182,7 @@ impl Report {
 impl Sweep {
     /// The largest batch, or the largest value of `--maximize`.
     pub fn largest_size(&self) -> Option<usize> {
-        self.answer.as_ref()?.max_batch
+        self.answer.as_ref()?.largest
     }
 
     fn host_bound(&self) -> Option<HostBound> {
@@ -226,7 +226,7 @@ impl Sweep {
     }
 
     pub fn recommended_size(&self) -> Option<usize> {
-        self.recommendation().map(|recommendation| recommendation.batch)
+        self.recommendation().map(|recommendation| recommendation.size)
     }
 
     /// The smallest size above the largest that fits, of those that failed.

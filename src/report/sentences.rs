@@ -158,7 +158,7 @@ fn nothing_fits(report: &Report, sweep: &Sweep) -> String {
 
 /// Why the headline names its sizes, and what else the trials showed. Empty if nothing fits.
 fn reasons(report: &Report, sweep: &Sweep) -> Vec<String> {
-    let Some(answer) = sweep.answer.as_ref().filter(|answer| answer.max_batch.is_some()) else { return Vec::new() };
+    let Some(answer) = sweep.answer.as_ref().filter(|answer| answer.largest.is_some()) else { return Vec::new() };
     let mut lines = Vec::new();
     if let Some((size, recommendation)) = sweep.recommended_size().zip(sweep.recommendation())
         && report.shows_recommendation()

@@ -51,7 +51,7 @@ pub(crate) fn trial_of(plan: &Plan, run: &Run, has_gpu: bool) -> Trial {
         history.trace(&framework.version, plan.limit_bytes, peaks.allocated_bytes?, &hook_report.workspaces)
     });
     let enough_bytes = reserved_bytes.or(peaks.allocated_bytes);
-    Trial {
+    let mut trial = Trial {
         allocated_bytes: peaks.allocated_bytes,
         reserved_bytes,
         needed_bytes: enough_bytes.map(|bytes| trace.as_ref().map_or(bytes, |trace| trace.needed_bytes(bytes))),
@@ -61,7 +61,11 @@ pub(crate) fn trial_of(plan: &Plan, run: &Run, has_gpu: bool) -> Trial {
         host_bytes: run.host_bytes.filter(|_| !is_emulated),
         step_seconds: rank.and_then(|rank| median(&rank.seconds)).filter(|_| !is_emulated),
         ..trial
+    };
+    if trial.host_bytes.is_some() {
+        trial.set_source("host_bytes", Source::Sampled);
     }
+    trial
 }
 
 fn failure(plan: &Plan, run: &Run, error: Option<(Cause, String)>, has_gpu: bool) -> Option<(Status, String)> {

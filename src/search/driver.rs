@@ -4,18 +4,20 @@
 //! recommended batch, which is the second. The two traces predict the largest batch, and it and the next are run.
 //! Beside a real device, estimates take the place of the first two.
 
+mod confirm;
+mod estimates;
 #[cfg(test)]
 mod tests;
 
 use super::judging::{judged, with_memory_blamed};
 use super::next_size::next_size;
-use super::{Answer, Curve, Policy, script_warnings};
+use super::{Answer, Policy, script_warnings};
 use crate::config::vary::Variant;
 use crate::host::interrupt::Interrupted;
 use crate::host::size::GIB;
 use crate::trial::console::Console;
 use crate::trial::warning::Warning;
-use crate::trial::{Runner, Source, Status, Trial, not_emulated, refusal};
+use crate::trial::{Runner, Source, Trial, not_emulated, refusal};
 
 /// A recommended size that turns out too large is followed by a smaller one this many times at most.
 const MOST_RECOMMENDATIONS_RUN: usize = 4;
@@ -89,31 +91,6 @@ impl Driver<'_> {
         SweepOutcome { trials, interrupted: answer.as_ref().err().copied(), answer: answer.unwrap_or(None) }
     }
 
-    /// Estimates with no limit, from which the answer under each of `policies` can be predicted. Those come from the
-    /// lowest limit to the highest.
-    pub fn estimate_for(&mut self, policies: &[Policy]) -> Result<Vec<Trial>, Interrupted> {
-        let mut estimates = Trials::default();
-        match (self.batches.clone(), policies.first().zip(policies.last())) {
-            (Batches::Listed(sizes), _) => {
-                for size in sizes {
-                    if !is_hopeless(&estimates.judged) {
-                        self.estimate(size, &mut estimates)?;
-                    }
-                }
-            }
-            (Batches::Searched, Some((lowest, highest))) => {
-                self.estimate_up_to_limit(highest, &mut estimates)?;
-                if !estimates.judged.iter().any(|it| it.passed() && it.runs_under(lowest.budget_bytes())) {
-                    self.estimate_up_to_limit(lowest, &mut estimates)?;
-                }
-                estimates.judged.sort_by_key(Trial::size);
-            }
-            (Batches::Searched, None) => {}
-        }
-        self.warn(script_warnings::of(&estimates.judged, self.steps, policies.first().map_or(1, |it| it.cluster.gpus)));
-        Ok(estimates.judged)
-    }
-
     fn find_answer(
         &mut self,
         policy: Option<Policy>,
@@ -139,65 +116,7 @@ impl Driver<'_> {
         self.follow_limit(&mut policy);
         let mut answer = policy.answer(&short.judged);
         self.warn(answer.warnings.drain(..));
-
-        let (Some(steps), Some(size)) = (self.confirm_steps, answer.recommended_batch()) else {
-            return Ok(Some(answer));
-        };
-        if !self.runner.set_steps(steps) {
-            self.warn([Warning::NoStepsToConfirm]);
-            return Ok(Some(answer));
-        }
-        long.shorter = Some(short.judged.clone());
-        // What the short trials have ruled out holds for the long ones too, but what they needed does not.
-        policy.sizes = policy.sizes.narrowed_by(&short.judged);
-        let policy = Policy { at_most: size, estimates: Vec::new(), ..policy };
-        let mut answer = self.confirm(answer, size, policy, long)?;
-        self.warn(answer.warnings.drain(..));
-        self.warn(script_warnings::ended_early(&long.judged, steps));
-        Ok(Some(answer))
-    }
-
-    /// Gives `policy` the estimates that tell a search where to look. They never decide a measured answer.
-    fn start_from_estimates(&mut self, policy: &mut Policy, trials: &mut Trials) -> Result<(), Interrupted> {
-        let mut estimates = Trials::default();
-        if self.source != Source::Estimated {
-            self.estimate_up_to_limit(policy, &mut estimates)?;
-            if estimates.raw.iter().any(|trial| trial.status.is_fault() || trial.status == Status::HostOom) {
-                self.console.note("the estimate has failed, so the GPU searches alone");
-                return Ok(());
-            }
-        } else if let Some(size) = next_size(policy, &[]).filter(|_| self.is_script) {
-            self.estimate(size, &mut estimates)?;
-            self.follow_limit(policy);
-            // A trial that never met the limit would have been the same under it.
-            if estimates.raw.iter().all(|trial| trial.reserved_bytes <= Some(policy.limit_bytes)) {
-                *trials = std::mem::take(&mut estimates);
-            }
-        }
-        policy.estimates = estimates.judged;
-
-        // The recommended batch must be run anyway, and its trace is near enough to predict the largest.
-        if self.source == Source::Estimated && Curve::new(&trials.judged, &policy.estimates).has_trace() {
-            let size = policy.prediction(&trials.judged).recommended_batch();
-            if let Some(size) = size.filter(|&size| trials.raw.iter().all(|trial| trial.size() != size)) {
-                self.try_size(size, trials)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Searches on estimates, which are held against the limit afterwards. For a script it stops when it is near.
-    fn estimate_up_to_limit(&mut self, policy: &Policy, estimates: &mut Trials) -> Result<(), Interrupted> {
-        loop {
-            let limit_bytes = self.runner.limit_bytes().filter(|_| self.source != Source::Estimated);
-            let policy = Policy { limit_bytes: limit_bytes.unwrap_or(policy.limit_bytes), ..policy.clone() };
-            let under_limit: Vec<_> = estimates.judged.iter().map(|it| it.under(policy.limit_bytes)).collect();
-            let Some(size) = next_size(&policy, &under_limit) else { return Ok(()) };
-            let is_done = self.is_script && under_limit.len() > 1 && Curve::new(&under_limit, &[]).is_known_near(size);
-            if is_done || !self.estimate(size, estimates)? {
-                return Ok(());
-            }
-        }
+        self.confirm(answer, policy, short, long).map(Some)
     }
 
     /// Finds the largest size and runs the recommended one, above which `policy` then recommends none.
@@ -210,12 +129,12 @@ impl Driver<'_> {
             }
             let Some(recommendation) = policy.answer(&trials.judged).recommendation else { break };
             if recommendation.tried || recommendations_run == MOST_RECOMMENDATIONS_RUN {
-                policy.at_most = recommendation.batch;
+                policy.at_most = recommendation.size;
                 break;
             }
-            self.try_size(recommendation.batch, trials)?;
+            self.try_size(recommendation.size, trials)?;
             if trials.judged.last().is_some_and(|trial| !trial.is_too_small()) {
-                policy.at_most = recommendation.batch;
+                policy.at_most = recommendation.size;
             }
         }
         Ok(())
@@ -225,7 +144,7 @@ impl Driver<'_> {
     fn time_smaller_batches(&mut self, policy: &Policy, trials: &mut Trials) -> Result<(), Interrupted> {
         let is_timed = self.source == Source::Measured && !self.is_script && !policy.is_about_values;
         let most_trials = if policy.limit_bytes <= 24 * GIB { 4 } else { 8 };
-        let Some(recommended) = policy.answer(&trials.judged).recommended_batch() else { return Ok(()) };
+        let Some(recommended) = policy.answer(&trials.judged).recommended_size() else { return Ok(()) };
         for batch in TIMING_DIVISORS.iter().filter_map(|divisor| policy.sizes.largest_up_to(recommended / divisor)) {
             let is_new = trials.raw.iter().all(|trial| trial.batch != batch);
             if is_timed && batch > 1 && is_new && trials.raw.len() < most_trials {
@@ -233,35 +152,6 @@ impl Driver<'_> {
             }
         }
         Ok(())
-    }
-
-    /// `--confirm`: runs the recommended batch for longer, and lowers it if it fails then.
-    fn confirm(
-        &mut self,
-        short: Answer,
-        batch: usize,
-        mut policy: Policy,
-        long: &mut Trials,
-    ) -> Result<Answer, Interrupted> {
-        self.try_size(batch, long)?;
-        self.follow_limit(&mut policy);
-        let passed = long.judged[0].passed();
-        // A size from the user's own list is kept as long as it passes.
-        let is_confirmed = passed && (!policy.after_search || long.judged[0].runs_under(policy.budget_bytes()));
-        if !is_confirmed {
-            (policy.after_search, policy.sizes) = (true, policy.sizes.up_to(batch));
-            self.search(&mut policy, long)?;
-        }
-
-        let mut answer = policy.answer(&long.judged);
-        if answer.recommended_batch() != Some(batch) {
-            answer.warnings.push(Warning::Lowered { batch, passed });
-        }
-        if passed && answer.host_bound.is_none() {
-            answer.max_batch = short.max_batch;
-        }
-        answer.saturation_batch = short.saturation_batch.filter(|_| is_confirmed);
-        Ok(answer)
     }
 
     /// A script's trials can change the limit.
@@ -274,12 +164,6 @@ impl Driver<'_> {
         let trial = self.runner.run(size)?;
         self.add(trial, trials);
         Ok(())
-    }
-
-    /// Returns false if the subject cannot be estimated.
-    fn estimate(&mut self, size: usize, estimates: &mut Trials) -> Result<bool, Interrupted> {
-        self.console.begin(self.runner.name_of(size));
-        Ok(self.runner.estimate(size)?.map(|estimate| self.add(estimate, estimates)).is_some())
     }
 
     fn add(&self, trial: Trial, trials: &mut Trials) {

@@ -8,6 +8,7 @@ mod driver;
 mod emulated_job;
 mod judging;
 mod next_size;
+mod policy;
 mod recommend;
 mod script_warnings;
 mod sizes;
@@ -16,7 +17,8 @@ pub(crate) use cluster::Cluster;
 pub(crate) use curve::Curve;
 pub(crate) use driver::{Batches, Driver, SweepOutcome};
 pub(crate) use emulated_job::EmulatedJob;
-pub(crate) use recommend::{Answer, HostBound, Margin, Policy, Recommendation};
+pub(crate) use policy::{Margin, Policy};
+pub(crate) use recommend::{Answer, HostBound, Recommendation};
 pub(crate) use sizes::Sizes;
 
 pub(crate) use crate::config::LARGEST_BATCH;

@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 
 use serde::Serialize;
 
-use super::{Cluster, Curve, EmulatedJob, Sizes};
+use super::{Curve, EmulatedJob, Margin, Policy};
 use crate::host::size::show;
 use crate::trial::warning::Warning;
 use crate::trial::{Source, Status, Trial, Undelivered, lowest_failure, not_emulated, trusted_passes};
@@ -18,45 +18,11 @@ const NOTABLY_FASTER: f64 = 1.05;
 /// The largest batch on an emulated GPU has been within 2% of that on the real one. An emulated recommendation stays
 /// this far below it, whatever headroom is asked for.
 const EMULATED_BATCH_DOUBT_PERCENT: usize = 3;
-/// The emulator's peaks have been up to this much too low. It is kept free on top of the headroom, so that the
-/// recommended batch has that headroom on the real GPU.
-const EMULATED_PEAK_DOUBT_PERCENT: u64 = 2;
-
-/// The memory that a recommendation leaves free.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Margin {
-    pub headroom_percent: f64,
-    pub reserve_bytes: u64,
-}
-
-/// The rules by which a batch is recommended.
-#[derive(Clone, Debug)]
-pub(crate) struct Policy {
-    pub limit_bytes: u64,
-    /// Whether the question is what this host holds. Otherwise a size that the host's memory fails decides nothing.
-    pub is_about_host: bool,
-    pub margin: Margin,
-    pub sizes: Sizes,
-    /// Whether the sizes are the values of `--maximize`.
-    pub is_about_values: bool,
-    pub cluster: Cluster,
-    /// Whether to round down to a multiple that suits a GPU.
-    pub round: bool,
-    /// After a search, any size below the largest may be recommended. After a list, only one that was on it.
-    pub after_search: bool,
-    /// Estimates with no limit. They stand in at the sizes that were not run.
-    pub estimates: Vec<Trial>,
-    /// Whether the figures come from the emulator. The recommendation then allows for their error.
-    pub is_emulated: bool,
-    /// Nothing above this is recommended.
-    pub at_most: usize,
-}
-
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Answer {
     /// The largest size that passed, that the script really trained at, and that gets through an epoch.
-    pub max_batch: Option<usize>,
-    /// Whether `max_batch` comes from trials that several GPUs share, and was not searched for under this limit.
+    pub largest: Option<usize>,
+    /// Whether `largest` comes from trials that several GPUs share, and was not searched for under this limit.
     pub is_interpolated: bool,
     /// The largest size that leaves the margin free, before any rounding.
     pub largest_with_headroom: Option<usize>,
@@ -80,7 +46,7 @@ pub(crate) struct HostBound {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Recommendation {
-    pub batch: usize,
+    pub size: usize,
     pub accumulation_steps: Option<usize>,
     /// Whether a trial passed at exactly this size.
     pub tried: bool,
@@ -88,46 +54,19 @@ pub(crate) struct Recommendation {
 }
 
 impl Answer {
-    pub fn recommended_batch(&self) -> Option<usize> {
-        self.recommendation.as_ref().map(|recommendation| recommendation.batch)
+    pub fn recommended_size(&self) -> Option<usize> {
+        self.recommendation.as_ref().map(|recommendation| recommendation.size)
     }
 }
 
 impl Policy {
-    /// The rules after a search on one GPU, with nothing kept free.
-    pub fn without_margin(limit_bytes: u64) -> Self {
-        Self {
-            limit_bytes,
-            is_about_host: false,
-            margin: Margin { headroom_percent: 0.0, reserve_bytes: 0 },
-            sizes: Sizes::ANY,
-            is_about_values: false,
-            cluster: Cluster { gpus: 1, effective_batch: None },
-            round: false,
-            after_search: true,
-            estimates: Vec::new(),
-            is_emulated: false,
-            at_most: usize::MAX,
-        }
-    }
-
-    /// The same with the default headroom, and rounded.
-    #[cfg(test)]
-    pub(super) fn for_tests(limit_bytes: u64) -> Self {
-        Self {
-            margin: Margin { headroom_percent: 10.0, reserve_bytes: 0 },
-            round: true,
-            ..Self::without_margin(limit_bytes)
-        }
-    }
-
     /// What the trials have shown. Nothing above a size that passed is recommended.
     pub fn answer(&self, trials: &[Trial]) -> Answer {
         let policy = Self { sizes: self.sizes.narrowed_by(trials), ..self.clone() };
-        let max_batch = trials.iter().filter(|trial| policy.counts_as_largest(trial)).map(Trial::size).max();
+        let largest = trials.iter().filter(|trial| policy.counts_as_largest(trial)).map(Trial::size).max();
         let has_pass = trials.iter().any(Trial::passed);
         let highest = delivered_passes(trials).last().map(|trial| trial.size());
-        Answer { has_pass, ..policy.answer_up_to(highest, max_batch, trials) }
+        Answer { has_pass, ..policy.answer_up_to(highest, largest, trials) }
     }
 
     /// What the trials predict that a search would find.
@@ -146,7 +85,7 @@ impl Policy {
     }
 
     /// `highest` is the largest size that may be recommended.
-    fn answer_up_to(&self, highest: Option<usize>, max_batch: Option<usize>, trials: &[Trial]) -> Answer {
+    fn answer_up_to(&self, highest: Option<usize>, largest: Option<usize>, trials: &[Trial]) -> Answer {
         if not_emulated(trials).is_some() {
             return Answer::default();
         }
@@ -168,7 +107,7 @@ impl Policy {
         // The warnings would call a value of `--maximize` a batch.
         warnings.retain(|_| !self.is_about_values);
         let saturation_batch = saturation(trials);
-        Answer { max_batch, largest_with_headroom, recommendation, saturation_batch, warnings, ..Answer::default() }
+        Answer { largest, largest_with_headroom, recommendation, saturation_batch, warnings, ..Answer::default() }
     }
 
     fn host_bound(&self, trials: &[Trial]) -> Option<HostBound> {
@@ -184,14 +123,6 @@ impl Policy {
             Some(_) => false,
         };
         trial.passed() && may_be_delivered && !self.sizes.fails_at_end_of_epoch(trial.size())
-    }
-
-    /// The limit less the margin.
-    pub fn budget_bytes(&self) -> u64 {
-        let Margin { headroom_percent, reserve_bytes } = self.margin;
-        let headroom_bytes = (self.limit_bytes as f64 * headroom_percent / 100.0) as u64;
-        let bytes = self.limit_bytes.saturating_sub(headroom_bytes + reserve_bytes);
-        if self.is_emulated { bytes - bytes / 100 * EMULATED_PEAK_DOUBT_PERCENT } else { bytes }
     }
 
     /// The largest batch that lies below every failure by more than the doubt.
@@ -249,7 +180,7 @@ impl Policy {
         if let (None, Some(larger)) = (trial, passes.iter().find(|trial| trial.size() > batch)) {
             reasons.push(format!("it was not run itself, but lies below {}, which passed", larger.size()));
         }
-        Some(Recommendation { batch, accumulation_steps, tried: trial.is_some(), reason: reasons.join("; ") })
+        Some(Recommendation { size: batch, accumulation_steps, tried: trial.is_some(), reason: reasons.join("; ") })
     }
 
     /// The smallest size that is not known to be too small for batch norm.

@@ -11,6 +11,7 @@ pub(crate) mod statistics;
 pub(crate) mod warning;
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 pub(crate) use runner::Runner;
@@ -101,7 +102,10 @@ pub(crate) struct Trial {
     #[serde(skip)]
     pub value: Option<usize>,
     pub status: Status,
+    /// That of each figure that `sources` does not name.
     pub source: Source,
+    /// The figures that were obtained in another way, by their fields' names.
+    pub sources: BTreeMap<&'static str, Source>,
     pub allocated_bytes: Option<u64>,
     pub reserved_bytes: Option<u64>,
     /// The least limit under which the trial runs. A trial that ran out of memory may have an estimate of it.
@@ -131,6 +135,7 @@ impl Trial {
             value: None,
             status,
             source,
+            sources: BTreeMap::new(),
             allocated_bytes: None,
             reserved_bytes: None,
             needed_bytes: None,
@@ -147,6 +152,11 @@ impl Trial {
 
     pub fn failed(self, status: Status, message: String) -> Self {
         Self { status, message: Some(message), ..self }
+    }
+
+    /// Notes how the figure in this field was obtained.
+    pub fn set_source(&mut self, field: &'static str, source: Source) {
+        self.sources.extend((source != self.source).then_some((field, source)));
     }
 
     pub fn without_figures(self) -> Self {

@@ -124,8 +124,7 @@ fn each_format_keeps_its_layout() {
 
 #[test]
 fn validation_is_part_of_the_trial_when_asked_for() {
-    let gpu =
-        Installation::with_gpu(0, r#"case $request in *'"validate":true'*) fail oom true;; *) pass 100;; esac"#);
+    let gpu = Installation::with_gpu(0, r#"case $request in *'"validate":true'*) fail oom true;; *) pass 100;; esac"#);
     gpu.run("--batch-sizes 2").exits(0);
     gpu.run("--batch-sizes 2 --validate").exits(1);
 }

@@ -46,3 +46,13 @@ fn the_gpu_searches_alone_if_the_emulator_fails() {
     assert_eq!(exact_answer(&report), 101);
     assert_has(&run.stderr, &["the GPU searches alone"]);
 }
+
+#[test]
+#[ignore = "needs PyTorch for CUDA"]
+fn a_measured_row_names_the_figures_that_were_not_measured() {
+    let scratch = Scratch::new().with("train.py", SCRIPT);
+    let words = format!("'{}' train.py {{batch}}", cuda_python());
+    let report = Run::of(&mut exec_on_gpu(&scratch, "--batch-sizes 8 200 --memory 1GiB", &words)).exits(0).json();
+    assert_eq!(column(&report, "sources"), json!([{"host_bytes": "sampled"}, {"needed_bytes": "estimated"}]));
+    assert_eq!(report["trials"][1]["needed_bytes"], report["advice"][0]["needed_bytes"]);
+}

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::on_gpu;
-use crate::support::scripts::{Scratch, cuda_python};
+use crate::support::scripts::{Scratch, case, cuda_python};
 use crate::support::{assert_has, number};
 
 /// A sample takes 256 MiB. With an argument after the batch, it needs Ampere.
@@ -32,7 +32,7 @@ pub fn row<'a>(report: &'a Value, gpu: &str) -> &'a Value {
 #[ignore = "needs PyTorch for CUDA"]
 fn all_gpus_share_their_trials_and_get_answers_just_below_the_exact_answers() {
     let (all, trial_count) = sweep("--find-max --gpu all", "");
-    assert!(trial_count <= 18, "{trial_count} trials");
+    assert!(trial_count <= 10, "{trial_count} trials");
     let (named, _) = sweep("--find-max --gpu t4,l4", "");
     for gpu in ["t4", "l4"] {
         let (shared, exact) = (number(&row(&all, gpu)["max_batch"]), number(&row(&named, gpu)["max_batch"]));
@@ -64,4 +64,27 @@ fn a_gpu_that_is_advised_for_several_ranks_holds_the_batch_beside_the_communicat
     let on_advised = report(&format!("--gpu {}", advised["name"])).exits(0).json();
     // The advice rounds its limit down to a multiple of 32 MiB.
     assert_eq!(number(&on_advised["limit_bytes"]) >> 25 << 25, advised["limit_bytes"]);
+}
+
+#[test]
+#[ignore = "needs PyTorch for CUDA"]
+fn an_error_that_has_nothing_to_do_with_the_gpu_ends_the_sweep_of_all() {
+    let scratch = on_gpu("open('no-such-data')");
+    let run = scratch.emulate("exec", "--find-max --gpu all", "train.py {batch}").exits(3);
+    assert_has(&run.stderr, &["does not seem to depend on the GPU"]);
+    assert_has(row(&run.json(), "h100-80gb")["note"].as_str().unwrap(), &["no-such-data"]);
+    assert_eq!(scratch.path("logs").read_dir().unwrap().count(), 1);
+}
+
+#[test]
+#[ignore = "needs PyTorch for CUDA"]
+fn batches_of_changing_shape_are_sent_to_a_gpu_by_their_need_and_not_by_their_cache() {
+    let report = |gpu: &str| {
+        Scratch::new().emulate("exec", &format!("--batch-sizes 64 --steps 130 --gpu {gpu}"), &case("graph_sizes"))
+    };
+    let on_t4 = report("t4").exits(1).json();
+    let (advice, on_l4) = (&on_t4["advice"][0], report("l4").exits(0).json());
+    assert!(number(&advice["needed_bytes"]) < number(&on_l4["limit_bytes"]), "{advice:#}");
+    assert_eq!(on_t4["trials"][0]["needed_bytes"], advice["needed_bytes"]);
+    report(advice["card"].as_str().unwrap()).exits(0);
 }

@@ -72,3 +72,13 @@ torch.nn.LSTM(8, 64).cuda()(torch.zeros(10, 4, 8, device='cuda'))";
     assert_eq!(guesses.iter().map(|(line, _)| *line).collect::<Vec<_>>(), [2], "{guesses:?}");
     assert_has(&guesses[0].1, &["a small recurrent layer"]);
 }
+
+#[test]
+#[ignore = "needs PyTorch for CUDA"]
+fn only_a_failure_after_a_made_up_value_is_blamed_on_the_emulator() {
+    let is_blamed = |body: &str| {
+        estimate_of(&on_gpu(body), "--format table").exits(3).stdout.contains("An emulated GPU computes no values")
+    };
+    assert!(is_blamed("assert (torch.rand(9, device='cuda') * weight[0]).sum().item() > 99"));
+    assert!(!is_blamed("open('no-such-data')"));
+}

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use crate::support::scripts::Scratch;
-use crate::support::{exact_answer, number, trial};
+use crate::support::{column, exact_answer, number, trial};
 
 /// What the H100 showed for a script of the zoo with its arguments, such as `zoo.py resnet50`.
 fn measurement(command: &str) -> Value {
@@ -40,7 +40,11 @@ fn assert_largest_batch_agrees(command: &str) {
     let report = estimate("--find-max --memory 16GiB", command);
     let estimated = exact_answer(&report);
     assert!(estimated.abs_diff(measured) <= (measured / 50).max(1), "{command}: {estimated} for {measured}");
-    assert!(number(&report["recommended_batch"]) <= measured, "{report:#}");
+    let recommended = number(&report["recommended_batch"]);
+    assert!(recommended <= measured && (estimated < 100 || 100 * recommended >= 84 * estimated), "{report:#}");
+    assert!(column(&report, "batch").as_array().unwrap().len() <= 5, "{}", column(&report, "batch"));
+    let with_less = estimate(&format!("--batch-sizes {recommended} --memory {}MiB", 16384 * 9 / 10), command);
+    assert_eq!(trial(&with_less, recommended)["status"], "ok");
 }
 
 #[test]
@@ -87,8 +91,8 @@ fn masks_and_classes_are_computed_from_the_labels() {
 
 #[test]
 #[ignore = "needs PyTorch for CUDA"]
-fn the_largest_batch_is_the_measured_one() {
-    for command in ["zoo.py resnet50", "zoo.py unet3d"] {
+fn a_few_trials_find_the_measured_largest_batch_and_one_that_runs_without_the_headroom() {
+    for command in ["zoo.py resnet50", "zoo.py unet3d", "zoo.py lstm", "zoo.py resnet50 --benchmark"] {
         assert_largest_batch_agrees(command);
     }
 }

@@ -99,10 +99,12 @@ fn sweep_subject(runner: &mut SubjectRunner, request: &SweepRequest, console: &C
             Err(interrupted) => report.interrupted = Some(interrupted),
         }
     }
-    // A measured row gets no estimated figure.
-    for trial in sweep.trials.iter_mut().filter(|it| it.status == Status::Oom && it.source == Source::Estimated) {
+    for trial in sweep.trials.iter_mut().filter(|trial| trial.status == Status::Oom && trial.needed_bytes.is_none()) {
         let shortfall = sweep.shortfalls.iter().find(|shortfall| shortfall.batch == Some(trial.batch));
-        trial.needed_bytes = trial.needed_bytes.or(shortfall.and_then(|shortfall| shortfall.needed_bytes));
+        if let Some(bytes) = shortfall.and_then(|shortfall| shortfall.needed_bytes) {
+            trial.needed_bytes = Some(bytes);
+            trial.set_source("needed_bytes", Source::Estimated);
+        }
     }
     Ok(Report { warnings: console.warnings(), ..report })
 }

@@ -87,6 +87,13 @@ fn conclusion(report: &GpuReport) -> Vec<String> {
         rows.sort_by_key(|row| row.gpu.total_bytes);
         let (chosen, sentence) = gpu_to_ask_for(&rows, report.any_report());
         lines.extend(chosen.map(|report| sentences::headline(report, &report.sweeps[0])));
+        // After a search each GPU has an answer of its own, so the other end of their range follows.
+        let mut answered =
+            rows.iter().filter_map(|row| row.report.as_ref().ok()).filter(|one| one.sweeps[0].largest_size().is_some());
+        let largest = answered
+            .next_back()
+            .filter(|&one| one.batches.is_search() && !chosen.is_some_and(|it| std::ptr::eq(it, one)));
+        lines.extend(largest.map(|report| sentences::headline(report, &report.sweeps[0])));
         lines.push(variant.qualify(sentence));
     }
     let sweeps = || report.rows.iter().filter_map(GpuRow::sweep);

@@ -104,7 +104,7 @@ impl GpuRow {
             return Some(words);
         }
         let failure = lowest_failure(&sweep.trials).or(sweep.trials.iter().rfind(|trial| !trial.passed()));
-        let failure = failure.filter(|trial| answer.max_batch.is_none() || trial.status != Status::Oom)?;
+        let failure = failure.filter(|trial| answer.largest.is_none() || trial.status != Status::Oom)?;
         // PyTorch's message on a lack of memory is a paragraph, of which the first sentence is enough here.
         let cause = failure.cause().and_then(|cause| cause.split(". ").next()).unwrap_or_default();
         Some(format!("{} gives {}: {cause}", sweep.name_of(failure), failure.status.label()))

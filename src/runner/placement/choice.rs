@@ -32,9 +32,7 @@ impl Placement {
 
         let flag_that_needs_limit = request.answer_asked_by.or(request.check.then_some("--check"));
         if let (Some(flag), None) = (flag_that_needs_limit, placement.limit_bytes) {
-            return Err(
-                format!("{flag} needs to know how much memory there is; add --gpu GPU or --memory SIZE").into()
-            );
+            return Err(format!("{flag} needs to know how much memory there is; add --gpu GPU or --memory SIZE").into());
         }
         if let Method::Measured(supervisor) = &mut method {
             for &precision in &request.precisions {

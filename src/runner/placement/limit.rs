@@ -136,3 +136,33 @@ impl Placement {
         trial.failed(status, message)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::gpus;
+    use crate::host::size::{GIB, MIB};
+    use crate::trial::{ScriptTrial, Source};
+
+    #[test]
+    fn the_limit_is_the_lowest_of_the_flag_the_room_beside_the_context_and_the_scripts_own() {
+        let gpu = gpus::GpuModel::of_size(16 * GIB);
+        let limit_after = |flag_gib: Option<u64>, context_mib: [u64; 2], own_fraction| {
+            let memory_flag = flag_gib.map(|gib| Cap { bytes: gib * GIB, origin: CapOrigin::MemoryFlag });
+            let gpu_room = Some(GpuRoom { bytes: 16 * GIB, memory_flag, context_bytes: None });
+            let start =
+                Placement { gpu_room, planned_gpu: Some(gpu.clone()), ..Placement::unshared((&gpu).into(), None) };
+            let script = Some(ScriptTrial { own_fraction, ..ScriptTrial::default() });
+            let pass = Trial { script, ..Trial::new(8, Status::Ok, Source::Measured) };
+            let end = context_mib
+                .iter()
+                .fold(start, |it, mib| it.after(&Trial { context_bytes: Some(mib * MIB), ..pass.clone() }));
+            assert_eq!(end.limit_bytes, end.cap_bytes());
+            end.cap.map(|cap| (cap.bytes / GIB, cap.origin)).unwrap()
+        };
+        assert_eq!(limit_after(None, [2048, 600], None), (14, CapOrigin::Gpu));
+        assert_eq!(limit_after(Some(15), [600, 600], None), (15, CapOrigin::MemoryFlag));
+        assert_eq!(limit_after(Some(15), [600, 2048], Some(0.99)), (14, CapOrigin::Gpu));
+        assert_eq!(limit_after(Some(15), [600, 600], Some(0.25)), (4, CapOrigin::Script));
+    }
+}

@@ -36,7 +36,7 @@ struct Swept {
 impl Swept {
     /// The largest and the recommended batch.
     fn batches(&self) -> (Option<usize>, Option<usize>) {
-        (self.answer.max_batch, self.answer.recommended_batch())
+        (self.answer.largest, self.answer.recommended_size())
     }
 }
 
@@ -78,7 +78,7 @@ fn a_script_that_holds_its_batch_below_the_data_set_is_found_out() {
 fn with_no_loader_the_search_ends_where_memory_stops_growing() {
     let swept = search(|batch| trained_on(batch.min(20), batch, None));
     assert_eq!(swept.batches(), (Some(19), Some(19)));
-    assert_eq!(search(|batch| trained_on(batch, batch, None)).answer.max_batch, Some(FITS));
+    assert_eq!(search(|batch| trained_on(batch, batch, None)).answer.largest, Some(FITS));
 }
 
 #[test]
@@ -91,7 +91,7 @@ fn a_size_that_never_reaches_the_script_is_not_recommended_and_has_no_rate() {
     ];
     for script in scripts {
         for swept in [search(script), list(&[4, 6, 8], script)] {
-            assert_eq!(swept.answer.recommended_batch(), None);
+            assert_eq!(swept.answer.recommended_size(), None);
             assert!(swept.trials.iter().all(|trial| trial.images_per_second().is_none()));
             assert!(swept.warnings.contains("memory does not move with the batch"), "{}", swept.warnings);
         }
@@ -107,7 +107,7 @@ fn a_script_may_divide_the_size_among_ranks_or_accumulate() {
         trial
     };
     let among_ranks = |batch: usize| with(4, 1, loaded(batch, (batch / 4).max(1), 10_000));
-    assert_eq!(search(among_ranks).answer.max_batch, Some(4 * FITS + 3));
+    assert_eq!(search(among_ranks).answer.largest, Some(4 * FITS + 3));
     let listed = list(&[32], among_ranks);
     assert_eq!((listed.batches(), listed.trials[0].images_per_second()), ((Some(32), Some(32)), Some(320.0)));
 
@@ -119,7 +119,7 @@ fn a_script_may_divide_the_size_among_ranks_or_accumulate() {
 #[test]
 fn a_loader_of_fixed_size_is_no_evidence_against_a_script_whose_memory_grows() {
     let loader = Loader { requested: Some(1), samples: Some(100), delivered: 1, ..Loader::default() };
-    assert_eq!(search(|batch| trained_on(batch, batch, Some(loader))).answer.max_batch, Some(FITS));
+    assert_eq!(search(|batch| trained_on(batch, batch, Some(loader))).answer.largest, Some(FITS));
 }
 
 #[test]

@@ -137,10 +137,10 @@ fn the_largest_value_passes_and_its_next_step_fails_however_memory_grows() {
             let (outcome, _) = sweep_for_tests(Batches::Searched, policy, &mut runner);
 
             let (trials, answer) = (outcome.trials, outcome.answer.unwrap());
-            let largest = answer.max_batch.unwrap();
+            let largest = answer.largest.unwrap();
             assert!(bytes(largest) <= limit_bytes && largest.is_multiple_of(multiple_of));
             assert!(trials.iter().any(|trial| trial.value == Some(largest + multiple_of) && !trial.passed()));
-            assert!(bytes(answer.recommended_batch().unwrap()) <= limit_bytes - limit_bytes / 10);
+            assert!(bytes(answer.recommended_size().unwrap()) <= limit_bytes - limit_bytes / 10);
             let most_trials = (ceiling / multiple_of).ilog2() as usize + 5;
             assert!(trials.len() <= most_trials, "{:?}", Vec::from_iter(trials.iter().map(Trial::size)));
         }

@@ -1,7 +1,7 @@
 use super::*;
 use crate::host::size::GIB;
-use crate::search::Batches;
 use crate::search::driver::sweep_for_tests;
+use crate::search::{Batches, Cluster, Sizes};
 use crate::trial::Status;
 use crate::trial::fake::FakeRunner;
 
@@ -12,7 +12,7 @@ fn policy(largest: usize) -> Policy {
 }
 
 fn recommended(policy: &Policy, trials: &[Trial]) -> Option<usize> {
-    policy.answer(trials).recommendation.map(|recommendation| recommendation.batch)
+    policy.answer(trials).recommendation.map(|recommendation| recommendation.size)
 }
 
 #[test]
@@ -40,7 +40,7 @@ fn of_a_list_only_a_listed_size_is_recommended() {
     let policy = Policy { after_search: false, round: true, ..policy(100) };
     assert_eq!(recommended(&policy, &FakeRunner::new(100).trials(&[99, 37, 8, 128])), Some(37));
     let tight = policy.answer(&FakeRunner::new(100).trials(&[100, 99]));
-    assert_eq!(tight.recommendation.unwrap().batch, 99);
+    assert_eq!(tight.recommendation.unwrap().size, 99);
     assert_eq!(tight.warnings, [Warning::LittleHeadroom { batch: 99 }]);
 }
 
@@ -49,7 +49,7 @@ fn a_hole_is_reported_and_nothing_above_it_is_recommended() {
     let mut runner = FakeRunner { exceptions: vec![(60, Status::Oom)], ..FakeRunner::new(100) };
     let policy = Policy { after_search: false, ..policy(100) };
     let answer = policy.answer(&runner.trials(&[56, 60, 64]));
-    assert_eq!((answer.max_batch, answer.recommendation.unwrap().batch), (Some(64), 56));
+    assert_eq!((answer.largest, answer.recommendation.unwrap().size), (Some(64), 56));
     assert_eq!(answer.warnings, [Warning::Hole { failed: 60, passed: 64 }]);
     assert_eq!(recommended(&policy, &runner.trials(&[60, 64])), None);
 }
@@ -65,7 +65,7 @@ fn accumulation_keeps_the_effective_batch_exactly() {
     for (gpus, effective, batch, steps) in [(4, 1024, 64, 4), (8, 720, 45, 2), (2, 64, 32, 1), (1, 97, 1, 97)] {
         let policy = Policy { cluster: Cluster::new(gpus, Some(effective)).unwrap(), round: true, ..policy(100) };
         let recommendation = policy.answer(&trials).recommendation.unwrap();
-        assert_eq!((recommendation.batch, recommendation.accumulation_steps), (batch, Some(steps)));
+        assert_eq!((recommendation.size, recommendation.accumulation_steps), (batch, Some(steps)));
     }
     assert!(Cluster::new(3, Some(256)).unwrap_err().ends_with("use 255 or 258"));
 }
@@ -98,7 +98,7 @@ fn a_recommended_batch_that_fails_gives_way_to_one_that_passed() {
         sweep_for_tests(Batches::Searched, Policy::for_tests(FakeRunner::bytes(100)), &mut runner);
     let answer = outcome.answer.unwrap();
     let recommendation = answer.recommendation.unwrap();
-    assert_eq!((answer.max_batch, recommendation.batch, recommendation.tried), (Some(100), 80, true));
+    assert_eq!((answer.largest, recommendation.size, recommendation.tried), (Some(100), 80, true));
     let hole = warnings[0].to_string();
     assert!(hole.starts_with("batch 88 failed although batch"), "{hole}");
 }
@@ -109,10 +109,10 @@ fn one_prediction_for_each_limit_is_exact_where_memory_is_a_line() {
     for largest in [5, 66, 169, 1363] {
         let policy = policy(largest);
         let trials: Vec<_> = estimates.iter().map(|estimate| estimate.under(policy.limit_bytes)).collect();
-        assert_eq!(policy.prediction(&trials).max_batch, Some(largest));
+        assert_eq!(policy.prediction(&trials).largest, Some(largest));
     }
     let with_error = FakeRunner { beyond: Status::Error, ..FakeRunner::new(300) }.trials(&[13, 200, 301]);
-    assert_eq!(policy(1000).prediction(&with_error).max_batch, Some(300));
+    assert_eq!(policy(1000).prediction(&with_error).largest, Some(300));
 }
 
 #[test]
@@ -122,7 +122,7 @@ fn a_prime_effective_batch_is_kept_and_the_nearest_good_one_is_named() {
         policy.answer(&FakeRunner::new(100).trials(&[100, 101]))
     };
     let answer = answer_for(2, 2 * 1009);
-    assert_eq!(answer.recommended_batch(), Some(1));
+    assert_eq!(answer.recommended_size(), Some(1));
     assert_eq!(answer.warnings, [Warning::PoorEffectiveBatch { asked: 2018, nearest: 2016, batch: 84, steps: 12 }]);
     assert_eq!(answer_for(1, 1024).warnings, []);
     assert_eq!(answer_for(1, 7).warnings, []);
