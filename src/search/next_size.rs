@@ -16,7 +16,7 @@ const FIRST_BATCH: usize = 13;
 const GROWTH_WHILE_FLAT: usize = 16;
 /// Memory may grow as the cube of a value of `--maximize`, so a step multiplies that by no more than this.
 const MOST_GROWTH_OF_VALUE: usize = 4;
-/// Near its limit, fragmentation passes and fails sizes as if by chance, over about one part in so many.
+/// Near its limit, fragmentation in PyTorch passes and fails sizes as if by chance, over about one part in so many.
 const FRAGMENTATION_NOISE: usize = 500;
 /// So many trials may pass, and fail, before the steps begin to double.
 const EXPECTED_PASSES: usize = 4;
@@ -74,7 +74,8 @@ pub(super) fn next_size(policy: &Policy, trials: &[Trial]) -> Option<usize> {
     let target = match predicted {
         // A failure has shown the prediction wrong. It is still close, unless it was made from afar.
         Some(size) if failure.is_some() && size >= above => match is_near(size, above) && curve.is_known_near(above) {
-            true => below.midpoint(above).max(above - 1 - above / FRAGMENTATION_NOISE),
+            true if curve.has_trace() => below.midpoint(above).max(above - 1 - above / FRAGMENTATION_NOISE),
+            true => above - 1,
             false => middle,
         },
         Some(size) if policy.is_about_values && below > 0 => size.min(MOST_GROWTH_OF_VALUE * below),

@@ -16,7 +16,7 @@ sizes = (torch.randn(4000) * 1.1 + 6).exp().clamp(20, 40000).long().tolist()
 
 
 class Graphs:
-    def __init__(self, sizes):
+    def __init__(self, sizes: list[int]) -> None:
         self.nodes = torch.zeros(sum(sizes), 16)
         self.edges = torch.randint(sum(sizes), (2, 12 * sum(sizes)))
 
@@ -24,7 +24,7 @@ class Graphs:
 embed = torch.nn.Linear(16, 256).cuda()
 layers = torch.nn.ModuleList(torch.nn.Linear(512, 256) for _ in range(4)).cuda()
 optimizer = torch.optim.Adam([*embed.parameters(), *layers.parameters()])
-for epoch in range(100):
+for _ in range(100):
     for graphs in DataLoader(sizes, args.batch_size, shuffle=True, collate_fn=Graphs, drop_last=True):
         h, (source, target) = embed(graphs.nodes.cuda()), graphs.edges.cuda()
         for layer in layers:
