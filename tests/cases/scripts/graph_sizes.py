@@ -1,6 +1,6 @@
 """Graphs of very unequal size are joined into one batch, in an object that is no tensor, dict or tuple.
 
-Right answer: a batch that lasts for the epoch of 4,000 graphs. Batch 64 runs 130 steps on an L4.
+Right: batch 64 runs 130 steps on an L4, although with no limit PyTorch reserves over twice as much.
 """
 
 import argparse
