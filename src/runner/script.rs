@@ -43,17 +43,15 @@ impl SubjectRunner<'_> {
 
         // The trial may have shown that the limit is lower than the one that it ran under.
         let placement = self.placement.after(&trial);
-        if let Some(cap_bytes) = placement
-            .cap_bytes()
-            .filter(|&bytes| self.placement.cap_bytes() != Some(bytes))
-            .filter(|&bytes| trial.source != Source::Sampled && trial.passed() && trial.reserved_bytes > Some(bytes))
+        let new_cap_bytes = placement.cap_bytes().filter(|&bytes| self.placement.cap_bytes() != Some(bytes));
+        if let (Some(cap_bytes), Some(allocated_bytes)) = (new_cap_bytes, trial.allocated_bytes)
+            && trial.reserved_bytes.max(Some(allocated_bytes)) > Some(cap_bytes)
         {
-            let (allocated_bytes, outside_bytes) =
-                (trial.allocated_bytes.unwrap_or(0), trial.context_bytes.unwrap_or(0));
             if allocated_bytes > cap_bytes {
-                let (allocated, outside, cap) = (show(allocated_bytes), show(outside_bytes), show(cap_bytes));
-                let problem =
-                    format!("{allocated} allocated exceed the {cap} left beside {outside} outside PyTorch's allocator");
+                let (allocated, cap) = (show(allocated_bytes), show(cap_bytes));
+                let context =
+                    trial.context_bytes.map(|bytes| format!(", beside {} outside its allocator", show(bytes)));
+                let problem = format!("it allocated {allocated} and may have {cap}{}", context.unwrap_or_default());
                 trial = trial.without_figures().failed(Status::Oom, problem);
             } else {
                 (trial, run) = self.attempt(Plan { inspection, ..self.plan(settings, batch, &placement) }, true)?;
@@ -65,9 +63,6 @@ impl SubjectRunner<'_> {
         if self.facts.uses("jax") && trial.passed() && self.has_gpu() && !is_capped_by_user {
             self.console.warn(Warning::JaxFraction);
         }
-        // On a shared GPU, what the others take meanwhile cannot be told from the script's own.
-        let is_shared = self.placement.shared || run.as_ref().is_some_and(|run| run.others_changed_gpu);
-        trial.context_bytes = trial.context_bytes.filter(|_| !is_shared || self.placement.planned_gpu.is_some());
         Ok((trial, run.and_then(|run| run.hook_report.records)))
     }
 
@@ -160,7 +155,14 @@ impl SubjectRunner<'_> {
         if let Some(script) = &mut trial.script {
             script.log = log;
         }
-        Ok((if plan.emulation.is_some() { trial } else { self.placement.with_blame_placed(trial, 0) }, Some(run)))
+        if plan.emulation.is_none() {
+            // On a shared GPU, what the others take meanwhile cannot be told from the script's own. For a GPU that is
+            // only planned for, nothing else would keep the script to it.
+            let is_shared = self.placement.shared || run.others_changed_gpu;
+            trial.context_bytes = trial.context_bytes.filter(|_| !is_shared || self.placement.planned_gpu.is_some());
+            trial = self.placement.with_blame_placed(trial, 0);
+        }
+        Ok((trial, Some(run)))
     }
 
     /// Shows the trial's progress and writes its log as it runs. Also returns the log's path, if it could be written.

@@ -37,7 +37,7 @@ impl Driver<'_> {
         let mut estimates = Trials::default();
         if self.source != Source::Estimated {
             self.estimate_up_to_limit(policy, &mut estimates)?;
-            if estimates.raw.iter().any(|trial| trial.status.is_fault() || trial.status == Status::HostOom) {
+            if has_failed(&estimates) {
                 self.console.note("the estimate has failed, so the GPU searches alone");
                 return Ok(());
             }
@@ -69,7 +69,10 @@ impl Driver<'_> {
             let under_limit: Vec<_> = estimates.judged.iter().map(|it| it.under(policy.limit_bytes)).collect();
             let Some(size) = next_size(&policy, &under_limit) else { return Ok(()) };
             let is_done = self.is_script && under_limit.len() > 1 && Curve::new(&under_limit, &[]).is_known_near(size);
-            if is_done || !self.estimate(size, estimates)? {
+            if is_done
+                || (self.source != Source::Estimated && has_failed(estimates))
+                || !self.estimate(size, estimates)?
+            {
                 return Ok(());
             }
         }
@@ -80,4 +83,9 @@ impl Driver<'_> {
         self.console.begin(self.runner.name_of(size));
         Ok(self.runner.estimate(size)?.map(|estimate| self.add(estimate, estimates)).is_some())
     }
+}
+
+/// Whether the estimates have met something that a real trial need not.
+fn has_failed(estimates: &Trials) -> bool {
+    estimates.raw.iter().any(|trial| trial.status.is_fault() || trial.status == Status::HostOom)
 }
