@@ -51,7 +51,9 @@ pub(crate) fn conclusion(report: &Report) -> Vec<String> {
         lines.extend(sentences.into_iter().map(|sentence| sweep.run_info.variant.qualify(sentence)));
     }
     let mut remedies = report.sweeps.iter().flat_map(|sweep| &sweep.shortfalls).flat_map(|it| &it.remedies);
-    if report.run_info().framework.as_deref() == Some("pytorch") && remedies.any(|it| it.accumulation_steps.is_some()) {
+    let accumulates = remedies.any(|it| it.accumulation_steps.is_some())
+        || report.sweeps.iter().any(|sweep| sweep.accumulation_steps() > Some(1));
+    if accumulates && report.run_info().framework.as_deref() == Some("pytorch") {
         lines.push(ACCUMULATION_IN_PYTORCH.into());
     }
     // A failure before any made-up value would happen on a real GPU too.
@@ -59,7 +61,7 @@ pub(crate) fn conclusion(report: &Report) -> Vec<String> {
         lines.push("An emulated GPU computes no values. If the script fails only there, measure it instead.".into());
     }
     lines.extend(report.sweeps.iter().any(|sweep| sweep.host_bound().is_some()).then(|| MORE_HOST_MEMORY.into()));
-    if report.interrupted.is_some() {
+    if report.interrupted.is_some() && report.rows().next().is_some() {
         lines.push("Interrupted: these are the trials that had finished.".into());
     }
     lines
@@ -167,6 +169,7 @@ fn reasons(report: &Report, sweep: &Sweep) -> Vec<String> {
     }
     if report.batches.is_search() {
         lines.push(match sweep.next_failure() {
+            Some(next) if let Some(why) = next.script().undelivered => format!("No larger size was tested: {why}."),
             Some(next) => format!("The next size, {}, gives {}.", next.size(), next.status.label()),
             None => "The search went no higher, and more may fit.".into(),
         });

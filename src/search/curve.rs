@@ -4,7 +4,7 @@
 
 use super::LARGEST_BATCH;
 use crate::trace::Growth;
-use crate::trial::{Status, Trial, trusted_passes};
+use crate::trial::{Source, Status, Trial, trusted_passes};
 
 /// How many sizes in a row may fail before no larger one is looked at.
 const WIDEST_HOLE: usize = 3;
@@ -72,21 +72,24 @@ impl<'a> Curve<'a> {
         }
     }
 
-    /// How the requests of the trace that is nearest to `size` grow, going by the trace that is furthest from it.
+    /// How the requests of the trace that is nearest to `size` grow, going by the trace that is furthest from it. A
+    /// measured trace that is near is better than a nearer estimate.
     fn growth_near(&self, size: usize) -> Option<Growth<'a>> {
         let traces = self.points.iter().filter_map(|trial| Some((*trial, trial.trace.as_deref()?)));
         let distance = |trial: &Trial, size: usize| 1000 * trial.size().max(size) / trial.size().min(size);
-        let (nearest, trace) = traces.clone().min_by_key(|(trial, _)| distance(trial, size))?;
+        let is_measured_near = |trial: &Trial| trial.source == Source::Measured && is_near(trial.size(), size);
+        let (nearest, trace) =
+            traces.clone().min_by_key(|(trial, _)| (!is_measured_near(trial), distance(trial, size)))?;
         let (furthest, other) = traces.max_by_key(|(trial, _)| distance(trial, nearest.size()))?;
         match nearest.size() == furthest.size() {
             true => nearest.value.is_none().then(|| Growth::of_batch(trace, nearest.batch)),
-            false => Some(Growth::between(trace, nearest.size(), other, furthest.size())),
+            false => Some(Growth::between(trace, nearest.size(), other, furthest.size(), nearest.value.is_none())),
         }
     }
 
     /// Between two trials this is safe: the peak is the largest of several lines, so a chord never lies below it. For
     /// `--maximize`, where memory may grow as a square or a cube, the same holds on logarithmic axes.
-    fn largest_on_line(&self, limit_bytes: u64) -> Option<usize> {
+    pub fn largest_on_line(&self, limit_bytes: u64) -> Option<usize> {
         let first_over = self.points.iter().position(|trial| trial.needed_bytes > Some(limit_bytes));
         let (upper, lower) = match first_over {
             Some(0) => (self.points[0], self.points.get(1)),

@@ -11,7 +11,7 @@ mod tests;
 
 use super::judging::{judged, with_memory_blamed};
 use super::next_size::next_size;
-use super::{Answer, Policy, script_warnings};
+use super::{Answer, Policy, Sizes, script_warnings};
 use crate::config::vary::Variant;
 use crate::host::interrupt::Interrupted;
 use crate::host::size::GIB;
@@ -21,6 +21,8 @@ use crate::trial::{Runner, Source, Trial, not_emulated, refusal};
 
 /// A recommended size that turns out too large is followed by a smaller one this many times at most.
 const MOST_RECOMMENDATIONS_RUN: usize = 4;
+/// Every usual number of GPUs on a node divides this.
+const USUAL_MULTIPLE: usize = 8;
 /// The recommended batch of a built-in model is divided by these to see where its speed stops rising.
 const TIMING_DIVISORS: [usize; 2] = [4, 16];
 
@@ -72,8 +74,24 @@ struct Trials {
     /// As the runner returned them.
     raw: Vec<Trial>,
     judged: Vec<Trial>,
+    /// The first trial, if the script refused its size. It is reported, but bounds no search.
+    set_aside: Option<Trial>,
     /// For the trials of `--confirm`, the short ones. Those have shown which sizes are delivered.
     shorter: Option<Vec<Trial>>,
+}
+
+impl Trials {
+    /// Many scripts that refuse the odd first size take a multiple of their ranks, so the search goes on with those.
+    fn turn_to_multiples_if_refused(&mut self, policy: &mut Policy) {
+        let multiples = Sizes { multiple_of: USUAL_MULTIPLE, ..policy.sizes };
+        let may_turn = policy.sizes.multiple_of == 1 && !policy.is_about_values && multiples.smallest_from(1).is_some();
+        let is_first =
+            self.raw.len() == 1 && self.shorter.is_none() && !self.raw[0].batch.is_multiple_of(USUAL_MULTIPLE);
+        if may_turn && is_first && script_warnings::refused_size(&self.judged).is_some() {
+            policy.sizes = multiples;
+            *self = Self { set_aside: self.judged.pop(), ..Self::default() };
+        }
+    }
 }
 
 impl Driver<'_> {
@@ -83,6 +101,7 @@ impl Driver<'_> {
         let (mut short, mut long) = (Trials::default(), Trials::default());
         let answer = self.find_answer(policy, &mut short, &mut long);
         let mut trials = short.judged;
+        trials.extend(short.set_aside);
         if self.batches.is_search() {
             trials.sort_by_key(Trial::size);
         }
@@ -122,10 +141,11 @@ impl Driver<'_> {
     /// Finds the largest size and runs the recommended one, above which `policy` then recommends none.
     fn search(&mut self, policy: &mut Policy, trials: &mut Trials) -> Result<(), Interrupted> {
         for recommendations_run in 0.. {
-            self.follow_limit(policy);
-            while let Some(size) = next_size(policy, &trials.judged) {
-                self.try_size(size, trials)?;
+            loop {
                 self.follow_limit(policy);
+                trials.turn_to_multiples_if_refused(policy);
+                let Some(size) = next_size(policy, &trials.judged) else { break };
+                self.try_size(size, trials)?;
             }
             let Some(recommendation) = policy.answer(&trials.judged).recommendation else { break };
             if recommendation.tried || recommendations_run == MOST_RECOMMENDATIONS_RUN {
@@ -162,11 +182,12 @@ impl Driver<'_> {
     fn try_size(&mut self, size: usize, trials: &mut Trials) -> Result<(), Interrupted> {
         self.console.begin(self.runner.name_of(size));
         let trial = self.runner.run(size)?;
-        self.add(trial, trials);
+        self.add(trial, trials, "");
         Ok(())
     }
 
-    fn add(&self, trial: Trial, trials: &mut Trials) {
+    /// `condition` follows the status on the console.
+    fn add(&self, trial: Trial, trials: &mut Trials, condition: &str) {
         let name = self.runner.name_of(trial.size());
         trials.raw.push(trial);
         trials.judged = match &trials.shorter {
@@ -176,7 +197,7 @@ impl Driver<'_> {
                 trials.raw.iter().map(|trial| with_memory_blamed(trial, &all)).collect()
             }
         };
-        self.console.finished(&name, &trials.judged[trials.raw.len() - 1]);
+        self.console.finished(&name, &trials.judged[trials.raw.len() - 1], condition);
     }
 
     fn warn(&self, warnings: impl IntoIterator<Item = Warning>) {

@@ -47,7 +47,11 @@ pub(super) fn next_size(policy: &Policy, trials: &[Trial]) -> Option<usize> {
     let open = below + 1..=largest_open;
     let passes = trusted_passes(trials);
     let curve = Curve::new(trials, &policy.estimates);
-    let predicted = curve.largest_within(policy.limit_bytes);
+    let mut predicted = curve.largest_within(policy.limit_bytes);
+    // Traces that have fallen short again and again, by more than fragmentation explains, give way to a line.
+    if let Some(on_line) = curve.largest_on_line(policy.limit_bytes).filter(|_| passes.len() >= EXPECTED_PASSES) {
+        predicted = predicted.map(|size| if on_line < above && on_line > size + size / 50 { on_line } else { size });
+    }
 
     // The data has run out, and memory has not: the largest size that the loader can fill may well fit.
     let has_failure_of_its_own = failure.is_some_and(|failure| failure.size() == above && !is_beyond_the_data(failure));
@@ -89,7 +93,10 @@ pub(super) fn next_size(policy: &Policy, trials: &[Trial]) -> Option<usize> {
     };
 
     let failures = trials.iter().filter(|trial| trial.status.is_upper_bound()).count();
-    let least_step = |trials: usize, expected: usize| sizes.multiple_of << trials.saturating_sub(expected).min(24);
+    let least_step = |trials: usize, expected: usize| match trials.saturating_sub(expected) {
+        0 => sizes.multiple_of,
+        misses => sizes.multiple_of.max(below / FRAGMENTATION_NOISE / 4) << misses.min(24),
+    };
     let lowest = below.midpoint(above).min(below + least_step(passes.len(), EXPECTED_PASSES));
     let highest = below.midpoint(above).max(above.saturating_sub(least_step(failures, EXPECTED_FAILURES)));
     let target = target.clamp(lowest, if failure.is_some() { highest } else { above });

@@ -210,9 +210,12 @@ impl Policy {
         if !self.after_search {
             return listed.next();
         }
-        let mut within_a_fifth = allowed().take_while(|&batch| 5 * batch >= 4 * highest);
-        let round = within_a_fifth.find(|batch| batch.is_multiple_of(self.rounding_multiple(highest)));
-        round.filter(is_sound).or_else(|| allowed().find(is_sound))
+        let largest = allowed().find(is_sound)?;
+        let within_a_fifth = allowed().skip_while(|&size| size > largest).take_while(|&size| 5 * size >= 4 * largest);
+        let round_sizes = within_a_fifth.filter(|size| size.is_multiple_of(self.rounding_multiple(largest)));
+        // If the nearest round size is not sound, one further down is taken only if that costs little.
+        let affordable = round_sizes.enumerate().take_while(|&(index, size)| index == 0 || 25 * size >= 24 * largest);
+        affordable.map(|(_, size)| size).find(is_sound).or(Some(largest))
     }
 
     /// If the effective batch forces a batch of under half of what fits, finds the nearest one that does not.

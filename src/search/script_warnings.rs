@@ -94,7 +94,7 @@ fn idle_optimizers(trial: &Trial) -> Option<Warning> {
 
 /// An error before the first step may be the script's own check of its batch size: another size passed, or the error
 /// sounds like one.
-fn refused_size(trials: &[Trial]) -> Option<Warning> {
+pub(super) fn refused_size(trials: &[Trial]) -> Option<Warning> {
     const WORDS: [&str; 5] = ["batch", "divis", "divid", "multiple", "assert"];
     let has_pass = trials.iter().any(Trial::passed);
     let is_refusal = |trial: &&Trial| {

@@ -47,7 +47,10 @@ impl<'a> Growth<'a> {
     }
 
     /// From a trace and one at another size, which should be far from it. Their requests are paired in order.
-    pub fn between(trace: &'a Trace, size: usize, other: &Trace, other_size: usize) -> Self {
+    ///
+    /// Nearly all requests are fixed or proportional to a batch, so where many in a row are neither, the two traces are
+    /// doing different things, as compiled code does at different sizes. That does not hold for other sizes.
+    pub fn between(trace: &'a Trace, size: usize, other: &Trace, other_size: usize, is_batch: bool) -> Self {
         // Workspaces come and go with cuDNN's choice of algorithm, so they get no partners.
         let paired = |trace: &Trace| -> Vec<(usize, u64)> {
             let requests = trace.requests.iter().enumerate().filter(|(_, request)| !request.is_workspace);
@@ -71,7 +74,11 @@ impl<'a> Growth<'a> {
                 let passages = (1..=ours.len().abs_diff(theirs.len()).min(LONGEST_PASSAGE))
                     .map(|length| if ours.len() > theirs.len() { (length, 0) } else { (0, length) });
                 let skip = short_skips.chain(passages).find(are_in_step);
-                if let Some((our_skip, their_skip)) = skip.filter(|(ours, theirs)| ours != theirs) {
+                let unpaired = match skip {
+                    None if is_batch && all_ours.len() != all_theirs.len() => Some((1, 1)),
+                    skip => skip.filter(|(ours, theirs)| ours != theirs),
+                };
+                if let Some((our_skip, their_skip)) = unpaired {
                     (ours, theirs) = (&ours[our_skip..], &theirs[their_skip..]);
                     continue;
                 }

@@ -70,7 +70,14 @@ fn requests_grow_by_their_own_laws_also_past_a_passage_that_one_trace_lacks() {
     };
     let (far, near) = (at(13, &[]), at(20, &[9; 12]));
     let expected = at(40, &[18; 12]);
-    assert_eq!(Growth::between(&near, 20, &far, 13).trace_at(40), expected);
+    assert_eq!(Growth::between(&near, 20, &far, 13, true).trace_at(40), expected);
     let from_one = Growth::of_batch(&trace_of(&[64, 39, 32, 10, -10, -32, -39]), 13).trace_at(26);
     assert_eq!(from_one, trace_of(&[64, 78, 32, 20, -20, -32, -78]));
+}
+
+#[test]
+fn traces_that_do_different_things_are_not_paired() {
+    let (far, near) = (trace_of(&[13, 64, 1, 26, 2]), trace_of(&[64, 500, 300, 700, 900, 1100]));
+    let expected = trace_of(&[64, 1000, 600, 1400, 1800, 2200]);
+    assert_eq!(Growth::between(&near, 100, &far, 13, true).trace_at(200), expected);
 }

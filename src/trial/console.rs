@@ -96,12 +96,12 @@ impl Console {
 
     /// Advances the bar for a finished trial. Where there is no bar, a trial that took time is printed, so that a log
     /// keeps its figures even if sweep is killed.
-    pub fn finished(&self, name: &str, trial: &Trial) {
+    pub fn finished(&self, name: &str, trial: &Trial, condition: &str) {
         self.bar.inc(1);
         let is_instant = trial.source == Source::Estimated && trial.script.is_none();
         if self.bar.is_hidden() && !is_instant {
             let parts = [
-                Some(trial.status.label().to_owned()),
+                Some(format!("{}{condition}", trial.status.label())),
                 trial.allocated_bytes.map(|bytes| format!("{} allocated", show(bytes))),
                 trial.reserved_bytes.map(|bytes| format!("{} reserved", show(bytes))),
                 trial.step_seconds.map(|seconds| format!("{seconds:.4} s a step")),

@@ -24,7 +24,8 @@ fn a_search_leads_with_the_batch_to_train_with() {
     let (batch, largest) = (&found["recommended_batch"], &found["max_batch"]);
     let expected = format!("Train with batch {batch} on t4 (estimated). The largest that fits is {largest}.");
     assert_eq!(first_line("--gpu t4 --find-max", 0), expected);
-    assert_eq!(first_line("--gpu l4,t4 --find-max", 0), expected);
+    let range = format!("The size to train with runs from batch {batch} on t4 (estimated) to batch ");
+    assert_has(&first_line("--gpu l4,t4 --find-max", 0), &[&range, "on l4 (estimated)."]);
     assert_eq!(
         first_line("--gpu t4 --find-max --vary train.ema=false,true", 0),
         format!("train.ema=false: {expected}")

@@ -99,6 +99,14 @@ fn a_few_trials_find_the_measured_largest_batch_and_one_that_runs_without_the_he
 
 #[test]
 #[ignore = "needs PyTorch for CUDA"]
+fn the_largest_batch_fits_when_it_is_listed_alone() {
+    let scratch = crate::on_gpu("kept = kept or [torch.empty(batch << 21, dtype=torch.uint8, device='cuda')]");
+    let largest = exact_answer(&scratch.emulate("exec", "--find-max --gpu l4", "train.py {batch}").exits(0).json());
+    scratch.emulate("exec", &format!("--batch-sizes {largest} --gpu l4"), "train.py {batch}").exits(0);
+}
+
+#[test]
+#[ignore = "needs PyTorch for CUDA"]
 fn the_unused_ends_of_blocks_are_not_taken_for_rising_memory() {
     let report = estimate("--gpu t4 --batch-sizes 322", "zoo.py resnet50");
     assert_eq!(trial(&report, 322)["status"], "ok");

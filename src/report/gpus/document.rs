@@ -86,20 +86,31 @@ fn conclusion(report: &GpuReport) -> Vec<String> {
         let mut rows: Vec<_> = report.rows.iter().filter(|row| row.variant == *variant).collect();
         rows.sort_by_key(|row| row.gpu.total_bytes);
         let (chosen, sentence) = gpu_to_ask_for(&rows, report.any_report());
-        lines.extend(chosen.map(|report| sentences::headline(report, &report.sweeps[0])));
-        // After a search each GPU has an answer of its own, so the other end of their range follows.
-        let mut answered =
-            rows.iter().filter_map(|row| row.report.as_ref().ok()).filter(|one| one.sweeps[0].largest_size().is_some());
-        let largest = answered
-            .next_back()
-            .filter(|&one| one.batches.is_search() && !chosen.is_some_and(|it| std::ptr::eq(it, one)));
-        lines.extend(largest.map(|report| sentences::headline(report, &report.sweeps[0])));
-        lines.push(variant.qualify(sentence));
+        match range_of_answers(&rows)
+            .filter(|_| rows.iter().filter_map(|row| row.sweep()).all(|it| it.own_batch.is_none()))
+        {
+            Some(range) => lines.push(variant.qualify(range)),
+            None => {
+                lines.extend(chosen.map(|report| sentences::headline(report, &report.sweeps[0])));
+                lines.push(variant.qualify(sentence));
+            }
+        }
     }
     let sweeps = || report.rows.iter().filter_map(GpuRow::sweep);
     lines.extend(sweeps().any(Sweep::is_interpolated).then(|| INTERPOLATED.into()));
     lines.extend(sweeps().any(|sweep| sweep.host_bound().is_some()).then(|| sentences::MORE_HOST_MEMORY.into()));
     lines
+}
+
+/// After a search each GPU has an answer of its own. `rows` come smallest GPU first. `None` unless two have one.
+fn range_of_answers(rows: &[&GpuRow]) -> Option<String> {
+    let mut answers = rows.iter().filter_map(|row| {
+        let report = row.report.as_ref().ok().filter(|report| report.batches.is_search())?;
+        let size = report.sweeps[0].name_of_size(report.sweeps[0].recommended_size()?);
+        Some(format!("{size} on {} ({})", row.gpu.name, report.source.label()))
+    });
+    let (smallest, largest) = (answers.next()?, answers.next_back()?);
+    Some(format!("The size to train with runs from {smallest} to {largest}."))
 }
 
 /// The report of the GPU that the answer leads with, and a sentence on which GPUs hold the size that was asked about.

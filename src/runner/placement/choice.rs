@@ -2,7 +2,7 @@
 
 use sweep_engine::{Hardware, POOL_STEP_BYTES, Target};
 
-use super::{Cap, CapOrigin, DeviceRequest, Method, Placement, TargetDevice, emulated};
+use super::{Cap, CapOrigin, DeviceRequest, GpuRoom, Method, Placement, TargetDevice, emulated};
 use crate::host::device::DeviceInfo;
 use crate::host::gpus::GpuModel;
 use crate::host::machine::{self, Gpu};
@@ -54,7 +54,10 @@ impl Placement {
     /// The same for a script, on the emulator.
     pub fn emulated(gpu: &GpuModel, request: &DeviceRequest) -> Result<Self, String> {
         let emulation = Some(emulated::of_model(gpu, request.gpus));
-        Ok(Self { emulation, gpu_room: request.gpu_room(gpu.total_bytes)?, ..Self::planned(gpu, request)? })
+        // The emulator's context is known, so the first trial has the same limit as the later ones.
+        let gpu_room =
+            request.gpu_room(gpu.total_bytes)?.map(|room| GpuRoom { context_bytes: Some(CONTEXT_BYTES), ..room });
+        Ok(Self { emulation, gpu_room, ..Self::planned(gpu, request)? }.with_limit_of_room())
     }
 }
 

@@ -52,20 +52,10 @@ pub(crate) struct GpuRoom {
 impl Placement {
     /// The same placement with the cap and the limit that hold in the light of a script's trial.
     pub fn after(&self, trial: &Trial) -> Self {
-        let mut placement = self.clone();
-        if let Some(room) = &mut placement.gpu_room
-            && let Some(context_bytes) = room.context_bytes.max(trial.context_bytes.filter(|_| trial.passed()))
-        {
-            room.context_bytes = Some(context_bytes);
-            let of_gpu = Cap { bytes: room.bytes.saturating_sub(context_bytes), origin: CapOrigin::Gpu };
-            let lowest = room.memory_flag.filter(|cap| cap.bytes <= of_gpu.bytes).unwrap_or(of_gpu);
-            placement.limit_bytes = Some(lowest.bytes);
-            // A GPU that is not only planned for keeps the allocator to its memory by itself.
-            if self.planned_gpu.is_some() || self.cap.is_some_and(|cap| cap.origin == CapOrigin::Gpu) {
-                placement.cap = Some(lowest);
-            }
-        }
-
+        let context_bytes = trial.context_bytes.filter(|_| trial.passed());
+        let gpu_room =
+            self.gpu_room.map(|room| GpuRoom { context_bytes: room.context_bytes.max(context_bytes), ..room });
+        let mut placement = Self { gpu_room, ..self.clone() }.with_limit_of_room();
         placement.own_fraction =
             [self.own_fraction, trial.script().own_fraction].into_iter().flatten().reduce(f64::min);
         let totals = [self.planned_gpu.as_ref().map(|gpu| gpu.total_bytes), self.device.capacity_bytes];
@@ -76,6 +66,21 @@ impl Placement {
             (placement.cap, placement.limit_bytes) = (Some(Cap { bytes, origin: CapOrigin::Script }), Some(bytes));
         }
         placement
+    }
+
+    /// Once the context is known, the limit is what that leaves of the GPU, or `--memory` if that is less.
+    pub(super) fn with_limit_of_room(mut self) -> Self {
+        let Some(GpuRoom { bytes, memory_flag, context_bytes: Some(context_bytes) }) = self.gpu_room else {
+            return self;
+        };
+        let of_gpu = Cap { bytes: bytes.saturating_sub(context_bytes), origin: CapOrigin::Gpu };
+        let lowest = memory_flag.filter(|cap| cap.bytes <= of_gpu.bytes).unwrap_or(of_gpu);
+        self.limit_bytes = Some(lowest.bytes);
+        // A GPU that is not only planned for keeps the allocator to its memory by itself.
+        if self.planned_gpu.is_some() || self.cap.is_some_and(|cap| cap.origin == CapOrigin::Gpu) {
+            self.cap = Some(lowest);
+        }
+        self
     }
 
     /// What the allocator could have of another GPU, in a run on `gpus` of them.

@@ -81,7 +81,7 @@ impl Driver<'_> {
     /// Returns false if the subject cannot be estimated.
     fn estimate(&mut self, size: usize, estimates: &mut Trials) -> Result<bool, Interrupted> {
         self.console.begin(self.runner.name_of(size));
-        Ok(self.runner.estimate(size)?.map(|estimate| self.add(estimate, estimates)).is_some())
+        Ok(self.runner.estimate(size)?.map(|estimate| self.add(estimate, estimates, " with no limit")).is_some())
     }
 }
 

@@ -157,4 +157,9 @@ fn a_floor_and_a_stride_keep_the_search_from_sizes_that_the_script_refuses() {
     let swept = sweep(Batches::Searched, Sizes::new(Some(20), None, Some(6)).unwrap(), script);
     assert_eq!((swept.batches(), &*swept.warnings), ((Some(198), Some(198)), ""));
     assert!(swept.trials.iter().all(|trial| trial.status != Status::Error));
+
+    let even_only =
+        search(|batch| if batch.is_multiple_of(2) { trained_on(batch, batch, None) } else { script(batch) });
+    assert_eq!(even_only.batches(), (Some(FITS), Some(FITS)));
+    assert!(even_only.warnings.contains("refused batch 13"), "{}", even_only.warnings);
 }
