@@ -28,13 +28,14 @@ fn trials_table(report: &Report, format: Format, is_terminal: bool) -> Grid {
         let rate = trial.images_per_second().map(|rate| format!("{rate:.*}", if rate < 10.0 { 2 } else { 1 }));
         let share = trial.needed_bytes.zip(bar_limit).map(|(needed, limit)| bar(needed, limit, is_terminal));
         let loss = trial.last_loss().map(|loss| format!("{loss:.4}"));
-        let of_need = if trial.sources.contains_key("needed_bytes") { " (estimated)" } else { "" };
+        // The advice above the table says that such a need is an estimate.
+        let about = if trial.sources.contains_key("needed_bytes") { "~" } else { "" };
         let cells = [
             ("batch", Some(trial.batch.to_string())),
             ("status", Some(trial.status.label().into())),
             ("allocated MiB", trial.allocated_bytes.map(mib)),
             ("reserved MiB", trial.reserved_bytes.map(mib)),
-            ("needs MiB", trial.needed_bytes.filter(|_| shows_needs).map(|bytes| mib(bytes) + of_need)),
+            ("needs MiB", trial.needed_bytes.filter(|_| shows_needs).map(|bytes| format!("{about}{}", mib(bytes)))),
             ("s/step", trial.step_seconds.map(|seconds| format!("{seconds:.4}"))),
             (report.rate_unit(), rate),
             ("steps", trial.script().steps.map(|steps| steps.to_string())),
