@@ -15,7 +15,7 @@ use crate::trial::{Source, Status, Trial, Undelivered, lowest_failure, not_emula
 /// A larger batch counts as faster only if its images/s is higher by this factor.
 const NOTABLY_FASTER: f64 = 1.05;
 
-/// The largest batch on an emulated GPU has been within 2% of that on the real one. An emulated recommendation stays
+/// The largest batch on an emulated GPU has been about 2% too high at worst. An emulated recommendation stays
 /// this far below it, whatever headroom is asked for.
 const EMULATED_BATCH_DOUBT_PERCENT: usize = 3;
 #[derive(Clone, Debug, Default, PartialEq)]

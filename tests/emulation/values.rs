@@ -79,6 +79,8 @@ fn only_a_failure_after_a_made_up_value_is_blamed_on_the_emulator() {
     let is_blamed = |body: &str| {
         estimate_of(&on_gpu(body), "--format table").exits(3).stdout.contains("An emulated GPU computes no values")
     };
-    assert!(is_blamed("assert (torch.rand(9, device='cuda') * weight[0]).sum().item() > 99"));
+    // The emulator works out a small tensor, and makes up what comes of a large one.
+    assert!(is_blamed("assert (torch.rand(1 << 21, device='cuda') * weight[0]).sum().item() > 1e9"));
+    assert!(!is_blamed("assert (torch.rand(9, device='cuda') * weight[0]).sum().item() > 1e9"));
     assert!(!is_blamed("open('no-such-data')"));
 }
