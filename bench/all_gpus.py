@@ -37,13 +37,13 @@ def main() -> None:
 
     of_all, seconds_of_all = search(args.sweep, args.arguments, "all")
     answers = {answer["card"]["name"]: answer for answer in of_all["answers"]}
-    print(f"--gpu all took {seconds_of_all:.0f} s for {len(answers)} GPUs.\n")
+    print(f"--gpu all took {seconds_of_all:.1f} s for {len(answers)} GPUs.\n")
     print(table.markdown(["GPU", "alone, s", "all / alone", "largest, alone", "interpolated", "difference"], []))
     for gpu in args.gpus:
         alone, seconds = search(args.sweep, args.arguments, gpu)
         exact, shared = alone["max_batch"], answers[alone["card"]["name"]]["max_batch"]
-        difference = f"{shared / exact - 1:+.0%}" if shared else ""
-        line = [gpu, f"{seconds:.0f}", f"{seconds_of_all / seconds:.1f}", exact, shared, difference]
+        difference = f"{shared / exact - 1:+.1%}" if shared else ""
+        line = [gpu, f"{seconds:.1f}", f"{seconds_of_all / seconds:.2f}", exact, shared, difference]
         print(table.markdown_line(line), flush=True)
 
 
