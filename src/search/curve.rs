@@ -17,6 +17,7 @@ pub(super) fn is_near(one: usize, other: usize) -> bool {
 pub(crate) struct Curve<'a> {
     /// The trials that show what their size needs, smallest first.
     points: Vec<&'a Trial>,
+    trials: &'a [Trial],
 }
 
 impl<'a> Curve<'a> {
@@ -28,11 +29,18 @@ impl<'a> Curve<'a> {
         points.retain(|trial| trial.needed_bytes.is_some() && trial.script().undelivered.is_none());
         points.sort_by_key(|trial| trial.size());
         points.dedup_by_key(|trial| trial.size());
-        Self { points }
+        Self { points, trials }
     }
 
     pub fn has_trace(&self) -> bool {
         self.points.iter().any(|trial| trial.trace.is_some())
+    }
+
+    /// Whether the smallest size that is known runs under the limit.
+    pub fn has_room_for_first(&self, limit_bytes: u64) -> bool {
+        self.points
+            .first()
+            .is_some_and(|first| !self.rules_out(first.size(), limit_bytes) && first.runs_under(limit_bytes))
     }
 
     pub fn is_known_near(&self, size: usize) -> bool {
@@ -65,21 +73,26 @@ impl<'a> Curve<'a> {
         Some(largest)
     }
 
+    /// Whether a point is a trial, and not an estimate that stands in for one.
+    fn is_own(&self, point: &Trial) -> bool {
+        self.trials.iter().any(|trial| std::ptr::eq(trial, point))
+    }
+
     fn runs(&self, growth: &Growth, size: usize, limit_bytes: u64) -> bool {
-        match self.points.iter().find(|trial| trial.size() == size) {
+        match self.points.iter().find(|trial| trial.size() == size && self.is_own(trial)) {
             Some(trial) => trial.runs_under(limit_bytes),
             None => growth.trace_at(size).reserved_under(limit_bytes).is_some(),
         }
     }
 
-    /// How the requests of the trace that is nearest to `size` grow, going by the trace that is furthest from it. A
-    /// measured trace that is near is better than a nearer estimate.
+    /// How the requests of the trace that is nearest to `size` grow, going by the trace that is furthest from it. A trial
+    /// is better than a nearer estimate, which may be of another GPU, unless it was measured far from `size`.
     fn growth_near(&self, size: usize) -> Option<Growth<'a>> {
         let traces = self.points.iter().filter_map(|trial| Some((*trial, trial.trace.as_deref()?)));
         let distance = |trial: &Trial, size: usize| 1000 * trial.size().max(size) / trial.size().min(size);
-        let is_measured_near = |trial: &Trial| trial.source == Source::Measured && is_near(trial.size(), size);
-        let (nearest, trace) =
-            traces.clone().min_by_key(|(trial, _)| (!is_measured_near(trial), distance(trial, size)))?;
+        let is_preferred =
+            |trial: &Trial| self.is_own(trial) && (trial.source == Source::Estimated || is_near(trial.size(), size));
+        let (nearest, trace) = traces.clone().min_by_key(|(trial, _)| (!is_preferred(trial), distance(trial, size)))?;
         let (furthest, other) = traces.max_by_key(|(trial, _)| distance(trial, nearest.size()))?;
         match nearest.size() == furthest.size() {
             true => nearest.value.is_none().then(|| Growth::of_batch(trace, nearest.batch)),

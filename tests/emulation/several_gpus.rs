@@ -32,7 +32,7 @@ pub fn row<'a>(report: &'a Value, gpu: &str) -> &'a Value {
 #[ignore = "needs PyTorch for CUDA"]
 fn all_gpus_share_their_trials_and_get_answers_just_below_the_exact_answers() {
     let (all, trial_count) = sweep("--find-max --gpu all", "");
-    assert!(trial_count <= 10, "{trial_count} trials");
+    assert!(trial_count <= 8, "{trial_count} trials");
     let (named, _) = sweep("--find-max --gpu t4,l4", "");
     for gpu in ["t4", "l4"] {
         let (shared, exact) = (number(&row(&all, gpu)["max_batch"]), number(&row(&named, gpu)["max_batch"]));

@@ -9,7 +9,7 @@ use crate::host::gpus::{GpuModel, HOPPER};
 use crate::report::{GpuReport, GpuRow};
 use crate::runner::placement::Placement;
 use crate::runner::{Method, Subject, SubjectRunner};
-use crate::search::SweepOutcome;
+use crate::search::{Policy, SweepOutcome};
 use crate::trial::console::Console;
 use crate::trial::exit::Stop;
 use crate::trial::warning::Warning;
@@ -84,6 +84,7 @@ fn sweep_by_generation(
     }
     let mut method = Method::emulated(&request.device, console)?;
     for subject in subjects {
+        let mut of_hopper = Vec::new();
         for (&(_, architecture), gpus) in &generations {
             let mut able_gpus = Vec::new();
             for &gpu in gpus {
@@ -92,11 +93,15 @@ fn sweep_by_generation(
                     None => able_gpus.push(gpu),
                 }
             }
-            let estimates = sweep_generation(&able_gpus, subject, request, &mut method, console, rows)?;
+            let estimates = sweep_generation(&able_gpus, &of_hopper, subject, request, &mut method, console, rows)?;
             let has_fault = estimates.iter().any(|estimate| estimate.status.is_fault());
             if architecture == HOPPER && has_fault && !estimates.iter().any(Trial::passed) {
                 console.warn(Warning::FailsOnEveryGpu.in_variant(&subject.variant()));
                 break;
+            }
+            let is_plain = |it: &Trial| it.trace.is_some() && it.script().undelivered.is_none() && it.value.is_none();
+            if architecture == HOPPER && request.batches.is_search() && estimates.iter().all(is_plain) {
+                of_hopper = estimates;
             }
         }
     }
@@ -104,8 +109,10 @@ fn sweep_by_generation(
 }
 
 /// Adds a row for each of `gpus`, which come smallest first, and returns the estimates that they share.
+/// `of_other_gpu` are estimates that show how memory grows with the batch, if there are any.
 fn sweep_generation(
     gpus: &[&GpuModel],
+    of_other_gpu: &[Trial],
     subject: &Subject,
     request: &SweepRequest,
     method: &mut Method,
@@ -115,7 +122,10 @@ fn sweep_generation(
     let Some(stand_in) = gpus.first().map(|gpu| gpu.stand_in()) else { return Ok(Vec::new()) };
     console.set_gpu(&format!("like {}", stand_in.name));
     let placements = gpus.iter().map(|gpu| Placement::emulated(gpu, &request.device)).collect::<Result<Vec<_>, _>>()?;
-    let policy_of = |placement: &Placement| request.policy(placement, true).expect("a known GPU has a limit");
+    let policy_of = |placement: &Placement| Policy {
+        estimates: of_other_gpu.into(),
+        ..request.policy(placement, true).expect("a known GPU has a limit")
+    };
     let shared = Placement::emulated(&stand_in, &request.device)?;
     let mut runner = SubjectRunner::open(subject, request.values_of(subject)?, &shared, method, console)?;
     let estimates =

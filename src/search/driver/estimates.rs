@@ -8,7 +8,7 @@ use crate::trial::{Source, Status, Trial};
 
 impl Driver<'_> {
     /// Estimates with no limit, from which the answer under each of `policies` can be predicted. Those come from the
-    /// lowest limit to the highest.
+    /// lowest limit to the highest. If they have estimates from another GPU, which show how memory grows, one is enough.
     pub fn estimate_for(&mut self, policies: &[Policy]) -> Result<Vec<Trial>, Interrupted> {
         let mut estimates = Trials::default();
         match (self.batches.clone(), policies.first().zip(policies.last())) {
@@ -20,8 +20,18 @@ impl Driver<'_> {
                 }
             }
             (Batches::Searched, Some((lowest, highest))) => {
-                self.estimate_up_to_limit(highest, &mut estimates)?;
-                if !estimates.judged.iter().any(|it| it.passed() && it.runs_under(lowest.budget_bytes())) {
+                let typical = &policies[policies.len() / 2];
+                if let Some(size) = next_size(typical, &[]).filter(|_| !typical.estimates.is_empty()) {
+                    self.estimate(size, &mut estimates)?;
+                }
+                // Where even the smallest size may not fit, that must be run too.
+                let is_roomy = |estimates: &Trials| {
+                    Curve::new(&estimates.judged, &lowest.estimates).has_room_for_first(lowest.budget_bytes())
+                };
+                if !estimates.judged.iter().any(|estimate| estimate.trace.is_some()) {
+                    self.estimate_up_to_limit(highest, &mut estimates)?;
+                }
+                if !is_roomy(&estimates) {
                     self.estimate_up_to_limit(lowest, &mut estimates)?;
                 }
                 estimates.judged.sort_by_key(Trial::size);
