@@ -24,7 +24,8 @@ from settings import MIB
 ROOT = Path(__file__).resolve().parent.parent
 IMPORT = [sys.executable, "-c", "import torch, torchvision"]
 SCRIPT = [sys.executable, str(ROOT / "tests/cases/zoo/zoo.py"), "resnet50", "--batch-size", "{batch}"]
-ESTIMATES = [f"--estimate --gpu {gpu}" for gpu in ("h100-80gb --memory 16GiB", "t4", "a100-40gb", "h200")]
+GPUS = ("h100-80gb --memory 16GiB", "t4", "l4", "a100-40gb", "h100-80gb", "h200", "b200")
+ESTIMATES = [f"--estimate --gpu {gpu}" for gpu in GPUS]
 SAMPLE_SECONDS = 0.1
 
 
