@@ -37,7 +37,7 @@ impl<'a> Curve<'a> {
     }
 
     /// Whether the smallest size that is known runs under the limit.
-    pub fn has_room_for_first(&self, limit_bytes: u64) -> bool {
+    pub fn smallest_runs_under(&self, limit_bytes: u64) -> bool {
         self.points
             .first()
             .is_some_and(|first| !self.rules_out(first.size(), limit_bytes) && first.runs_under(limit_bytes))
@@ -74,12 +74,12 @@ impl<'a> Curve<'a> {
     }
 
     /// Whether a point is a trial, and not an estimate that stands in for one.
-    fn is_own(&self, point: &Trial) -> bool {
+    fn was_tried(&self, point: &Trial) -> bool {
         self.trials.iter().any(|trial| std::ptr::eq(trial, point))
     }
 
     fn runs(&self, growth: &Growth, size: usize, limit_bytes: u64) -> bool {
-        match self.points.iter().find(|trial| trial.size() == size && self.is_own(trial)) {
+        match self.points.iter().find(|trial| trial.size() == size && self.was_tried(trial)) {
             Some(trial) => trial.runs_under(limit_bytes),
             None => growth.trace_at(size).reserved_under(limit_bytes).is_some(),
         }
@@ -91,7 +91,7 @@ impl<'a> Curve<'a> {
         let traces = self.points.iter().filter_map(|trial| Some((*trial, trial.trace.as_deref()?)));
         let distance = |trial: &Trial, size: usize| 1000 * trial.size().max(size) / trial.size().min(size);
         let is_preferred =
-            |trial: &Trial| self.is_own(trial) && (trial.source == Source::Estimated || is_near(trial.size(), size));
+            |trial: &Trial| self.was_tried(trial) && (trial.source == Source::Estimated || is_near(trial.size(), size));
         let (nearest, trace) = traces.clone().min_by_key(|(trial, _)| (!is_preferred(trial), distance(trial, size)))?;
         let (furthest, other) = traces.max_by_key(|(trial, _)| distance(trial, nearest.size()))?;
         match nearest.size() == furthest.size() {

@@ -162,12 +162,14 @@ impl Driver<'_> {
 
     /// A trial of a built-in model is quick, so its search may take four, or eight where the limit is large.
     fn time_smaller_batches(&mut self, policy: &Policy, trials: &mut Trials) -> Result<(), Interrupted> {
-        let is_timed = self.source == Source::Measured && !self.is_script && !policy.is_about_values;
+        if self.source != Source::Measured || self.is_script || policy.is_about_values {
+            return Ok(());
+        }
         let most_trials = if policy.limit_bytes <= 24 * GIB { 4 } else { 8 };
         let Some(recommended) = policy.answer(&trials.judged).recommended_size() else { return Ok(()) };
         for batch in TIMING_DIVISORS.iter().filter_map(|divisor| policy.sizes.largest_up_to(recommended / divisor)) {
             let is_new = trials.raw.iter().all(|trial| trial.batch != batch);
-            if is_timed && batch > 1 && is_new && trials.raw.len() < most_trials {
+            if batch > 1 && is_new && trials.raw.len() < most_trials {
                 self.try_size(batch, trials)?;
             }
         }

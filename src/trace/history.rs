@@ -47,8 +47,8 @@ impl History {
         self.0.iter().filter(|entry| entry.0 == Action::Alloc).map(|entry| u128::from(entry.2)).sum()
     }
 
-    /// The trace of a trial that ran in this `version` of PyTorch under `limit_bytes` and peaked at `allocated_bytes`. `workspaces` has the sizes of
-    /// those that cuDNN asked for, which only the emulator knows.
+    /// The trace of a trial that ran in this `version` of PyTorch under `limit_bytes`, and peaked at `allocated_bytes`.
+    /// `workspaces` has the sizes of the workspaces that cuDNN asked for, which only the emulator knows.
     ///
     /// `None` if the model of the allocator does not do what PyTorch did, as when the script changes its settings.
     pub fn trace(
@@ -65,10 +65,11 @@ impl History {
         let (mut live, mut streams) = (HashMap::new(), HashMap::new());
         let (mut reserved_bytes, mut peak_reserved_bytes) = (0_u64, 0);
         let is_release = |entry: &Entry| matches!(entry.0, Action::SegmentFree | Action::SegmentUnmap);
-        let mut runs = self.0.chunk_by(|one, next| is_release(one) && is_release(next));
-        while let Some(run) = runs.next() {
-            let Entry(action, address, bytes, stream) = run[0];
-            let next = runs.clone().next().map(|run| run[0]);
+        // Releases in a row are one emptying of the cache, so they form one group. Any other entry is a group alone.
+        let mut groups = self.0.chunk_by(|one, next| is_release(one) && is_release(next));
+        while let Some(group) = groups.next() {
+            let Entry(action, address, bytes, stream) = group[0];
+            let next = groups.clone().next().map(|group| group[0]);
             match action {
                 Action::Alloc => {
                     let index = trace.requests.len() as u32;
@@ -86,13 +87,13 @@ impl History {
                 Action::SegmentFree | Action::SegmentUnmap => {
                     // A replay empties the cache by itself when it meets its limit.
                     let is_reserving = |entry: &Entry| matches!(entry.0, Action::SegmentAlloc | Action::SegmentMap);
-                    let cause = runs.clone().map(|run| run[0]).find(|entry| !is_reserving(entry));
+                    let cause = groups.clone().map(|group| group[0]).find(|entry| !is_reserving(entry));
                     let has_met_limit = cause.is_some_and(|Entry(action, _, bytes, _)| {
                         action != Action::FreeCompleted
                             && reserved_bytes + bytes.max(LARGE_PAGE_BYTES) + PAGE_BYTES > limit_bytes
                     });
                     trace.events.extend((!has_met_limit).then_some(Event::EmptyCache));
-                    reserved_bytes = reserved_bytes.saturating_sub(run.iter().map(|entry| entry.2).sum());
+                    reserved_bytes = reserved_bytes.saturating_sub(group.iter().map(|entry| entry.2).sum());
                 }
                 Action::Oom => {}
             }

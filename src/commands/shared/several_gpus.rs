@@ -99,8 +99,9 @@ fn sweep_by_generation(
                 console.warn(Warning::FailsOnEveryGpu.in_variant(&subject.variant()));
                 break;
             }
-            let is_plain = |it: &Trial| it.trace.is_some() && it.script().undelivered.is_none() && it.value.is_none();
-            if architecture == HOPPER && request.batches.is_search() && estimates.iter().all(is_plain) {
+            let shows_growth =
+                |it: &Trial| it.trace.is_some() && it.script().undelivered.is_none() && it.value.is_none();
+            if architecture == HOPPER && request.batches.is_search() && estimates.iter().all(shows_growth) {
                 of_hopper = estimates;
             }
         }
@@ -140,6 +141,7 @@ fn sweep_generation(
             Some(estimate) => _ = runner.estimate(estimate.size())?,
             None => estimates.iter().for_each(|estimate| runner.learn_from(estimate)),
         }
+        // The row names the architecture on which its figures were obtained.
         runner.placement.emulation.clone_from(&shared.emulation);
         let policy = policy_of(&runner.placement);
         let trials: Vec<_> = estimates.iter().map(|estimate| estimate.under(policy.limit_bytes)).collect();

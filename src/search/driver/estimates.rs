@@ -24,14 +24,11 @@ impl Driver<'_> {
                 if let Some(size) = next_size(typical, &[]).filter(|_| !typical.estimates.is_empty()) {
                     self.estimate(size, &mut estimates)?;
                 }
-                // Where even the smallest size may not fit, that must be run too.
-                let is_roomy = |estimates: &Trials| {
-                    Curve::new(&estimates.judged, &lowest.estimates).has_room_for_first(lowest.budget_bytes())
-                };
                 if !estimates.judged.iter().any(|estimate| estimate.trace.is_some()) {
                     self.estimate_up_to_limit(highest, &mut estimates)?;
                 }
-                if !is_roomy(&estimates) {
+                // If the smallest size so far is too large for the lowest limit, smaller ones must be run too.
+                if !Curve::new(&estimates.judged, &lowest.estimates).smallest_runs_under(lowest.budget_bytes()) {
                     self.estimate_up_to_limit(lowest, &mut estimates)?;
                 }
                 estimates.judged.sort_by_key(Trial::size);
@@ -74,6 +71,7 @@ impl Driver<'_> {
     /// Searches on estimates, which are held against the limit afterwards. For a script it stops when it is near.
     fn estimate_up_to_limit(&mut self, policy: &Policy, estimates: &mut Trials) -> Result<(), Interrupted> {
         loop {
+            // Estimates that several GPUs share are held against the policy's limit, and not against the runner's.
             let limit_bytes = self.runner.limit_bytes().filter(|_| self.source != Source::Estimated);
             let policy = Policy { limit_bytes: limit_bytes.unwrap_or(policy.limit_bytes), ..policy.clone() };
             let under_limit: Vec<_> = estimates.judged.iter().map(|it| it.under(policy.limit_bytes)).collect();
