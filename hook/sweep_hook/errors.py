@@ -98,14 +98,22 @@ def _before_next_instruction(action: Callable[[], NoReturn]) -> None:
 
 
 def _end_trial(error: BaseException, text: str) -> NoReturn:
+    import traceback  # It is imported late because every Python process of a trial loads the hook.
+
+    from .torch.sites import user_file_name
+
+    lines: list[str] = []
     with contextlib.suppress(Exception):  # The host may have no memory left for this.
-        sys.stderr.write(_format_with_callers(error))
-    link.end_trial("raised", text=text)
+        frames = _frames_with_callers(error)
+        lines = [f"{user_file_name(it.filename)}:{it.lineno}" for it in frames if user_file_name(it.filename)]
+        parts = traceback.format_list(frames) + traceback.format_exception_only(type(error), error)
+        sys.stderr.write("".join(["Traceback (most recent call last):\n", *parts]))
+    link.end_trial("raised", text=text, line=lines[-1] if lines else None)
 
 
-def _format_with_callers(error: BaseException) -> str:
-    """The traceback that Python would print if nothing caught the error, less the hook's own frames."""
-    import threading  # These are imported late because every Python process of a trial loads the hook.
+def _frames_with_callers(error: BaseException) -> list[Any]:
+    """Those that Python would print if nothing caught the error, less the hook's own."""
+    import threading
     import traceback
 
     passed = error.__traceback__
@@ -113,6 +121,4 @@ def _format_with_callers(error: BaseException) -> str:
     frames = [*(traceback.extract_stack(caller) if caller else ()), *traceback.extract_tb(passed)]
     if type(threading.current_thread()).__name__ == "_DummyThread":  # Autograd's thread works for the main one.
         frames[:0] = traceback.extract_stack(sys._current_frames()[threading.main_thread().ident or 0])
-    lines = traceback.format_list([frame for frame in frames if not frame.filename.startswith(_HOOK_FOLDER)])
-    lines += traceback.format_exception_only(type(error), error)
-    return "".join(["Traceback (most recent call last):\n", *lines])
+    return [frame for frame in frames if not frame.filename.startswith(_HOOK_FOLDER)]

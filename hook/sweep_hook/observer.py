@@ -27,5 +27,9 @@ class StepObserver:
         FORWARD_START and VALIDATION_START need a hook on every module, so only an observer that sets one gets them.
         """
 
+    def is_skipping(self) -> bool:
+        """Whether the step under way is one that a rehearsal skips."""
+        return False
+
     def on_step(self, count: int) -> None:
         """Called when step number `count`, from 1, has ended, and before it is reported to sweep."""

@@ -60,6 +60,10 @@ class StepCounter:
             self.end_step()
 
     def end_step(self) -> None:
+        if self.count >= link.STEPS:  # Only a rehearsal gets here, and it reports by itself.
+            self.count += 1
+            self.on_step(self.count)
+            return
         memory = self.read_memory()
         # The first step has no time, since it includes the script's set-up.
         seconds = time.perf_counter() - self.start_time if self.count and self.start_time else None
@@ -67,7 +71,7 @@ class StepCounter:
         self.on_step(self.count)
         if not link.ON_GPU and "live_bytes" not in memory:
             memory["live_bytes"] = host_memory.heap_bytes()
-        send = link.end_trial if self.count == link.STEPS else link.send
+        send = link.end_trial if self.count == link.STEPS and link.REHEARSAL is None else link.send
         send(
             "step",
             framework=self.framework,
@@ -104,4 +108,5 @@ def _report_early_exit() -> None:
     with contextlib.suppress(Exception):  # The script may be ending because the device has failed.
         if counter.count == 0 and link.STEPS > 1:  # Its first step waited for an optimizer that it never uses.
             counter.end_step()
-        link.send("ended_early", **counter.read_memory())
+        if counter.count < link.STEPS:
+            link.send("ended_early", **counter.read_memory())

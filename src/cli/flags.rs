@@ -9,7 +9,7 @@ use sweep_engine::Precision;
 
 use super::module::{ModuleFlags, ModuleTrialFlags};
 use super::values;
-use crate::cli::{Format, GpuChoice};
+use crate::cli::{Format, GpuChoice, RehearsalFlag};
 use crate::config::edit::Edit;
 use crate::config::maximize::KeyRange;
 use crate::config::vary::Axis;
@@ -40,16 +40,19 @@ pub(crate) struct SweepFlags {
 #[derive(Debug, Args)]
 #[command(mut_arg("vary", |arg| arg.conflicts_with("quiet")))]
 pub(crate) struct ExecFlags {
-    /// The command, run with no shell. {batch} in its words stands for the batch size, which is also in SWEEP_BATCH
+    /// The command, run with no shell. {batch} in its words stands for the batch size, which is also in SWEEP_BATCH,
+    /// and {accumulation} for the accumulation steps that go with it
     #[arg(last = true, required = true, value_name = "COMMAND", group = "runs_python")]
     pub command: Vec<String>,
     /// One sweep for each value of {NAME} in the command and in --edit; repeat it for a grid
     #[arg(long, value_name = "NAME=A,B,...")]
     pub vary: Vec<Axis>,
-    /// Optimizer steps after which the script is stopped
-    #[arg(long, value_name = "N", default_value = "3", value_parser = values::steps)]
-    pub steps: usize,
-    /// Run the recommended batch for this many steps, and lower it if it does not last
+    /// Stop the script after this many optimizer steps, and rehearse nothing [default: 3, and then the rehearsal]
+    #[arg(long, value_name = "N", value_parser = values::steps)]
+    pub steps: Option<usize>,
+    #[command(flatten)]
+    pub rehearsal: RehearsalFlag,
+    /// Run the recommended batch for this many real steps, and lower it if it does not last
     #[arg(long, value_name = "N", value_parser = values::steps, conflicts_with = "maximize")]
     pub confirm: Option<usize>,
     /// A command that is neither PyTorch nor JAX fits once it has run for this long

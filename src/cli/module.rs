@@ -80,6 +80,7 @@ impl ModuleFlags {
             variant: Variant::default(),
             command: self.command(),
             steps,
+            rehearsal_steps: Err("a module has no run of its own"),
             timeout,
             watch: timeout,
             fresh: false,

@@ -7,7 +7,7 @@ use crate::config::edit::{Edit, edited_files};
 use crate::config::vary::Variant;
 use crate::host::output;
 use crate::runner::Subject;
-use crate::script::{PLACEHOLDER, ScriptSettings};
+use crate::script::{ACCUMULATION_PLACEHOLDER, FIRST_STEPS, PLACEHOLDER, ScriptSettings};
 
 impl ExecFlags {
     pub fn subject(&self, variant: &Variant) -> Result<Subject, String> {
@@ -16,11 +16,13 @@ impl ExecFlags {
             None => variant.clone(),
         };
         first_variant.keys().try_for_each(|name| self.check_placeholder(&name))?;
+        let steps = self.steps.unwrap_or(FIRST_STEPS);
         let settings = ScriptSettings {
             variant: first_variant,
             command: self.command.clone(),
-            steps: self.steps,
-            timeout: trial_timeout(self.timeout, self.steps),
+            steps,
+            rehearsal_steps: self.rehearsal.steps(self.steps, &self.protection.request()),
+            timeout: trial_timeout(self.timeout, steps),
             watch: self.watch,
             fresh: self.fresh,
             logs: self.logs.clone(),
@@ -52,7 +54,10 @@ pub(crate) fn check_edits(edits: &[Edit], output: Option<&Path>) -> Result<(), S
     if let Some(edit) = edits.iter().find(|edit| edit.file.contains(PLACEHOLDER)) {
         return Err(format!("--edit: {} holds {PLACEHOLDER}, which may stand only in the value", edit.file));
     }
-    let edits: Vec<_> = edits.iter().map(|edit| edit.filled(|text| text.replace(PLACEHOLDER, "1"))).collect();
+    let edits: Vec<_> = edits
+        .iter()
+        .map(|edit| edit.filled(|text| text.replace(PLACEHOLDER, "1").replace(ACCUMULATION_PLACEHOLDER, "1")))
+        .collect();
     let output = output.map(output::destination);
     match edited_files(&edits)?.iter().find(|file| Some(&file.path) == output.as_ref()) {
         Some(file) => {

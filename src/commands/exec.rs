@@ -10,6 +10,6 @@ pub(crate) fn run(flags: &ExecFlags) -> Result<Exit, Stop> {
     let request = SweepRequest::of_script(flags)?;
     let variants = Variant::grid(&flags.vary)?;
     let subjects = variants.iter().map(|variant| flags.subject(variant)).collect::<Result<Vec<_>, _>>()?;
-    let warnings = if flags.steps == 1 { vec![Warning::OneStep] } else { Vec::new() };
+    let warnings = if flags.steps == Some(1) { vec![Warning::OneStep] } else { Vec::new() };
     run_sweep(&subjects, &request, warnings, &flags.report)
 }

@@ -2,9 +2,9 @@
 
 use crate::host::size::show;
 use crate::runner::{Remedy, Shortfall};
-use crate::trial::Source;
+use crate::trial::{Kind, Source};
 
-/// A trial has one backward pass to a step, so PyTorch holds no gradients during its forward pass.
+/// For a remedy that could not be estimated, and so is taken from a trial that did not accumulate.
 pub(super) const ACCUMULATION_IN_PYTORCH: &str =
     "With accumulation, PyTorch also keeps the gradients through each forward pass, which these figures may leave out.";
 
@@ -18,6 +18,15 @@ pub(crate) fn describe_shortfall(shortfall: &Shortfall) -> Vec<String> {
         }
         None => format!("{subject} does not fit."),
     }];
+    if let Some(activity) = shortfall.activity.as_ref().filter(|activity| activity.name != Kind::Training) {
+        let step = activity.step.map(|step| format!(", at step {step}")).unwrap_or_default();
+        let verdict = if shortfall.fails_at_any_batch {
+            " A smaller batch would not help: that is too large even at batch 1."
+        } else {
+            ""
+        };
+        lines.push(format!("The peak is in the {activity}{step}.{verdict}"));
+    }
     lines.extend(remedies.iter().map(describe_remedy));
     let conditions = ["holds it as it is", "also keeps the headroom"];
     lines.extend(larger_gpus.iter().zip(conditions).map(|(gpu, condition)| {

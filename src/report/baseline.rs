@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use super::{SCHEMA, plain};
 use crate::config::decode_text;
 use crate::host::size::{MIB, show};
-use crate::trial::Status;
+use crate::trial::{Kind, Status};
 
 /// Reading stops here, so that a wrong file cannot fill the memory. No report is nearly as large.
 const MAX_FILE_BYTES: u64 = 256 * MIB;
@@ -47,11 +47,20 @@ struct Row {
     reserved_bytes: Option<u64>,
     /// A report of an earlier release lacks this.
     needed_bytes: Option<u64>,
+    /// A report of an earlier release lacks these too, as does one whose run was not rehearsed.
+    #[serde(default)]
+    activities: Vec<SavedActivity>,
     variant: Option<Map<String, Value>>,
     /// A row has these two only in a report on several GPUs.
     #[serde(rename = "card")]
     gpu: Option<Gpu>,
     limit_bytes: Option<u64>,
+}
+
+#[derive(Deserialize)]
+struct SavedActivity {
+    name: String,
+    allocated_bytes: u64,
 }
 
 pub(crate) struct Comparison<'a> {
@@ -129,6 +138,10 @@ impl Baseline {
         };
         let is_estimated_oom = row.status == Status::Oom && row.source.as_deref() == Some("estimated");
         let bytes = bytes.filter(|_| row.status == Status::Ok || is_estimated_oom);
+        // A row without activities has seen only the first steps.
+        let training = row.activities.iter().find(|it| it.name == Kind::Training.to_string());
+        let training_bytes = training.filter(|_| earlier.activities.is_empty() && row.allocated_bytes.is_some());
+        let bytes = training_bytes.map(|activity| activity.allocated_bytes).or(bytes);
         // A row that had only just fitted can run out of memory without growing by more than the tolerance. A search
         // always has such a row, and its smaller ones show the growth.
         let had_only_just_fitted = earlier

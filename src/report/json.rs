@@ -58,10 +58,18 @@ pub(super) fn of_sweep(report: &Report) -> Value {
         object["guesses"] = json!(report.guesses());
         let withheld: BTreeSet<_> = report.sweeps.iter().flat_map(|sweep| &sweep.run_info.withheld).collect();
         object["withheld"] = json!(withheld);
+        object["covered"] =
+            json!(report.sweeps.iter().rev().find_map(Sweep::coverage).map(|coverage| &coverage.covered));
+        object["not_reached"] = json!(not_reached(&report.sweeps));
     }
     object["warnings"] = report.warnings.iter().map(ToString::to_string).collect();
     object["interrupted"] = report.interrupted.is_some().into();
     object
+}
+
+/// What any of the sweeps has not reached, each thing once.
+fn not_reached(sweeps: &[Sweep]) -> BTreeSet<&String> {
+    sweeps.iter().filter_map(Sweep::coverage).flat_map(|coverage| &coverage.not_reached).collect()
 }
 
 pub(super) fn gpu_model(gpu: &GpuModel) -> Value {

@@ -1,5 +1,6 @@
 //! The formats in which every command writes, one module each, and what a sweep found.
 
+pub(crate) mod activities;
 mod advice;
 mod baseline;
 mod csv;

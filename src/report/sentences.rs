@@ -51,9 +51,7 @@ pub(crate) fn conclusion(report: &Report) -> Vec<String> {
         lines.extend(sentences.into_iter().map(|sentence| sweep.run_info.variant.qualify(sentence)));
     }
     let mut remedies = report.sweeps.iter().flat_map(|sweep| &sweep.shortfalls).flat_map(|it| &it.remedies);
-    let accumulates = remedies.any(|it| it.accumulation_steps.is_some())
-        || report.sweeps.iter().any(|sweep| sweep.accumulation_steps() > Some(1));
-    if accumulates && report.run_info().framework.as_deref() == Some("pytorch") {
+    if remedies.any(|it| it.omits_gradients) {
         lines.push(ACCUMULATION_IN_PYTORCH.into());
     }
     // A failure before any made-up value would happen on a real GPU too.
@@ -77,7 +75,8 @@ pub(super) fn headline(report: &Report, sweep: &Sweep) -> String {
             let about = if sweep.is_interpolated() { "about " } else { "" };
             let is_exact = report.batches.is_search() && (sweep.is_interpolated() || sweep.next_failure().is_some());
             let caveat = if is_exact { "" } else { ", of those tried" };
-            format!("{} The largest that fits is {about}{largest}{caveat}.", what_to_train_with(report, sweep))
+            let verb = if sweep.coverage().is_some_and(|it| it.has_reached_end) { "lasts" } else { "fits" };
+            format!("{} The largest that {verb} is {about}{largest}{caveat}.", what_to_train_with(report, sweep))
         }
         (Some(answer), None) if answer.has_pass && !report.is_maximized() => {
             let cause = "the script cannot train at a size that passed, as the warnings say";

@@ -1,6 +1,6 @@
 //! A sweep as a document: its answer, and a table of its trials.
 
-use super::{Document, Grid, Part, Report, header, html, sentences};
+use super::{Document, Grid, Part, Report, activities, header, html, sentences};
 use crate::cli::Format;
 use crate::host::size::mib;
 
@@ -8,6 +8,7 @@ const BAR_WIDTH: usize = 16;
 
 pub(super) fn document(report: &Report, format: Format, is_terminal: bool) -> Document {
     let mut parts = vec![Part::Answer(sentences::conclusion(report))];
+    parts.extend(report.sweeps.iter().flat_map(activities::parts));
     parts.extend(sentences::guesses_of(&report.guesses()).map(Part::Lines));
     if format == Format::Html {
         parts.extend(html::batches::figures(report).into_iter().map(Part::Figure));
@@ -28,14 +29,15 @@ fn trials_table(report: &Report, format: Format, is_terminal: bool) -> Grid {
         let rate = trial.images_per_second().map(|rate| format!("{rate:.*}", if rate < 10.0 { 2 } else { 1 }));
         let share = trial.needed_bytes.zip(bar_limit).map(|(needed, limit)| bar(needed, limit, is_terminal));
         let loss = trial.last_loss().map(|loss| format!("{loss:.4}"));
-        // The advice above the table says that such a need is an estimate.
-        let about = if trial.sources.contains_key("needed_bytes") { "~" } else { "" };
+        // The advice or the activities above the table say that such a figure is an estimate.
+        let marked =
+            |field, bytes| format!("{}{}", if trial.sources.contains_key(field) { "~" } else { "" }, mib(bytes));
         let cells = [
             ("batch", Some(trial.batch.to_string())),
             ("status", Some(trial.status.label().into())),
-            ("allocated MiB", trial.allocated_bytes.map(mib)),
-            ("reserved MiB", trial.reserved_bytes.map(mib)),
-            ("needs MiB", trial.needed_bytes.filter(|_| shows_needs).map(|bytes| format!("{about}{}", mib(bytes)))),
+            ("allocated MiB", trial.allocated_bytes.map(|bytes| marked("allocated_bytes", bytes))),
+            ("reserved MiB", trial.reserved_bytes.map(|bytes| marked("reserved_bytes", bytes))),
+            ("needs MiB", trial.needed_bytes.filter(|_| shows_needs).map(|bytes| marked("needed_bytes", bytes))),
             ("s/step", trial.step_seconds.map(|seconds| format!("{seconds:.4}"))),
             (report.rate_unit(), rate),
             ("steps", trial.script().steps.map(|steps| steps.to_string())),

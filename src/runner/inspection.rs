@@ -12,8 +12,8 @@ use crate::config::job::Job;
 use crate::config::module::PassesRequest;
 use crate::host::interrupt::{self, Interrupted};
 use crate::script::{Allocations, LeakStep, RecordingMode, Records, ScriptSettings};
-use crate::trial::Status;
 use crate::trial::exit::Stop;
+use crate::trial::{Status, Trial};
 use crate::worker::{AnyInspection, InspectionResult};
 
 /// What a run that followed the memory has found.
@@ -28,6 +28,8 @@ pub(crate) struct Observed<T> {
     pub shortfall: Option<Shortfall>,
     /// For a script, the header's lines on the allocator and the rank that were followed.
     pub description: Vec<(&'static str, String)>,
+    /// For the profile of a script, the estimate of its whole run.
+    pub rehearsed: Option<Trial>,
 }
 
 impl SubjectRunner<'_> {
@@ -117,7 +119,13 @@ impl SubjectRunner<'_> {
         findings_of: impl FnOnce(Records) -> T,
     ) -> Result<Observed<T>, Stop> {
         self.console.begin("running the script".into());
-        let (trial, records) = self.run_script(settings, batch, Some(mode))?;
+        let is_rehearsed = self.rehearsal_for(settings, batch).is_some();
+        let rehearsed =
+            if is_rehearsed { self.emulate_unlimited(settings, batch, true)?.filter(Trial::passed) } else { None };
+        let (trial, records) = match rehearsed.as_ref().filter(|it| self.is_emulated() && it.later_peak().is_some()) {
+            Some(rehearsed) => self.profile_later_peak(settings, batch, rehearsed)?,
+            None => self.run_script(settings, batch, Some(mode))?,
+        };
         self.facts.check_edits_arrived()?;
         if let Some(reason) = &trial.script().refusal {
             return Err(reason.clone().into());
@@ -149,6 +157,7 @@ impl SubjectRunner<'_> {
             needed_bytes: trial.needed_bytes.filter(|_| failure.is_none()),
             failure,
             shortfall,
+            rehearsed,
         })
     }
 }

@@ -1,18 +1,22 @@
 //! Runs trials. A [`Subject`], a batch and a limit give a [`Trial`], by the [`Method`] that was chosen for the sweep.
 
 mod change;
+mod confirmation;
 mod engine;
 mod inspection;
 pub(crate) mod placement;
+mod rehearsal;
 mod script;
 mod shortfall;
 mod subject;
 
 use std::path::PathBuf;
 
+use confirmation::Confirmation;
 pub(crate) use inspection::Observed;
 pub(crate) use placement::Method;
 use placement::Placement;
+pub(crate) use rehearsal::Rehearsals;
 pub(crate) use shortfall::{Remedy, Shortfall};
 pub(crate) use subject::Subject;
 
@@ -40,8 +44,13 @@ pub(crate) struct SubjectRunner<'a> {
     /// Its limit follows what a script's trials show.
     pub placement: Placement,
     console: &'a Console,
-    /// The steps of `--confirm`, once its trials have begun.
-    long_steps: Option<usize>,
+    /// It is set once the trials of `--confirm` have begun.
+    confirmation: Option<Confirmation>,
+    /// The most samples that a script had got through when it ran out of memory.
+    samples_until_failure: usize,
+    /// How many samples a script is to accumulate for each update.
+    accumulated_samples: Option<usize>,
+    pub rehearsals: Rehearsals,
     /// These two are empty for a built-in model.
     pub facts: ScriptFacts,
     pub log_folder: PathBuf,
@@ -58,7 +67,19 @@ impl<'a> SubjectRunner<'a> {
     ) -> Result<Self, Stop> {
         let first = values.as_ref().map_or(Ok(subject.clone()), |axis| subject.with_value(&axis.key, axis.lowest))?;
         let (placement, facts, log_folder) = (placement.clone(), ScriptFacts::default(), PathBuf::new());
-        let mut runner = Self { subject, values, method, placement, console, long_steps: None, facts, log_folder };
+        let mut runner = Self {
+            subject,
+            values,
+            method,
+            placement,
+            console,
+            confirmation: None,
+            samples_until_failure: 0,
+            accumulated_samples: None,
+            rehearsals: Rehearsals::default(),
+            facts,
+            log_folder,
+        };
         match &first {
             Subject::Engine { job, .. } => engine::check(job, runner.method)?,
             Subject::Script(settings) => runner.prepare_script(settings)?,
@@ -83,7 +104,12 @@ impl<'a> SubjectRunner<'a> {
             (Subject::Engine { job, .. }, _) => {
                 Ok(engine::estimate(job, batch, &self.placement)?.under(self.placement.limit_bytes.unwrap_or(u64::MAX)))
             }
-            (Subject::Script(settings), _) => Ok(self.run_script(settings, Some(batch), None)?.0),
+            (Subject::Script(settings), _) => {
+                let trial = self.run_whole(settings, batch)?;
+                self.samples_until_failure =
+                    self.samples_until_failure.max(confirmation::samples_until_failure(&trial));
+                Ok(trial)
+            }
         }
     }
 
@@ -140,8 +166,12 @@ impl Runner for SubjectRunner<'_> {
     }
 
     fn set_steps(&mut self, steps: usize) -> bool {
-        self.long_steps = self.facts.framework.as_ref().map(|_| steps);
-        self.long_steps.is_some()
+        self.confirmation = self.facts.framework.as_ref().map(|_| Confirmation { steps });
+        self.confirmation.is_some()
+    }
+
+    fn accumulate_to(&mut self, samples: Option<usize>) {
+        self.accumulated_samples = samples;
     }
 
     fn name_of(&self, size: usize) -> String {

@@ -73,15 +73,12 @@ impl SubjectRunner<'_> {
         batch: Option<usize>,
         is_swept: bool,
     ) -> Result<Option<Trial>, Interrupted> {
-        let Some(emulation) = self.placement.emulation.clone() else { return Ok(None) };
-        let mut plan = self.plan(settings, batch, &self.placement);
-        plan.emulation = Some(Emulation { is_unlimited: true, ..emulation });
-        (plan.cap_bytes, plan.limit_bytes) = (None, u64::MAX);
+        let Some(mut plan) = self.unlimited_plan(settings, batch) else { return Ok(None) };
         if !self.is_emulated() {
             plan.is_proposal = true;
             (plan.timeout, plan.watch) = (plan.timeout.min(PROPOSAL_TIMEOUT), plan.watch.min(PROPOSAL_WATCH));
         }
-        let (trial, _) = self.attempt(plan, is_swept && self.is_emulated())?;
+        let trial = self.rehearse(settings, plan, is_swept && self.is_emulated())?;
         if is_swept {
             // The emulator's context is not that of a real GPU.
             self.learn_from(&Trial {
@@ -90,6 +87,11 @@ impl SubjectRunner<'_> {
             });
         }
         Ok(Some(trial))
+    }
+
+    pub(super) fn unlimited_plan(&self, settings: &ScriptSettings, batch: Option<usize>) -> Option<Plan> {
+        let emulation = Some(Emulation { is_unlimited: true, ..self.placement.emulation.clone()? });
+        Some(Plan { emulation, cap_bytes: None, limit_bytes: u64::MAX, ..self.plan(settings, batch, &self.placement) })
     }
 
     /// Moves the limit to the one that holds in the light of this trial.
@@ -106,12 +108,22 @@ impl SubjectRunner<'_> {
     }
 
     fn plan(&self, settings: &ScriptSettings, batch: Option<usize>, placement: &Placement) -> Plan {
-        let steps = self.long_steps.unwrap_or(settings.steps);
+        let long_steps = self.confirmation.map(|it| it.steps_at(batch.unwrap_or(1), self.samples_until_failure));
+        let steps = long_steps.unwrap_or(settings.steps);
+        // A batch that does not divide the samples is never recommended, and two steps show what it needs.
+        let accumulation_steps = match self.accumulated_samples.zip(batch) {
+            Some((samples, batch)) if samples.is_multiple_of(batch) => samples / batch,
+            Some((samples, batch)) => (samples / batch).clamp(1, 2),
+            None => 1,
+        };
         Plan {
             command: settings.filled_command(),
             folder: script::folder(),
             batch,
             steps,
+            rehearsal: None,
+            accumulation_steps,
+            keeps_gradients: accumulation_steps > 1 && !settings.takes_accumulation(),
             inspection: None,
             cap_bytes: placement.enforced_bytes(),
             limit_bytes: placement.limit_bytes.unwrap_or(u64::MAX),
@@ -127,7 +139,7 @@ impl SubjectRunner<'_> {
     }
 
     /// The run is `None` if the worker was lost. With `adds_facts`, it is one of those that the report describes.
-    fn attempt(&mut self, plan: Plan, adds_facts: bool) -> Result<(Trial, Option<Run>), Interrupted> {
+    pub(super) fn attempt(&mut self, plan: Plan, adds_facts: bool) -> Result<(Trial, Option<Run>), Interrupted> {
         let lost = |(status, message), log| {
             let source = if plan.emulation.is_some() { Source::Estimated } else { Source::Sampled };
             let trial = Trial::new(plan.batch.unwrap_or_default(), status, source).failed(status, message);

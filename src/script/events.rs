@@ -9,12 +9,14 @@ use serde::{Deserialize, Serialize};
 use sweep_engine::Precision;
 use sweep_engine::history;
 
+use super::Plan;
 use super::emulation::Guess;
 use super::failure::{self, Cause};
 use super::module::ModuleSummary;
 use super::protection_request::Withheld;
 use super::rank::{Peaks, Rank, Step};
 use super::records::{Allocator, HistoryEvent, LeakStep, Omitted, Records};
+use super::rehearsal::{Passage, Progress, RehearsalReport};
 use crate::trace::History;
 use crate::trial::Loader;
 
@@ -78,7 +80,13 @@ enum Event {
     /// The script has raised an out-of-memory error.
     Raised {
         text: String,
+        /// The user's own, as `file:number`.
+        line: Option<String>,
     },
+    /// A passage of a rehearsal has ended.
+    Passage(Passage),
+    Rehearsed(Progress),
+    RehearsalOver,
     NeverFinite {
         skipped: usize,
     },
@@ -125,6 +133,12 @@ enum Event {
     },
 }
 
+impl Event {
+    fn is_of_profile(&self) -> bool {
+        matches!(self, Self::Writing { .. } | Self::HistoryPart { .. } | Self::History { .. })
+    }
+}
+
 #[derive(Clone, Copy, Deserialize)]
 pub(super) struct Fork {
     pub fork_pid: u32,
@@ -156,6 +170,9 @@ pub(crate) struct HookReport {
     pub workspaces: BTreeSet<u64>,
     pub has_made_up_value: bool,
     pub failure: Option<(Cause, String)>,
+    /// The user's line at which memory ran out.
+    pub failed_line: Option<String>,
+    pub rehearsal: Option<RehearsalReport>,
     /// How many processes stepped.
     pub ranks: usize,
     /// The size of the job for which one emulated process stood.
@@ -204,7 +221,7 @@ pub(super) fn path_in(trial_folder: &Path) -> PathBuf {
 }
 
 impl Events {
-    pub fn create(trial_folder: &Path, steps: usize) -> io::Result<Self> {
+    pub fn create(trial_folder: &Path, plan: &Plan) -> io::Result<Self> {
         let file = File::create_new(path_in(trial_folder))?;
         // A process that waits to be killed exits once this lock is free, so that it does not outlive a worker that
         // has died. On a file system without locks, the hook waits for a fixed time instead.
@@ -212,7 +229,7 @@ impl Events {
         Ok(Self {
             file: BufReader::new(file),
             line: Vec::new(),
-            steps,
+            steps: plan.steps,
             imports_under_way: 0,
             imported: Vec::new(),
             ranks: BTreeMap::new(),
@@ -223,7 +240,10 @@ impl Events {
             over_cap_bytes: None,
             is_waiting_for_template: false,
             fork: None,
-            hook_report: HookReport::default(),
+            hook_report: HookReport {
+                rehearsal: plan.rehearsal.map(|_| RehearsalReport::new()),
+                ..HookReport::default()
+            },
         })
     }
 
@@ -271,6 +291,9 @@ impl Events {
         let steps_taken = self.ranks.values().map(|rank| rank.steps).min();
         match steps_taken.or(self.hook_report.precision.map(|_| 0)) {
             _ if self.is_writing() => "writing the profile".into(),
+            Some(_) if let Some(rehearsal) = self.rehearsal_under_way().filter(|_| self.has_taken_steps()) => {
+                format!("rehearsing from step {}", rehearsal.progress.last_step)
+            }
             Some(taken) => format!("step {} of {}", self.steps.min(taken + 1), self.steps),
             None if self.is_waiting_for_template || self.is_importing() => "importing".into(),
             None if self.has_framework() => "setting up".into(),
@@ -296,7 +319,16 @@ impl Events {
         self.hook_report.failure.is_some()
     }
 
+    fn rehearsal_under_way(&self) -> Option<&RehearsalReport> {
+        self.hook_report.rehearsal.as_ref().filter(|rehearsal| !rehearsal.is_over)
+    }
+
     pub fn all_stepped(&self) -> bool {
+        self.has_taken_steps() && self.rehearsal_under_way().is_none()
+    }
+
+    /// Whether every rank has taken the steps of the plan, which a rehearsal may follow.
+    pub fn has_taken_steps(&self) -> bool {
         self.ranks.len() >= self.expected_ranks && self.ranks.values().all(|rank| rank.steps >= self.steps)
     }
 
@@ -304,6 +336,7 @@ impl Events {
     pub fn none_is_stepping(&self, is_running: impl Fn(u32) -> bool) -> bool {
         let has_finished = |rank: &Rank| rank.steps >= self.steps;
         self.ranks.values().any(has_finished)
+            && self.rehearsal_under_way().is_none()
             && self.ranks.iter().all(|(&pid, rank)| has_finished(rank) || !is_running(pid))
     }
 
@@ -320,6 +353,7 @@ impl Events {
     fn apply(&mut self, Line { pid, event }: Line) {
         // What a script's other threads do after its last step is not part of the trial.
         let is_within_trial = self.ranks.get(&pid).is_none_or(|rank| rank.steps < self.steps);
+        let is_rehearsing = self.rehearsal_under_way().is_some();
         let hook_report = &mut self.hook_report;
         match event {
             Event::Loaded => hook_report.has_loaded = true,
@@ -329,7 +363,22 @@ impl Events {
             Event::ImportedTooEarly { package } => hook_report.imported_too_early = Some(package),
             Event::Importing { busy } => self.imports_under_way += if busy { 1 } else { -1 },
             Event::Withheld(request) => _ = hook_report.withheld.insert(request),
-            _ if !is_within_trial => {}
+            Event::Workspace { bytes } if is_within_trial || is_rehearsing => _ = hook_report.workspaces.insert(bytes),
+            Event::Guess(guess) if is_within_trial || is_rehearsing => {
+                hook_report.guesses.extend((!hook_report.guesses.contains(&guess)).then_some(guess));
+            }
+            Event::Passage(passage) => {
+                hook_report.rehearsal.iter_mut().for_each(|it| it.passages.push(passage.clone()))
+            }
+            Event::Rehearsed(progress) => {
+                hook_report.rehearsal.iter_mut().for_each(|it| it.progress = progress.clone())
+            }
+            event if !is_within_trial && !(is_rehearsing && event.is_of_profile()) => {
+                if let Some(rehearsal) = &mut hook_report.rehearsal {
+                    apply_after_first_steps(rehearsal, event);
+                }
+            }
+            Event::Workspace { .. } | Event::Guess(_) | Event::RehearsalOver => {}
             Event::Imported { framework: name, version } => {
                 let framework = Framework { name, version };
                 hook_report.framework.get_or_insert_with(|| framework.clone());
@@ -340,12 +389,8 @@ impl Events {
             Event::Precision { precision } => hook_report.precision = precision,
             Event::OwnLimit { fraction } => hook_report.own_fraction = fraction,
             Event::Allocations { gpu, history } => {
-                match (self.histories.entry((pid, gpu)).or_insert(Some(History::default())), history) {
-                    (Some(earlier), Some(later)) => earlier.append(later),
-                    (whole, _) => *whole = None,
-                }
+                append(self.histories.entry((pid, gpu)).or_insert(Some(History::default())), history);
             }
-            Event::Workspace { bytes } => _ = hook_report.workspaces.insert(bytes),
             Event::MadeUpValue => hook_report.has_made_up_value = true,
             Event::EmptyLoader(loader) => {
                 let has_more_samples = hook_report.empty_loader.is_none_or(|other| loader.samples > other.samples);
@@ -358,7 +403,8 @@ impl Events {
                 self.expected_ranks = self.expected_ranks.max(step.ranks);
                 self.ranks.entry(pid).or_default().add(*step);
             }
-            Event::Raised { text } => {
+            Event::Raised { text, line } => {
+                hook_report.failed_line = hook_report.failed_line.take().or(line);
                 let first_line = text.lines().next().unwrap_or_default();
                 hook_report.failure.get_or_insert((failure::cause_of(&text), first_line.into()));
             }
@@ -389,8 +435,6 @@ impl Events {
             }
             Event::Module(summary) => hook_report.module = Some(*summary),
             Event::StandsFor { ranks } => hook_report.emulated_ranks = Some(ranks),
-            Event::Guess(guess) if hook_report.guesses.contains(&guess) => {}
-            Event::Guess(guess) => hook_report.guesses.push(guess),
             // After a failure, whatever the script calls before it is killed does not change the result.
             Event::NotEmulated { .. } | Event::Refused { .. } if hook_report.failure.is_some() => {}
             Event::Refused { reason } => {
@@ -403,5 +447,25 @@ impl Events {
                 hook_report.failure = Some((Cause::Other, text));
             }
         }
+    }
+}
+
+fn apply_after_first_steps(rehearsal: &mut RehearsalReport, event: Event) {
+    match event {
+        _ if rehearsal.is_over => {}
+        Event::Allocations { history, .. } => append(&mut rehearsal.later_history, history),
+        Event::RehearsalOver => rehearsal.is_over = true,
+        Event::Raised { text: reason, .. } | Event::GaveUp { reason } | Event::NotEmulated { reason } => {
+            (rehearsal.error, rehearsal.is_over) = (reason.lines().next().map(Into::into), true);
+        }
+        _ => {}
+    }
+}
+
+/// A history of which a part cannot be replayed is `None` as a whole.
+fn append(whole: &mut Option<History>, part: Option<History>) {
+    match (whole.as_mut(), part) {
+        (Some(earlier), Some(later)) => earlier.append(later),
+        _ => *whole = None,
     }
 }

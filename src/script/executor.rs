@@ -19,7 +19,7 @@ use super::nvml::VisibleGpus;
 use super::process_tree::{self, ProcessTree};
 use super::protection::Protector;
 use super::templates::{self, Templates};
-use super::{Attempt, End, PLACEHOLDER, Plan, RecordingMode, Run, hook, module, program};
+use super::{Attempt, End, Plan, RecordingMode, Run, hook, module, program};
 use crate::host::device::DeviceInfo;
 use crate::host::{interrupt, machine, output};
 
@@ -146,7 +146,7 @@ impl ScriptExecutor {
         protector: &Protector,
         templates: Option<&mut Templates>,
     ) -> io::Result<Run> {
-        let mut events = Events::create(trial_folder, plan.steps)?;
+        let mut events = Events::create(trial_folder, plan)?;
         let mut meter = match plan.emulation {
             Some(_) => Meter::for_emulation(
                 DeviceInfo::of(&Hardware::cpu(), Target::Cpu).map_err(io::Error::other)?.free_bytes,
@@ -167,7 +167,8 @@ impl ScriptExecutor {
         if matches!(end, Ok(End::Exited(0))) {
             events.check_last_line();
         }
-        Ok(Run {
+        let has_taken_steps = events.has_taken_steps();
+        let run = Run {
             end: end?,
             sampled_bytes: peak_bytes(&meter, &events),
             host_bytes: meter.host_bytes(),
@@ -176,13 +177,13 @@ impl ScriptExecutor {
             kernel_killed: machine::oom_kills() > kills_before,
             log: self.log.text_after(&reader_ended),
             protection: Default::default(),
-        })
+        };
+        Ok(if has_taken_steps { run.with_later_error_set_aside(plan.timeout) } else { run })
     }
 
     /// The user's command with the batch size filled in, and with the environment that loads the hook.
     fn command(&self, plan: &Plan, trial_folder: &Path, protector: &Protector, forking: Option<Forking>) -> Command {
-        let batch = plan.batch.map_or(PLACEHOLDER.into(), |batch| batch.to_string());
-        let mut words = plan.command.iter().map(|word| word.replace(PLACEHOLDER, &batch));
+        let mut words = plan.command.iter().map(|word| plan.fill(word));
         let mut command = Command::new(words.next().unwrap_or_default());
         command.args(words);
 

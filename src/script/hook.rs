@@ -13,7 +13,7 @@ use include_dir::{Dir, include_dir};
 use serde::Serialize;
 
 use super::emulation::in_front_of_users;
-use super::{AllowedHost, Emulation, PLACEHOLDER, Plan, RecordingMode};
+use super::{AllowedHost, Emulation, PLACEHOLDER, Plan, RecordingMode, Rehearsal};
 use crate::host::overhead::COMMUNICATION_BYTES;
 
 static HOOK_FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/hook");
@@ -38,6 +38,8 @@ const HUB_VARIABLES: [(&str, &str); 2] = [("HF_HUB_DISABLE_XET", "1"), ("HF_HUB_
 #[derive(Serialize)]
 struct Settings<'a> {
     steps: usize,
+    rehearsal: Option<Rehearsal>,
+    keeps_gradients: bool,
     batch: Option<usize>,
     inspection: Option<RecordingMode>,
     on_gpu: bool,
@@ -137,6 +139,8 @@ pub(super) fn attach(
     let user_folder = env::current_dir().unwrap_or_default();
     let settings = Settings {
         steps: plan.steps,
+        rehearsal: plan.rehearsal,
+        keeps_gradients: plan.keeps_gradients,
         batch: plan.batch,
         inspection: plan.inspection,
         on_gpu: gpus.is_some(),

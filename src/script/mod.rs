@@ -26,6 +26,7 @@ mod protection;
 mod protection_request;
 mod rank;
 mod records;
+mod rehearsal;
 mod run;
 mod settings;
 #[cfg(target_os = "linux")]
@@ -44,13 +45,18 @@ pub(crate) use module::ModuleSummary;
 pub(crate) use program::{find, folder};
 pub(crate) use protection_request::{AllowedHost, Protection, ProtectionChoice, ProtectionRequest, Withheld};
 pub(crate) use records::{Allocations, HostRequests, LeakClues, LeakStep, Omitted, Records};
+pub(crate) use rehearsal::{Rehearsal, RehearsalReport, Route, Shortcuts};
 pub(crate) use run::{Attempt, End, Run};
 use serde::{Deserialize, Serialize};
 pub(crate) use settings::ScriptSettings;
 pub(crate) use verdict::trial_of;
 
+/// How many steps a trial takes by default. The second has the optimizer's state, and the third shows what grows.
+pub(crate) const FIRST_STEPS: usize = 3;
 /// What stands for the batch size in a command's words.
 pub(crate) const PLACEHOLDER: &str = "{batch}";
+/// What stands for the accumulation steps that go with that batch.
+pub(crate) const ACCUMULATION_PLACEHOLDER: &str = "{accumulation}";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -68,6 +74,11 @@ pub(crate) struct Plan {
     /// `None` leaves the script its own.
     pub batch: Option<usize>,
     pub steps: usize,
+    /// What follows those steps. It needs an emulated GPU with no limit.
+    pub rehearsal: Option<Rehearsal>,
+    pub accumulation_steps: usize,
+    /// The hook is to keep the gradients alive, since the command has no placeholder to make the script accumulate.
+    pub keeps_gradients: bool,
     pub inspection: Option<RecordingMode>,
     pub cap_bytes: Option<u64>,
     /// The cap, or what the device can give.
@@ -87,6 +98,12 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
+    /// A word of the command or the value of an edit, with the placeholders filled in.
+    fn fill(&self, text: &str) -> String {
+        let text = text.replace(ACCUMULATION_PLACEHOLDER, &self.accumulation_steps.to_string());
+        self.batch.map_or(text.clone(), |batch| text.replace(PLACEHOLDER, &batch.to_string()))
+    }
+
     fn emulated_ranks(&self) -> Option<usize> {
         self.emulation.as_ref().map(|emulation| emulation.ranks)
     }

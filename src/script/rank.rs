@@ -14,6 +14,7 @@ pub(super) struct Step {
     pub ranks: usize,
     seconds: Option<f64>,
     backward_passes: usize,
+    accumulation: usize,
     live_bytes: Option<u64>,
     activation_bytes: Option<u64>,
     loader: Option<Loader>,
@@ -48,6 +49,8 @@ pub(crate) struct Rank {
     live_bytes: Vec<u64>,
     /// How many backward passes the last step had.
     pub backward_passes: usize,
+    /// How many batches the script accumulates for one update.
+    pub accumulation_steps: usize,
     pub loader: Option<Loader>,
     /// The share of the optimizers' parameters that have had no gradient.
     pub untrained_share: f64,
@@ -65,6 +68,7 @@ impl Rank {
         }
         self.live_bytes.extend(step.live_bytes);
         self.backward_passes = step.backward_passes;
+        self.accumulation_steps = step.accumulation;
         self.loader = step.loader;
         self.untrained_share = step.untrained_parameters as f64 / step.parameters.max(1) as f64;
         self.idle_optimizers = step.idle_optimizers;

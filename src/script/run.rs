@@ -2,6 +2,7 @@
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -70,6 +71,20 @@ impl Run {
     /// What the hook reported, or else why the command ended by itself before it had taken its steps.
     pub fn error(&self) -> Option<(Cause, String)> {
         self.hook_report.failure.clone().or_else(|| self.exit_error())
+    }
+
+    /// For a run that has taken its first steps. What then ends a rehearsal is no failure of those.
+    pub(super) fn with_later_error_set_aside(mut self, timeout: Duration) -> Self {
+        let error = match self.end {
+            End::TimedOut => Some(death::timed_out(timeout).1),
+            End::HostFull => Some("the host's memory ran out".into()),
+            _ => self.error().map(|(_, text)| text),
+        };
+        if let Some(rehearsal) = &mut self.hook_report.rehearsal {
+            rehearsal.error = rehearsal.error.take().or(error);
+            (self.hook_report.failure, self.end) = (None, End::Stepped);
+        }
+        self
     }
 
     fn exit_error(&self) -> Option<(Cause, String)> {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::ProtectionRequest;
+use super::{ACCUMULATION_PLACEHOLDER, ProtectionRequest};
 use crate::config::edit::Edit;
 use crate::config::module::{ModuleJob, ModuleRequest, ResolvedModule};
 use crate::config::vary::Variant;
@@ -20,6 +20,8 @@ pub(crate) struct ScriptSettings {
     /// The program and its arguments, with the placeholders still in them.
     pub command: Vec<String>,
     pub steps: usize,
+    /// How far the run is rehearsed after those, or else why it is not.
+    pub rehearsal_steps: Result<usize, &'static str>,
     pub timeout: Duration,
     /// A command in which no framework is seen has passed once it has run for this long.
     pub watch: Duration,
@@ -56,6 +58,12 @@ impl ScriptSettings {
     /// The command with only the batch left to fill in.
     pub fn filled_command(&self) -> Vec<String> {
         self.command.iter().map(|word| self.variant.fill(word)).collect()
+    }
+
+    /// Whether the command or an edit tells the script how many batches to accumulate.
+    pub fn takes_accumulation(&self) -> bool {
+        self.filled_command().iter().any(|word| word.contains(ACCUMULATION_PLACEHOLDER))
+            || self.filled_edits().iter().any(|edit| edit.has(ACCUMULATION_PLACEHOLDER))
     }
 
     pub fn filled_edits(&self) -> Vec<Edit> {

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::failure::Cause;
-use super::{End, HookReport, Plan, Run};
+use super::{End, FIRST_STEPS, HookReport, Plan, Run, rehearsal};
 use crate::host::size::show;
 use crate::trace::LARGE_PAGE_BYTES;
 use crate::trial::death::{self, LOG_LINE_CHARS, LOG_LINES};
@@ -18,6 +18,7 @@ pub(crate) fn trial_of(plan: &Plan, run: &Run, has_gpu: bool) -> Trial {
     let perhaps_memory = matches!(error, Some((Cause::PerhapsMemory, _)));
     let no_batch = why_no_batch(batch, run, error.as_ref().map(|(cause, _)| *cause));
     let not_emulated = (is_emulated && no_batch.is_none()).then(|| why_not_emulated(run)).flatten();
+    let accumulation_steps = hook_report.largest.as_ref().map_or(1, |rank| rank.accumulation_steps);
     let script = ScriptTrial {
         undelivered: no_batch,
         perhaps_memory,
@@ -26,6 +27,13 @@ pub(crate) fn trial_of(plan: &Plan, run: &Run, has_gpu: bool) -> Trial {
         is_module: plan.module.is_some(),
         refusal: hook_report.refusal.clone(),
         own_fraction: hook_report.own_fraction,
+        keeps_gradients: plan.accumulation_steps > 1 || accumulation_steps > 1,
+        own_accumulation_steps: if plan.keeps_gradients {
+            accumulation_steps
+        } else {
+            accumulation_steps / plan.accumulation_steps
+        }
+        .max(1),
         ..what_the_hook_saw(run)
     };
     let source = match hook_report.framework {
@@ -40,6 +48,13 @@ pub(crate) fn trial_of(plan: &Plan, run: &Run, has_gpu: bool) -> Trial {
         (None, None) => failure(plan, run, error, has_gpu),
     };
     if let Some((status, cause)) = failure {
+        let cause = match hook_report.failed_line.as_ref().filter(|_| status == Status::Oom) {
+            Some(line) => match trial.script().steps.unwrap_or(0) {
+                ..FIRST_STEPS => format!("training at {line}: {cause}"),
+                steps => format!("after step {steps}, at {line}: {cause}"),
+            },
+            None => cause,
+        };
         let message = if status.is_fault() { with_last_lines(&cause, run) } else { shortened(&cause) };
         return trial.failed(status, message);
     }
@@ -65,7 +80,7 @@ pub(crate) fn trial_of(plan: &Plan, run: &Run, has_gpu: bool) -> Trial {
     if trial.host_bytes.is_some() {
         trial.set_source("host_bytes", Source::Sampled);
     }
-    trial
+    rehearsal::with_activities(trial, plan, hook_report)
 }
 
 fn failure(plan: &Plan, run: &Run, error: Option<(Cause, String)>, has_gpu: bool) -> Option<(Status, String)> {
@@ -109,6 +124,7 @@ fn what_the_hook_saw(run: &Run) -> ScriptTrial {
         delivered_batch: rank.loader.map(|loader| loader.delivered),
         loader: rank.loader,
         backward_passes: rank.backward_passes,
+        first_steps_reserved_bytes: rank.peaks.reserved_bytes,
         activation_bytes: rank.activation_bytes.clone(),
         peak_bytes_by_step: rank.peak_bytes_by_step.clone(),
         untrained_share: rank.untrained_share,

@@ -33,7 +33,7 @@ impl<'a> Curve<'a> {
     }
 
     pub fn has_trace(&self) -> bool {
-        self.points.iter().any(|trial| trial.trace.is_some())
+        self.points.iter().any(|trial| trial.predicting_trace().is_some())
     }
 
     /// Whether the smallest size that is known runs under the limit.
@@ -88,7 +88,7 @@ impl<'a> Curve<'a> {
     /// How the requests of the trace that is nearest to `size` grow, going by the trace that is furthest from it. A trial
     /// is better than a nearer estimate, which may be of another GPU, unless it was measured far from `size`.
     fn growth_near(&self, size: usize) -> Option<Growth<'a>> {
-        let traces = self.points.iter().filter_map(|trial| Some((*trial, trial.trace.as_deref()?)));
+        let traces = self.points.iter().filter_map(|trial| Some((*trial, trial.predicting_trace()?)));
         let distance = |trial: &Trial, size: usize| 1000 * trial.size().max(size) / trial.size().min(size);
         let is_preferred =
             |trial: &Trial| self.was_tried(trial) && (trial.source == Source::Estimated || is_near(trial.size(), size));

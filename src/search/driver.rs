@@ -11,7 +11,7 @@ mod tests;
 
 use super::judging::{judged, with_memory_blamed};
 use super::next_size::next_size;
-use super::{Answer, Policy, Sizes, script_warnings};
+use super::{Answer, EmulatedJob, Policy, Sizes, script_warnings};
 use crate::config::vary::Variant;
 use crate::host::interrupt::Interrupted;
 use crate::host::size::GIB;
@@ -116,6 +116,7 @@ impl Driver<'_> {
         short: &mut Trials,
         long: &mut Trials,
     ) -> Result<Option<Answer>, Interrupted> {
+        self.runner.accumulate_to(policy.as_ref().and_then(|policy| policy.cluster.batch_per_gpu()));
         if let Batches::Listed(sizes) = self.batches.clone() {
             for size in sizes {
                 if !is_hopeless(&short.judged) {
@@ -143,6 +144,7 @@ impl Driver<'_> {
         for recommendations_run in 0.. {
             loop {
                 self.follow_limit(policy);
+                self.follow_job(policy, trials);
                 trials.turn_to_multiples_if_refused(policy);
                 let Some(size) = next_size(policy, &trials.judged) else { break };
                 self.try_size(size, trials)?;
@@ -179,6 +181,14 @@ impl Driver<'_> {
     /// A script's trials can change the limit.
     fn follow_limit(&self, policy: &mut Policy) {
         policy.limit_bytes = self.runner.limit_bytes().unwrap_or(policy.limit_bytes);
+    }
+
+    /// A script's own launcher can change the number of GPUs that share the effective batch.
+    fn follow_job(&mut self, policy: &Policy, trials: &Trials) {
+        let job = EmulatedJob::of(trials.judged.iter().chain(&policy.estimates));
+        if let Some(Ok(cluster)) = job.map(|job| job.cluster(policy.cluster.effective_batch)) {
+            self.runner.accumulate_to(cluster.batch_per_gpu());
+        }
     }
 
     fn try_size(&mut self, size: usize, trials: &mut Trials) -> Result<(), Interrupted> {

@@ -163,6 +163,9 @@ impl Policy {
                 _ => format!("{gpus} x {batch} x {steps} (GPUs x batch x accumulation steps)"),
             };
             reasons.push(format!("{factors} is exactly {effective}"));
+            if let Some(own_steps @ 2..) = passes.last().map(|trial| trial.script().own_accumulation_steps) {
+                reasons.push(format!("the {steps} steps take the place of the script's own {own_steps}"));
+            }
         }
         if largest_with_headroom.is_some() {
             reasons.push(self.headroom_reason(trial));

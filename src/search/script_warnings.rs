@@ -18,13 +18,17 @@ pub(super) fn of(trials: &[Trial], steps: usize, gpus: usize) -> Vec<Warning> {
     // A module's trial holds the gradient buckets of a data-parallel run without having other ranks.
     let is_module = trials.iter().any(|trial| trial.script().is_module);
     let is_about_batch = trials.iter().all(|trial| trial.value.is_none());
+    // These are signs that the first steps do not stand for the run. A rehearsal has looked for itself.
+    let coverage =
+        trials.iter().filter_map(|trial| trial.script.as_ref()?.coverage.as_deref()).find(|it| it.is_rehearsed);
+    let last_pass = passes.last().filter(|_| coverage.is_none_or(|coverage| !coverage.has_reached_end));
     let warnings = [
-        passes.iter().rev().find_map(|trial| still_rising(trial)),
+        passes.iter().rev().find_map(|trial| still_rising(trial)).filter(|_| coverage.is_none()),
         not_delivered(trials),
         leaves_one_sample(trials),
-        passes.iter().rev().find_map(|trial| steps_differ(trial)),
-        passes.last().and_then(|trial| untrained_parameters(trial)),
-        passes.last().and_then(|trial| idle_optimizers(trial)),
+        passes.iter().rev().find_map(|trial| steps_differ(trial)).filter(|_| coverage.is_none()),
+        last_pass.and_then(|trial| untrained_parameters(trial)),
+        last_pass.and_then(|trial| idle_optimizers(trial)),
         refused_size(trials).filter(|_| is_about_batch),
         ended_early(trials, steps),
         (gpus > 1 && ranks == Some(1) && !is_module).then_some(Warning::OneRank),

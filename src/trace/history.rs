@@ -35,11 +35,17 @@ enum Action {
     SegmentUnmap,
     /// A request could not be served. The trial went on, so cuDNN made do with less.
     Oom,
+    /// This one is the hook's own.
+    EndOfPassage,
 }
 
 impl History {
     pub fn append(&mut self, mut later: Self) {
         self.0.append(&mut later.0);
+    }
+
+    pub fn followed_by(&self, later: &Self) -> Self {
+        Self([&self.0[..], &later.0].concat())
     }
 
     /// The sum of all requests, by which the busiest of several GPUs or ranks is known.
@@ -58,6 +64,28 @@ impl History {
         allocated_bytes: u64,
         workspaces: &BTreeSet<u64>,
     ) -> Option<Trace> {
+        let (mut trace, peak_reserved_bytes) = self.read(version, limit_bytes, workspaces);
+        let tolerated_bytes = (TOLERANCE * peak_reserved_bytes as f64) as u64;
+        let peaks = trace.replay(limit_bytes).or_else(|| trace.replay(limit_bytes.saturating_add(tolerated_bytes)))?;
+        trace.unrecorded_bytes = allocated_bytes.saturating_sub(peaks.allocated_bytes);
+        (peaks.reserved_bytes.abs_diff(peak_reserved_bytes) <= tolerated_bytes).then_some(trace)
+    }
+
+    /// The same for a rehearsal. Its skipped steps reserve memory that is in no history, so the two cannot be compared.
+    pub fn unchecked_trace(
+        &self,
+        version: &str,
+        limit_bytes: u64,
+        allocated_bytes: u64,
+        workspaces: &BTreeSet<u64>,
+    ) -> Option<Trace> {
+        let (trace, _) = self.read(version, limit_bytes, workspaces);
+        let unrecorded_bytes = allocated_bytes.saturating_sub(trace.replay(limit_bytes)?.allocated_bytes);
+        Some(Trace { unrecorded_bytes, ..trace })
+    }
+
+    /// Also returns the peak of the memory that PyTorch reserved.
+    fn read(&self, version: &str, limit_bytes: u64, workspaces: &BTreeSet<u64>) -> (Trace, u64) {
         let mut trace = Trace::default();
         let version = version.split('.').map_while(|number| number.parse::<u32>().ok());
         trace.settings.prefers_older_segments = version.ge(FIRST_VERSION_PREFERRING_OLDER_SEGMENTS);
@@ -95,14 +123,11 @@ impl History {
                     trace.events.extend((!has_met_limit).then_some(Event::EmptyCache));
                     reserved_bytes = reserved_bytes.saturating_sub(group.iter().map(|entry| entry.2).sum());
                 }
+                Action::EndOfPassage => trace.events.push(Event::EndOfPassage),
                 Action::Oom => {}
             }
             peak_reserved_bytes = reserved_bytes.max(peak_reserved_bytes);
         }
-
-        let tolerated_bytes = (TOLERANCE * peak_reserved_bytes as f64) as u64;
-        let peaks = trace.replay(limit_bytes).or_else(|| trace.replay(limit_bytes.saturating_add(tolerated_bytes)))?;
-        trace.unrecorded_bytes = allocated_bytes.saturating_sub(peaks.allocated_bytes);
-        (peaks.reserved_bytes.abs_diff(peak_reserved_bytes) <= tolerated_bytes).then_some(trace)
+        (trace, peak_reserved_bytes)
     }
 }

@@ -22,6 +22,8 @@ pub(crate) struct Trace {
     events: Vec<Event>,
     /// By how much allocated memory peaked higher in a part of the trial that was not recorded.
     unrecorded_bytes: u64,
+    /// Whether a trial at another size makes other requests, so that this trace predicts none.
+    pub is_for_its_size_alone: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,6 +41,8 @@ enum Event {
     Allocate(u32),
     Free(u32),
     EmptyCache,
+    /// A rehearsal divides its trace into passages.
+    EndOfPassage,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -70,6 +74,46 @@ impl Trace {
         enough_bytes.min(enough * PAGE_BYTES)
     }
 
+    /// The least limit under which the trial runs. `None` if no GPU could have that much.
+    pub fn need(&self) -> Option<u64> {
+        Some(self.needed_bytes(self.reserved_under(u64::MAX)?))
+    }
+
+    pub fn for_its_size_alone(self) -> Self {
+        Self { is_for_its_size_alone: true, ..self }
+    }
+
+    /// Only the requests that are alive at some time in the chosen passages, which peaked at `allocated_bytes`.
+    pub fn of_passages(&self, is_chosen: impl Fn(usize) -> bool, allocated_bytes: u64) -> Self {
+        // For each request, how many chosen passages had ended when it was made.
+        let (mut made_after, mut is_kept) = (vec![None; self.requests.len()], vec![false; self.requests.len()]);
+        let (mut passage, mut chosen_count, mut last_end) = (0, 0, 0);
+        for (position, &event) in self.events.iter().enumerate() {
+            match event {
+                Event::Allocate(index) => made_after[index as usize] = Some(chosen_count),
+                Event::Free(index) => {
+                    is_kept[index as usize] = is_chosen(passage) || made_after[index as usize] < Some(chosen_count);
+                    made_after[index as usize] = None;
+                }
+                Event::EndOfPassage if is_chosen(passage) => {
+                    (passage, chosen_count, last_end) = (passage + 1, chosen_count + 1, position);
+                }
+                Event::EndOfPassage => passage += 1,
+                Event::EmptyCache => {}
+            }
+        }
+        let is_part = |event: &&Event| match **event {
+            Event::Allocate(index) | Event::Free(index) => {
+                is_kept[index as usize] || made_after[index as usize].is_some()
+            }
+            Event::EmptyCache | Event::EndOfPassage => true,
+        };
+        let events = self.events[..last_end].iter().filter(is_part).copied().collect();
+        let part = Self { events, requests: self.requests.clone(), unrecorded_bytes: 0, ..*self };
+        let recorded_bytes = part.replay(u64::MAX).map_or(0, |peaks| peaks.allocated_bytes);
+        Self { unrecorded_bytes: allocated_bytes.saturating_sub(recorded_bytes), ..part }
+    }
+
     /// What an allocator would need that wasted nothing.
     fn least_bytes(&self) -> u64 {
         let bytes_of =
@@ -79,7 +123,7 @@ impl Trace {
             match event {
                 Event::Allocate(index) => live_bytes += bytes_of(index).unwrap_or(0),
                 Event::Free(index) => live_bytes -= bytes_of(index).unwrap_or(0),
-                Event::EmptyCache => {}
+                Event::EmptyCache | Event::EndOfPassage => {}
             }
             peak_bytes = live_bytes.max(peak_bytes);
         }
@@ -100,6 +144,7 @@ impl Trace {
                 }
                 Event::Free(index) => blocks[index as usize].into_iter().for_each(|block| allocator.free(block)),
                 Event::EmptyCache => allocator.empty_cache(),
+                Event::EndOfPassage => {}
             }
         }
         Some(allocator.peaks)

@@ -1,5 +1,6 @@
 //! What a trial showed. The search, the advice and every output format read these records and nothing else.
 
+mod activity;
 pub(crate) mod console;
 pub(crate) mod death;
 pub(crate) mod exit;
@@ -14,6 +15,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+pub(crate) use activity::{Activity, Coverage, Kind, most_demanding};
 pub(crate) use runner::Runner;
 pub(crate) use script::{Loader, ScriptTrial, Undelivered};
 use serde::{Deserialize, Serialize};
@@ -191,7 +193,26 @@ impl Trial {
             0 => "fragmentation leaves it no room under this limit".into(),
             excess_bytes => format!("{} over the limit", show(excess_bytes)),
         };
+        let script = self.script();
+        let first_over = script.activities.iter().find(|activity| activity.needed_bytes > limit_bytes);
+        let message = match (first_over, most_demanding(&script.activities)) {
+            (Some(activity), _) => format!("{activity}: {} over the limit", show(activity.needed_bytes - limit_bytes)),
+            (None, Some(activity)) => format!("{activity}: {message}"),
+            (None, None) => message,
+        };
         self.clone().failed(Status::Oom, message)
+    }
+
+    /// The activity that allocates more than the first steps did, and the most.
+    pub fn later_peak(&self) -> Option<&Activity> {
+        let script = self.script.as_ref()?;
+        let highest = script.activities.iter().rev().max_by_key(|activity| activity.allocated_bytes)?;
+        (Some(&highest.allocated_bytes) > script.peak_bytes_by_step.last()).then_some(highest)
+    }
+
+    /// Its trace, if that can be scaled to other sizes.
+    pub fn predicting_trace(&self) -> Option<&Trace> {
+        self.trace.as_deref().filter(|trace| !trace.is_for_its_size_alone)
     }
 
     /// What a script's trial has. For a built-in model, every field is at its default.

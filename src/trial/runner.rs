@@ -22,6 +22,9 @@ pub(crate) trait Runner {
         false
     }
 
+    /// Makes later trials accumulate their batches up to this many samples, where that takes more memory.
+    fn accumulate_to(&mut self, _samples: Option<usize>) {}
+
     /// What the console calls the trial at this size.
     fn name_of(&self, size: usize) -> String {
         format!("batch {size}")

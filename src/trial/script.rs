@@ -1,8 +1,11 @@
 //! What only a trial of the user's own command has.
 
 use std::fmt;
+use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
+
+use super::{Activity, Coverage};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub(crate) struct ScriptTrial {
@@ -16,6 +19,20 @@ pub(crate) struct ScriptTrial {
     pub delivered_batch: Option<usize>,
     /// The file that holds its output.
     pub log: Option<String>,
+    /// Its first steps, and then what else the run does. It is empty unless the sweep rehearses.
+    pub activities: Vec<Activity>,
+    /// What the sweep had seen of the run by then.
+    #[serde(skip)]
+    pub coverage: Option<Rc<Coverage>>,
+    /// The reserved peak of its first steps alone.
+    #[serde(skip)]
+    pub first_steps_reserved_bytes: Option<u64>,
+    /// How many batches the script itself accumulates for one update, beyond what `{accumulation}` has asked for.
+    #[serde(skip)]
+    pub own_accumulation_steps: usize,
+    /// Whether gradients were alive through its forward passes, as they are with accumulation.
+    #[serde(skip)]
+    pub keeps_gradients: bool,
     /// The loader that the script trained on.
     #[serde(skip)]
     pub loader: Option<Loader>,

@@ -9,11 +9,12 @@ from __future__ import annotations
 from typing import Any
 
 from ..patching import on_import
-from . import ranks, sealing
+from . import ranks, sealing, seeds
 
 
 def install() -> None:
     ranks.install()
+    seeds.install()
     on_import("torch", _attach)
     # These are watched from the start, because either may be the module that imports PyTorch.
     on_import("safetensors.torch", _attach_to_safetensors)

@@ -25,6 +25,8 @@ _FIRST_CUDNN_WITH_WORKSPACE_SIZES = 90800
 # Handlers for ops whose schemas do not tell what they write, by namespace. Each runs the op, and returns its result.
 Handler = Callable[[Op, "tuple[Any, ...]", "dict[str, Any]"], Any]
 handlers: dict[str, Handler] = {}
+# Each is called after every op, with its arguments and its result.
+listeners: list[Callable[[Op, tuple[Any, ...], Any], None]] = []
 
 
 def install() -> None:
@@ -94,6 +96,8 @@ class _Tracker(TorchDispatchMode):
         if type(result) is torch.Tensor and result.is_cuda and not result.is_nested:
             is_from_host = op.name == "_to_copy" and args[0].is_cpu
             suspects.check(args, result, is_from_host)
+        for listener in listeners:
+            listener(op, args, result)
         return result
 
 

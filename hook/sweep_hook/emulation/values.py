@@ -9,7 +9,8 @@ from __future__ import annotations
 import copy
 import enum
 import math
-from typing import Any, Callable, NamedTuple
+import mmap
+from typing import Any, Callable, NamedTuple, Sequence
 
 import torch
 
@@ -24,6 +25,7 @@ _MAX_MADE_UP_VALUES = 1 << 26
 _MAX_DISTINCT_VALUES = 1 << 22
 
 _ATTRIBUTE = "_sweep_contents"
+_UNCHANGING = "_sweep_is_unchanging"
 
 
 class Certainty(enum.IntEnum):
@@ -171,9 +173,34 @@ def operand_of(tensor: Any) -> Operand:
     layout = Layout(tensor.dtype, size, _dense_strides(size), 0, tensor.numel() * tensor.element_size())
     if tensor.requires_grad or weights.is_patterned(tensor) or not layout.is_small_enough():
         return Operand(layout, None)
+    if is_unchanging(tensor):
+        return Operand(Layout.of(tensor), Contents(Certainty.EXACT, tensor.untyped_storage))
     storage = layout.new_storage()
     layout.view(storage).copy_(tensor)
     return Operand(layout, Contents(Certainty.EXACT, lambda: storage))
+
+
+def mark_as_unchanging(tensor: Any) -> None:
+    """For a tensor on the CPU that is sent to the GPU again and again. Its values are then not copied each time."""
+    setattr(tensor.untyped_storage(), _UNCHANGING, True)
+
+
+def is_unchanging(tensor: Any) -> bool:
+    return bool(getattr(tensor.untyped_storage(), _UNCHANGING, False))
+
+
+def is_small_on_host(shape: Sequence[int]) -> bool:
+    """Whether the values of a tensor of floats with this shape are followed."""
+    return math.prod(shape) <= _MAX_FLOAT_VALUES
+
+
+def untouched_zeros(shape: Sequence[int], dtype: Any) -> Any:
+    """Zeros on the CPU that take no time and no pages until they are written to."""
+    dtype = dtype or torch.get_default_dtype()
+    pages = mmap.mmap(-1, math.prod(shape) * dtype.itemsize, flags=mmap.MAP_PRIVATE)
+    return torch.empty(0, dtype=dtype, device="cpu").set_(
+        torch.frombuffer(pages, dtype=dtype).untyped_storage(), 0, shape, _dense_strides(tuple(shape))
+    )
 
 
 def uniform(value: Any, certainty: Certainty) -> Contents:

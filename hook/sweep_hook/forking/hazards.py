@@ -10,6 +10,7 @@ import sys
 import time
 from typing import Any, Callable
 
+from .. import link
 from ..patching import on_import, wrap
 from . import linux, origins
 
@@ -80,6 +81,10 @@ def has_users_module(names: set[str]) -> bool:
 
 def reseed() -> None:
     """A fresh process has seeds of its own. Python itself gives `random` a new one in a fork."""
+    if link.EMULATION is not None:
+        from ..emulation import seeds
+
+        return seeds.seed_all()
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()
     generator = getattr(sys.modules.get("torch"), "default_generator", None)

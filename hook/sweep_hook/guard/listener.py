@@ -26,6 +26,11 @@ def is_own_server(ip: str, port: int) -> bool:
     return _ask(f"is-own-server/{port}/{ip}")
 
 
+def revoke_network_allowance() -> None:
+    """For the rest of this trial, `--network` allows no new connection."""
+    _ask("revoke-network-allowance")
+
+
 def seal_kept_paths() -> None:
     """Drops all later writes to the caches and to the paths of `--keep`. Call it before a made-up value is read."""
     _ask("seal-kept-paths")

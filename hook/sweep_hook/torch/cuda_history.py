@@ -28,7 +28,7 @@ class TraceObserver(StepObserver):
         atexit.register(self._on_exit)
 
     def on_step(self, count: int) -> None:
-        if self.recording.is_on:
+        if self.recording.is_on and link.REHEARSAL is None:  # A rehearsal sends its passages itself.
             self.recording.take()
 
     def _on_exit(self) -> None:
@@ -46,6 +46,7 @@ class Recording:
         self.is_on = False
         self.is_own_call = False
         self.traced_entries = 0
+        self.blocks_at_pause: set[tuple[int, int, int]] | None = None
         self.backend: Any = getattr(torch, backend_name, None)
         if self.backend is not None and hasattr(getattr(self.backend, "memory", None), "_record_memory_history"):
             self.backend._lazy_call(lambda: self._start(torch, backend_name))
@@ -56,14 +57,46 @@ class Recording:
         if self.traced_entries < _MAX_TRACED_ENTRIES:
             self._send_trace(snapshot)
         self.is_on = self.has_lines or self.traced_entries < _MAX_TRACED_ENTRIES
-        self.is_own_call = True
+        self._restart(self.is_on)
+        return snapshot
+
+    def end_passage(self) -> None:
+        """Sends the history so far, and a mark after it."""
+        if self.is_on:
+            self.take()
+            self._send([("end_of_passage", 0, 0, 0)])
+
+    def pause(self) -> None:
+        """Leaves what follows out of the trace. `resume` then sends only the blocks that have come and gone."""
+        if self.is_on:
+            self.blocks_at_pause = self._blocks_in(self.take())
+            self._restart(False)
+
+    def resume(self) -> None:
+        if self.blocks_at_pause is not None:
+            before, now = self.blocks_at_pause, self._blocks_in(self.backend.memory._snapshot())
+            changes = [("free_completed", *block) for block in sorted(before - now)]
+            self._send(changes + [("alloc", *block) for block in sorted(now - before, reverse=True)])
+            self.blocks_at_pause = None
+            self._restart(True)
+
+    def _blocks_in(self, snapshot: dict[str, Any]) -> set[tuple[int, int, int]]:
+        gpu = self.backend.current_device()
+        segments = (segment for segment in snapshot["segments"] if segment["device"] == gpu)
+        blocks = ((block, segment["stream"]) for segment in segments for block in segment["blocks"])
+        return {(it["address"], it["requested_size"], stream) for it, stream in blocks if it["state"] != "inactive"}
+
+    def _send(self, history: list[tuple[str, int, int, int]]) -> None:
+        link.send("allocations", gpu=self.backend.current_device(), history=history)
+
+    def _restart(self, is_on: bool) -> None:
+        self.is_on, self.is_own_call = False, True
         try:  # Switching the recording off drops the history in every version of PyTorch.
             self.backend.memory._record_memory_history(None)
-            if self.is_on:
+            if is_on:
                 self._switch_on()
         finally:
             self.is_own_call = False
-        return snapshot
 
     def _send_trace(self, snapshot: dict[str, Any]) -> None:
         # sweep has no model of the private pools of CUDA graphs.

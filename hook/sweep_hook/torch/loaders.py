@@ -88,7 +88,7 @@ class LoaderWatcher:
         indices = next_index(iterator)
         is_stream = isinstance(iterator._dataset, self.torch.utils.data.IterableDataset)
         if not is_stream and hasattr(iterator, "_sweep_sizes"):
-            iterator._sweep_sizes.append(_length(indices) if iterator._auto_collation else _list_length(indices))
+            iterator._sweep_sizes.append(length_of(indices) if iterator._auto_collation else _list_length(indices))
         return indices
 
     def _next_batch(self, next_batch: Callable[[Any], Any], iterator: Any) -> Any:
@@ -132,7 +132,7 @@ class LoaderWatcher:
         samples = None
         if not isinstance(loader.dataset, data.IterableDataset):
             # Accelerate's batch sampler for one rank wraps the user's, and has no sampler of its own.
-            samples = _length(getattr(batch_sampler, "sampler", loader.dataset))
+            samples = length_of(getattr(batch_sampler, "sampler", loader.dataset))
         key = type(loader.dataset), requested, samples
         if key not in self.records:
             keeps_the_rest = type(batch_sampler) is data.BatchSampler and not _drops_last(loader)
@@ -186,7 +186,7 @@ def _list_length(indices: Any) -> int | None:
     return len(indices) if isinstance(indices, list) else None
 
 
-def _length(sized: Any) -> int | None:
+def length_of(sized: Any) -> int | None:
     try:
         return len(sized)
     except Exception:  # A sampler's or a data set's `__len__` is the user's code, and may raise anything.

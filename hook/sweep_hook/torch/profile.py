@@ -71,10 +71,10 @@ class ProfileObserver(StepObserver):
         self.step = count + 1
         self.recorder.lines.reset_run_counts()
         last = self.last_event
-        if count == link.STEPS:
+        if count == link.STEPS and link.REHEARSAL is None:
             if last is not None:  # No further step follows, so the last update must not begin a forward phase.
                 last.step, last.event = count, Event.UPDATE_START
-            self._finish()
+            self.finish()
         elif last is not None and last.event is Event.UPDATE_END:
             last.step = self.step  # What follows the update belongs to the next step.
             if count == 1:  # If the script ends early, its model is gone before the last scan.
@@ -132,11 +132,11 @@ class ProfileObserver(StepObserver):
             return
         peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         if peak_bytes > link.HOST_CAP_BYTES and self.recorder.records_this_thread():
-            self._finish(over_cap_bytes=peak_bytes)
+            self.finish(over_cap_bytes=peak_bytes)
 
     def _on_out_of_memory(self, text: str) -> None:
         if self.recorder.records_this_thread():
-            self._finish(error=text)
+            self.finish(error=text)
 
     def _on_exit(self) -> None:
         # Before Python 3.12, the CPU's out-of-memory error is not seen as it is raised.
@@ -146,11 +146,11 @@ class ProfileObserver(StepObserver):
         if not self.recorder.records_this_thread():
             return
         if self.has_optimizer:
-            self._finish()
+            self.finish()
         else:  # This process does not train. It may be torchrun's own.
             self.recorder.close()
 
-    def _finish(self, error: str | None = None, over_cap_bytes: int | None = None) -> None:
+    def finish(self, error: str | None = None, over_cap_bytes: int | None = None) -> None:
         if not self.recorder.records_this_thread():
             link.give_up("the script trains in another thread than the one that imported PyTorch")
         if cuda_history.busiest_gpu(getattr(self.torch, "xpu", None)) is not None:

@@ -10,6 +10,7 @@ from .. import errors, host_memory, link
 from ..observer import Event, StepObserver
 from ..patching import wrap
 from ..steps import StepCounter
+from .accumulation import Accumulation
 from .cuda_history import TraceObserver
 from .memory import CudaAllocator
 from .training_signs import TrainingSigns
@@ -32,10 +33,12 @@ class _TorchScript:
         self.has_run_backward = False
         self.updated_since_backward: set[int] = set()  # The ids of optimizers.
         self.signs = TrainingSigns(torch, self.allocator.allocated_bytes if link.ON_GPU else host_memory.heap_bytes)
-        self.steps.more_fields = self.signs.end_step
+        self.accumulation = Accumulation(torch)
+        self.steps.more_fields = lambda: {**self.signs.end_step(), "accumulation": self.accumulation.own_steps}
         # A script may compile its training step, and the compiler must not trace into the hook.
         self.uncompiled = getattr(torch, "_disable_dynamo", lambda function: function)
-        self.before_backward = self.uncompiled(lambda loss: self.signs.before_backward(loss))
+        self.before_backward = self.uncompiled(lambda loss: self.prepare_backward(loss))
+        self.after_backward = self.uncompiled(lambda: self.observer.on_event(Event.BACKWARD_END))
 
         errors.watch_error_type(getattr(torch.cuda, "OutOfMemoryError", None))
         errors.watch_error_type(getattr(torch, "AcceleratorError", None))
@@ -47,7 +50,7 @@ class _TorchScript:
         else:
             wrap(torch.autograd, "backward", self.run_autograd)
             wrap(torch.autograd, "grad", self.run_autograd)
-        self.observer = _create_observer(torch)
+        self.observer: StepObserver = _create_observer(torch, self.accumulation)
         self.steps.on_step = self.observer.on_step
 
     def watch_optimizers(self, torch: Any) -> None:
@@ -66,6 +69,7 @@ class _TorchScript:
 
     def before_update(self, optimizer: Any) -> None:
         self.step_depths[id(optimizer)] += 1
+        self.accumulation.before_update(optimizer)
         self.observer.on_event(Event.UPDATE_START, optimizer)
 
     def after_update(self, optimizer: Any) -> None:
@@ -77,7 +81,10 @@ class _TorchScript:
         # DeepSpeed calls `step` once for each part of the parameters, and before training to create the state.
         follows_backward = self.has_run_backward and id(optimizer) not in self.updated_since_backward
         self.updated_since_backward.add(id(optimizer))
-        self.signs.after_update(optimizer, follows_backward)
+        if self.steps.count < link.STEPS:
+            self.signs.after_update(optimizer, follows_backward)
+        if follows_backward and not self.observer.is_skipping():
+            self.accumulation.after_update(optimizer)
         if follows_backward:
             self.steps.count_update(id(optimizer))
 
@@ -93,12 +100,17 @@ class _TorchScript:
 
     def backward(self, backward: Callable[..., None], tensors: Any, *args: Any, **kwargs: Any) -> None:
         self.before_backward(tensors)
-        self.steps.backward_passes += 1
-        self.observer.on_event(Event.BACKWARD_START)
         try:
             backward(tensors, *args, **kwargs)
         finally:
-            self.observer.on_event(Event.BACKWARD_END)
+            self.after_backward()
+
+    def prepare_backward(self, loss: Any) -> None:
+        if self.steps.count < link.STEPS:
+            self.signs.before_backward(loss)
+        self.accumulation.before_backward()
+        self.steps.backward_passes += 1
+        self.observer.on_event(Event.BACKWARD_START)
 
     def run_autograd(self, run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Both `backward()` and `torch.autograd.grad` end here."""
@@ -107,14 +119,19 @@ class _TorchScript:
         return run(*args, **kwargs)
 
 
-def _create_observer(torch: Any) -> StepObserver:
+def _create_observer(torch: Any, accumulation: Accumulation) -> StepObserver:
     """An observer's module is imported only when it is needed, since every Python process of a trial loads the hook."""
+    profile = None
     if link.INSPECTION == "profile":
         from .profile import ProfileObserver
 
-        return ProfileObserver(torch)
+        profile = ProfileObserver(torch)
     if link.INSPECTION == "leak":
         from .leak import LeakObserver
 
         return LeakObserver(torch)
-    return TraceObserver(torch) if link.ON_GPU else StepObserver()
+    if link.EMULATION is not None and (link.REHEARSAL is not None or link.IN_TEMPLATE):
+        from ..rehearsal import RehearsalObserver
+
+        return RehearsalObserver(accumulation.release, profile)
+    return profile or (TraceObserver(torch) if link.ON_GPU else StepObserver())

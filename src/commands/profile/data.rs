@@ -24,6 +24,8 @@ pub(super) fn json(report: &ProfileReport, views: &ViewFlags) -> Value {
         "reserved_bytes": report.reserved_bytes,
         "needed_bytes": report.needed_bytes,
         "shortfall": report.shortfall,
+        "activities": report.rehearsed.as_ref().map(|trial| trial.script().activities.clone()).unwrap_or_default(),
+        "not_reached": report.coverage().map(|coverage| &coverage.not_reached[..]).unwrap_or_default(),
         "phases": report.analysis.highest_span_of_each_phase(),
         "alive": report.analysis.snapshot.as_ref().map(|snapshot| snapshot_json(snapshot, views.depth)),
         "lines": report.trace,

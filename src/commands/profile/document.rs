@@ -28,6 +28,9 @@ pub(super) fn build(report: &ProfileReport, flags: &Flags) -> Document {
     let mut sentences = answer(report);
     sentences.extend(report.shortfall.iter().flat_map(report::describe_shortfall));
     parts.push(Part::Answer(sentences));
+    let activities = report.rehearsed.as_ref().map(|trial| trial.script().activities.clone()).unwrap_or_default();
+    parts.extend((activities.len() > 1).then(|| Part::Grid(report::activities::table("activity", &activities))));
+    parts.extend(report.coverage().map(|coverage| Part::Lines(report::activities::sentences(coverage))));
     parts.extend(report::guesses_in_words(&report.run_info).map(Part::Lines));
     if let Some((_, log)) = report.failure_message().and_then(|message| message.split_once('\n')) {
         parts.push(Part::Log { title: "What it last printed:".into(), text: log.into() });
@@ -109,6 +112,7 @@ fn answer(report: &ProfileReport) -> Vec<String> {
             sentences.push(format!("It needs {}, the least limit under which it runs.", show(bytes)));
         }
     }
+    sentences.extend(later_peak(report));
     if let Some(bytes) = snapshot.unexplained_bytes().filter(|&bytes| bytes != 0) {
         let direction = if bytes > 0 { "less" } else { "more" };
         let gap = bytes.unsigned_abs();
@@ -116,6 +120,18 @@ fn answer(report: &ProfileReport) -> Vec<String> {
     }
     sentences.extend(describe_omissions(report.analysis.omitted));
     sentences
+}
+
+/// Says which activity holds the run's peak, if that comes after the first steps.
+fn later_peak(report: &ProfileReport) -> Option<String> {
+    let activity = report.rehearsed.as_ref()?.later_peak()?;
+    Some(match report.source {
+        Source::Estimated => format!("That is the peak of the whole run, in the {activity}."),
+        _ => format!(
+            "The whole run peaks later, at an estimated {} in the {activity}; --estimate profiles that.",
+            show(activity.allocated_bytes)
+        ),
+    })
 }
 
 fn describe_omissions(omitted: Omitted) -> Vec<String> {

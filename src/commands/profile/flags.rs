@@ -2,7 +2,7 @@
 
 use clap::Args;
 
-use crate::cli::{DataFlags, DeviceFlags, ModelFlags, OutputFlags, values};
+use crate::cli::{DataFlags, DeviceFlags, ModelFlags, OutputFlags, RehearsalFlag, values};
 use crate::commands::shared::subject::SubjectFlags;
 use crate::host::size::{self, MIB};
 
@@ -27,9 +27,11 @@ const MAX_STEPS: usize = 100;
 pub(crate) struct Flags {
     #[command(flatten)]
     pub(super) subject: SubjectFlags,
-    /// Train steps to record; at most 100 for a built-in model
-    #[arg(long, value_name = "N", default_value = "3", value_parser = values::steps)]
-    pub(super) steps: usize,
+    /// Train steps to record; at most 100 for a built-in model. A script's run is then not rehearsed [default: 3]
+    #[arg(long, value_name = "N", value_parser = values::steps)]
+    pub(super) steps: Option<usize>,
+    #[command(flatten)]
+    pub(super) rehearsal: RehearsalFlag,
     /// End with a validation pass at the same batch
     #[arg(long, conflicts_with = "command")]
     pub(super) validate: bool,
@@ -78,8 +80,11 @@ impl Flags {
         if is_built_in && self.subject.logs.is_some() {
             return Err("--logs keeps a script's output; name the script after --, or leave the flag out".into());
         }
-        if is_built_in && self.steps > MAX_STEPS {
+        if is_built_in && self.steps > Some(MAX_STEPS) {
             return Err(format!("--steps: a profile records at most {MAX_STEPS}; `sweep leak` watches longer runs"));
+        }
+        if self.rehearsal.rehearse.is_some() && !self.subject.is_script() {
+            return Err("--rehearse follows a script's run; name the script after --, or leave the flag out".into());
         }
         self.subject.check_edits(&self.output)?;
         self.output.check(&self.model, &self.data)?;

@@ -21,11 +21,12 @@ use crate::host::interrupt;
 use crate::host::size::show;
 use crate::report::RunInfo;
 use crate::runner::placement::Placement;
-use crate::runner::{Observed, Shortfall, SubjectRunner};
+use crate::runner::{Observed, Shortfall, Subject, SubjectRunner};
+use crate::script::FIRST_STEPS;
 use crate::trial::console::Console;
 use crate::trial::exit::{Exit, Stop};
 use crate::trial::warning::Warning;
-use crate::trial::{Source, Status};
+use crate::trial::{Coverage, Source, Status, Trial};
 
 /// One recorded run and its analysis. Every output format is made from this.
 struct ProfileReport {
@@ -35,6 +36,8 @@ struct ProfileReport {
     analysis: Analysis,
     failure: Option<(Status, String)>,
     shortfall: Option<Shortfall>,
+    /// The estimate of a script's whole run.
+    rehearsed: Option<Trial>,
     /// `None` for a script that sets its own batch size.
     batch: Option<usize>,
     /// The peak of the whole run. As in a sweep's row, it is `None` unless every step ran.
@@ -61,15 +64,21 @@ pub(crate) fn run(flags: &Flags, catalog: &Catalog) -> Result<Exit, Stop> {
 
 /// Runs the subject once. The worker and the progress bar are gone when it returns, before anything is printed.
 fn record(flags: &Flags, catalog: &Catalog) -> Result<ProfileReport, Stop> {
-    let (subject, batch, warnings) =
-        flags.subject.resolve(flags.steps, flags.validate, &flags.model, &flags.data, catalog)?;
+    let steps = flags.steps.unwrap_or(FIRST_STEPS);
+    let (mut subject, batch, warnings) =
+        flags.subject.resolve(steps, flags.validate, &flags.model, &flags.data, catalog)?;
+    if let Subject::Script(settings) = &mut subject
+        && settings.module.is_none()
+    {
+        settings.rehearsal_steps = flags.rehearsal.steps(flags.steps, &flags.subject.protection.request());
+    }
     interrupt::catch();
     let console = Console::new(false, Some(1));
     warnings.into_iter().for_each(|warning| console.warn(warning));
     let (placement, mut method) = place(std::slice::from_ref(&subject), &flags.device, &console)?;
     let mut runner = SubjectRunner::open(&subject, None, &placement, &mut method, &console)?;
     console.begin("recording".into());
-    let Observed { findings, mut failure, needed_bytes, shortfall, description } = runner.profile(batch)?;
+    let Observed { findings, mut failure, needed_bytes, shortfall, description, rehearsed } = runner.profile(batch)?;
     let mut run_info = RunInfo::of(&subject, &runner, None);
     run_info.description.extend(description);
     let (source, placement) = (runner.source(), runner.placement);
@@ -98,6 +107,7 @@ fn record(flags: &Flags, catalog: &Catalog) -> Result<ProfileReport, Stop> {
         analysis,
         failure,
         shortfall,
+        rehearsed,
         batch,
         allocated_bytes,
         reserved_bytes,
@@ -110,6 +120,10 @@ fn record(flags: &Flags, catalog: &Catalog) -> Result<ProfileReport, Stop> {
 impl ProfileReport {
     fn status(&self) -> Status {
         self.failure.as_ref().map_or(Status::Ok, |(status, _)| *status)
+    }
+
+    fn coverage(&self) -> Option<&Coverage> {
+        self.rehearsed.as_ref()?.script.as_ref()?.coverage.as_deref()
     }
 
     /// A failure's message has the cause on its first line, and the last output of the run after that.

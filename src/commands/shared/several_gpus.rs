@@ -8,7 +8,7 @@ use crate::cli::{GpuChoice, SweepRequest};
 use crate::host::gpus::{GpuModel, HOPPER};
 use crate::report::{GpuReport, GpuRow};
 use crate::runner::placement::Placement;
-use crate::runner::{Method, Subject, SubjectRunner};
+use crate::runner::{Method, Rehearsals, Subject, SubjectRunner};
 use crate::search::{Policy, SweepOutcome};
 use crate::trial::console::Console;
 use crate::trial::exit::Stop;
@@ -84,7 +84,7 @@ fn sweep_by_generation(
     }
     let mut method = Method::emulated(&request.device, console)?;
     for subject in subjects {
-        let mut of_hopper = Vec::new();
+        let mut shared = Shared::default();
         for (&(_, architecture), gpus) in &generations {
             let mut able_gpus = Vec::new();
             for &gpu in gpus {
@@ -93,27 +93,34 @@ fn sweep_by_generation(
                     None => able_gpus.push(gpu),
                 }
             }
-            let estimates = sweep_generation(&able_gpus, &of_hopper, subject, request, &mut method, console, rows)?;
+            let estimates = sweep_generation(&able_gpus, &mut shared, subject, request, &mut method, console, rows)?;
             let has_fault = estimates.iter().any(|estimate| estimate.status.is_fault());
             if architecture == HOPPER && has_fault && !estimates.iter().any(Trial::passed) {
                 console.warn(Warning::FailsOnEveryGpu.in_variant(&subject.variant()));
                 break;
             }
             let shows_growth =
-                |it: &Trial| it.trace.is_some() && it.script().undelivered.is_none() && it.value.is_none();
+                |it: &Trial| it.predicting_trace().is_some() && it.script().undelivered.is_none() && it.value.is_none();
             if architecture == HOPPER && request.batches.is_search() && estimates.iter().all(shows_growth) {
-                of_hopper = estimates;
+                shared.estimates = estimates;
             }
         }
     }
     Ok(())
 }
 
+/// What the generations that have been swept hand on to the next.
+#[derive(Default)]
+struct Shared {
+    /// Hopper's, if they show how memory grows with the batch.
+    estimates: Vec<Trial>,
+    rehearsals: Rehearsals,
+}
+
 /// Adds a row for each of `gpus`, which come smallest first, and returns the estimates that they share.
-/// `of_other_gpu` are estimates that show how memory grows with the batch, if there are any.
 fn sweep_generation(
     gpus: &[&GpuModel],
-    of_other_gpu: &[Trial],
+    earlier: &mut Shared,
     subject: &Subject,
     request: &SweepRequest,
     method: &mut Method,
@@ -124,11 +131,12 @@ fn sweep_generation(
     console.set_gpu(&format!("like {}", stand_in.name));
     let placements = gpus.iter().map(|gpu| Placement::emulated(gpu, &request.device)).collect::<Result<Vec<_>, _>>()?;
     let policy_of = |placement: &Placement| Policy {
-        estimates: of_other_gpu.into(),
+        estimates: earlier.estimates.clone(),
         ..request.policy(placement, true).expect("a known GPU has a limit")
     };
     let shared = Placement::emulated(&stand_in, &request.device)?;
     let mut runner = SubjectRunner::open(subject, request.values_of(subject)?, &shared, method, console)?;
+    runner.rehearsals = earlier.rehearsals.clone();
     let estimates =
         driver(&mut runner, request, console).estimate_for(&Vec::from_iter(placements.iter().map(policy_of)))?;
     let with_own_limit = estimates.iter().find(|estimate| estimate.script().own_fraction.is_some());
@@ -150,5 +158,6 @@ fn sweep_generation(
         let outcome = SweepOutcome { trials, answer: Some(answer), interrupted: None };
         rows.push(GpuRow::new(gpu, report_of(&runner, outcome, request, console)?.with_emulated_gpus()));
     }
+    earlier.rehearsals = runner.rehearsals;
     Ok(estimates)
 }

@@ -44,7 +44,7 @@ pub(crate) struct SubjectFlags {
     #[arg(long, value_name = "FOLDER")]
     pub logs: Option<PathBuf>,
     #[command(flatten)]
-    protection: ProtectionFlags,
+    pub protection: ProtectionFlags,
 }
 
 impl SubjectFlags {
@@ -81,6 +81,7 @@ impl SubjectFlags {
             variant: Variant::default(),
             command: self.command.clone(),
             steps,
+            rehearsal_steps: Err("only a script's profile rehearses"),
             timeout,
             watch: WATCH.min(timeout),
             // An inspection is a single run, so no import would be saved.

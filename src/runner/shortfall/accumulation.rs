@@ -13,17 +13,20 @@ pub(super) fn search(
     budget_bytes: u64,
     runner: &mut SubjectRunner,
 ) -> Result<Option<Trial>, Interrupted> {
-    let passes = passes_below(need.batch, trials);
+    // A script that did not accumulate has freed its gradients before each forward pass, and so took less.
+    let is_comparable = |trial: &&Trial| trial.script.as_ref().is_none_or(|script| script.keeps_gradients);
+    let comparable: Vec<_> = trials.iter().filter(is_comparable).cloned().collect();
+    let passes = passes_below(need.batch, &comparable);
     let mut estimates = vec![need.clone()];
     // No estimate overrules a trial that failed.
     let mut too_large = lowest_failure(trials).map_or(need.batch, |failure| failure.batch.min(need.batch));
     let mut last_tried = None;
     while too_large > 1 {
-        let most = Curve::new(trials, &estimates).largest_within(budget_bytes).unwrap_or(0);
+        let most = Curve::new(&comparable, &estimates).largest_within(budget_bytes).unwrap_or(0);
         let size = part_of(need.batch, most.clamp(1, too_large - 1));
         let trial = match passes.iter().find(|trial| trial.batch == size) {
             Some(&pass) => Some(pass.clone()),
-            None => runner.need_of(runner.subject, Some(size))?,
+            None => runner.need_with_accumulation(size, need.batch.div_ceil(size))?,
         };
         let Some(trial) = trial.filter(|trial| trial.needed_bytes.is_some()) else { break };
         if trial.runs_under(budget_bytes) {
@@ -32,7 +35,7 @@ pub(super) fn search(
         estimates.push(trial.clone());
         (too_large, last_tried) = (size, Some(trial));
     }
-    Ok(among_passes(need.batch, trials, budget_bytes).cloned().or(last_tried))
+    Ok(among_passes(need.batch, &comparable, budget_bytes).cloned().or(last_tried))
 }
 
 /// The best of the sizes that passed: within the budget, then a divisor of `batch`, and then large.

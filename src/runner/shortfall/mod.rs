@@ -9,7 +9,7 @@ use super::{Subject, SubjectRunner};
 use crate::host::gpus::{self, AMPERE, GpuModel};
 use crate::host::interrupt::Interrupted;
 use crate::search::Policy;
-use crate::trial::{Source, Status, Trial, lowest_failure};
+use crate::trial::{Activity, Kind, Source, Status, Trial, lowest_failure, most_demanding};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct Shortfall {
@@ -18,6 +18,11 @@ pub(crate) struct Shortfall {
     /// An estimate. `None` if there is none, or if it does not explain the failure.
     pub needed_bytes: Option<u64>,
     pub missing_bytes: Option<u64>,
+    /// The activity that needs the most, if the run was rehearsed.
+    pub activity: Option<Activity>,
+    /// Whether that activity is too large even at the smallest batch.
+    #[serde(skip)]
+    pub fails_at_any_batch: bool,
     /// Those that save memory. The ones that change the training least come first.
     pub remedies: Vec<Remedy>,
     /// The smallest known GPU that holds the batch as it is.
@@ -32,8 +37,11 @@ pub(crate) struct Shortfall {
 pub(crate) struct Remedy {
     /// The flags that make the change.
     pub flags: String,
-    /// For a smaller batch, how many of them make up the one that was asked for.
+    /// For a smaller batch, the steps that keep the samples of an update as many as they were.
     pub accumulation_steps: Option<usize>,
+    /// Whether the figure leaves out the gradients that accumulation keeps.
+    #[serde(skip)]
+    pub omits_gradients: bool,
     pub source: Source,
     pub needed_bytes: u64,
     pub fits: bool,
@@ -65,9 +73,21 @@ impl Shortfall {
         let mut shortfalls = Vec::new();
         for batch in batches {
             let need = runner.need_above(Some(batch), policy.limit_bytes)?;
-            let remedies = remedies(batch, need.as_ref(), trials, policy, runner)?;
-            if need.is_some() || !remedies.is_empty() {
-                shortfalls.push(Self { remedies, ..Self::new(Some(batch), need.as_ref(), policy, runner) });
+            let mut shortfall = Self::new(Some(batch), need.as_ref(), policy, runner);
+            if shortfall.activity.as_ref().is_some_and(|it| it.name != Kind::Training)
+                && !trials.iter().any(Trial::passed)
+            {
+                let smallest = if batch == 1 { need.clone() } else { runner.need_of(runner.subject, Some(1))? };
+                let is_same = |it: &Activity| Some(it.name) == shortfall.activity.as_ref().map(|own| own.name);
+                let activities = smallest.map(|trial| trial.script().activities.clone()).unwrap_or_default();
+                shortfall.fails_at_any_batch =
+                    activities.iter().any(|it| is_same(it) && it.needed_bytes > policy.limit_bytes);
+            }
+            if !shortfall.fails_at_any_batch {
+                shortfall.remedies = remedies(batch, need.as_ref(), trials, policy, runner)?;
+            }
+            if need.is_some() || !shortfall.remedies.is_empty() {
+                shortfalls.push(shortfall);
             }
         }
         Ok(shortfalls)
@@ -88,6 +108,8 @@ impl Shortfall {
             batch,
             needed_bytes,
             missing_bytes: needed_bytes.map(|bytes| bytes - policy.limit_bytes),
+            activity: need.and_then(|need| most_demanding(&need.script().activities).cloned()),
+            fails_at_any_batch: false,
             remedies: Vec::new(),
             smallest_gpu: larger_gpus.first().map(|gpu| gpu.name.clone()),
             larger_gpus,
@@ -108,6 +130,13 @@ impl SubjectRunner<'_> {
         }
         self.console.begin("finding what the batch needs".into());
         Ok(self.unlimited(subject, batch, false)?.filter(Trial::passed))
+    }
+
+    fn need_with_accumulation(&mut self, batch: usize, steps: usize) -> Result<Option<Trial>, Interrupted> {
+        let samples = self.accumulated_samples.replace(batch * steps);
+        let need = self.need_of(self.subject, Some(batch));
+        self.accumulated_samples = samples;
+        need
     }
 
     /// Whether that GPU could run the subject, if it had the memory.
@@ -151,7 +180,9 @@ fn remedies(
     };
     let mut remedies = Vec::from_iter(smaller.and_then(|smaller| {
         let remedy = Remedy::new(format!("--batch-sizes {}", smaller.batch), &smaller, policy)?;
-        Some(Remedy { accumulation_steps: Some(batch.div_ceil(smaller.batch)), ..remedy })
+        let steps = batch.div_ceil(smaller.batch) * smaller.script().own_accumulation_steps.max(1);
+        let omits_gradients = runner.facts.uses("pytorch") && !smaller.script().keeps_gradients;
+        Some(Remedy { accumulation_steps: Some(steps), omits_gradients, ..remedy })
     }));
     if let Some(need) = need {
         for change in runner.changes() {
@@ -168,7 +199,15 @@ impl Remedy {
     fn new(flags: String, trial: &Trial, policy: &Policy) -> Option<Self> {
         let (needed_bytes, fits) = (trial.needed_bytes?, trial.runs_under(policy.limit_bytes));
         let headroom_percent = fits.then(|| headroom_percent(needed_bytes, policy.limit_bytes));
-        Some(Self { flags, accumulation_steps: None, source: trial.source, needed_bytes, fits, headroom_percent })
+        Some(Self {
+            flags,
+            accumulation_steps: None,
+            omits_gradients: false,
+            source: trial.source,
+            needed_bytes,
+            fits,
+            headroom_percent,
+        })
     }
 }
 

@@ -9,7 +9,7 @@ use std::{fs, io};
 
 use super::undo::encode_path;
 use crate::config::edit::edited_files;
-use crate::script::{PLACEHOLDER, Plan};
+use crate::script::Plan;
 
 pub(super) struct EditedCopy {
     pub original: PathBuf,
@@ -24,9 +24,7 @@ pub(super) fn write_copies(plan: &Plan, sweep_folder: &Path) -> io::Result<Vec<E
     }
     fs::create_dir(&folder)?;
 
-    let batch = plan.batch.map_or(PLACEHOLDER.into(), |batch| batch.to_string());
-    let edits: Vec<_> =
-        plan.protection.edits.iter().map(|edit| edit.filled(|text| text.replace(PLACEHOLDER, &batch))).collect();
+    let edits: Vec<_> = plan.protection.edits.iter().map(|edit| edit.filled(|text| plan.fill(text))).collect();
     let mut copies = Vec::new();
     for (index, file) in edited_files(&edits).map_err(io::Error::other)?.into_iter().enumerate() {
         let copy = folder.canonicalize()?.join(index.to_string());

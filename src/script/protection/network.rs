@@ -53,6 +53,8 @@ struct TrialSockets {
     /// The threads whose next connection the hook has asked for.
     permits: BTreeSet<u32>,
     withheld: BTreeSet<Withheld>,
+    /// What `--network` allows, while the trial has lost that.
+    revoked: Vec<AllowedHost>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -78,7 +80,13 @@ impl Network {
 
     /// Forgets the trial's sockets, and returns its connections that were blocked.
     pub fn end_trial(&mut self) -> BTreeSet<Withheld> {
+        self.allowed.append(&mut self.trial.revoked);
         mem::take(&mut self.trial).withheld
+    }
+
+    /// A rehearsal reaches the end of the run, where a script would upload a model that was never trained.
+    pub fn revoke_allowance(&mut self) {
+        self.trial.revoked.append(&mut self.allowed);
     }
 
     pub fn allow_next_connection(&mut self, thread: u32) {

@@ -77,6 +77,10 @@ impl Policy {
                 let peer = ip.parse().ok().zip(port.parse().ok()).map(|(ip, port)| SocketAddr::new(ip, port));
                 peer.is_some_and(|peer| self.network.is_own_server(thread, peer))
             }
+            ["revoke-network-allowance"] => {
+                self.network.revoke_allowance();
+                true
+            }
             ["seal-kept-paths"] => {
                 if let Some(Trial { overlay, undo: Some(undo), seal, .. }) = &mut self.trial {
                     seal.close(&mut undo.recorder, overlay.as_mut(), &self.kept);

@@ -10,6 +10,7 @@ impl Driver<'_> {
     /// Estimates with no limit, from which the answer under each of `policies` can be predicted. Those come from the
     /// lowest limit to the highest. If they have estimates from another GPU, which show how memory grows, one is enough.
     pub fn estimate_for(&mut self, policies: &[Policy]) -> Result<Vec<Trial>, Interrupted> {
+        self.runner.accumulate_to(policies.first().and_then(|policy| policy.cluster.batch_per_gpu()));
         let mut estimates = Trials::default();
         match (self.batches.clone(), policies.first().zip(policies.last())) {
             (Batches::Listed(sizes), _) => {
@@ -24,7 +25,7 @@ impl Driver<'_> {
                 if let Some(size) = next_size(typical, &[]).filter(|_| !typical.estimates.is_empty()) {
                     self.estimate(size, &mut estimates)?;
                 }
-                if !estimates.judged.iter().any(|estimate| estimate.trace.is_some()) {
+                if !estimates.judged.iter().any(|estimate| estimate.predicting_trace().is_some()) {
                     self.estimate_up_to_limit(highest, &mut estimates)?;
                 }
                 // If the smallest size so far is too large for the lowest limit, smaller ones must be run too.
@@ -57,6 +58,7 @@ impl Driver<'_> {
             }
         }
         policy.estimates = estimates.judged;
+        self.follow_job(policy, trials);
 
         // The recommended batch must be run anyway, and its trace is near enough to predict the largest.
         if self.source == Source::Estimated && Curve::new(&trials.judged, &policy.estimates).has_trace() {

@@ -1,0 +1,119 @@
+"""Rehearses the rest of a run on the emulated GPU, after a trial's first steps.
+
+An emulated step computes nothing, so one that repeats an earlier step need not run. The script's own loop goes on, but
+each repeated call of its model gives back empty tensors, its loader repeats a batch, and its epochs end early. Whatever
+is new runs as it always does: a validation, a thawed layer, another shape. src/script/rehearsal.rs is the other half.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any, Callable, Iterator
+
+import torch
+
+from .. import link
+from ..observer import Event, StepObserver
+from ..patching import wrap
+from ..torch import sites
+from ..torch.cuda_history import TraceObserver
+from . import activities, checkpoints, frameworks
+from .calls import is_in_compiled_code
+from .epochs import Pass
+from .observer import Rehearsal
+
+if TYPE_CHECKING:
+    from ..torch.profile import ProfileObserver
+
+
+class RehearsalObserver(StepObserver):
+    """Scripts bind PyTorch's functions as they import them, and a template does that before it knows its trials.
+
+    So the functions are wrapped in every emulated process, and only a trial that is to rehearse gets a `Rehearsal`.
+    """
+
+    def __init__(self, on_leaving_step: Callable[[], None], profile: ProfileObserver | None) -> None:
+        trace = None if profile else TraceObserver(torch)
+        self._other = profile or trace or StepObserver()
+        self._profile = profile
+        self._recording = trace.recording if trace else None  # A profile records all steps, and has no passages.
+        self._on_leaving_step = on_leaving_step
+        self._current: Rehearsal | None = None
+        self._unread_loaders: dict[int, sites.Line] = {}  # By the id of each one's data set.
+        self._read_data: set[int] = set()
+        torch.cuda._lazy_call(self._start)
+        wrap(torch.utils.data.DataLoader, "__init__", self._create_loader)
+        wrap(torch.utils.data.DataLoader, "__iter__", self._iterate)
+        wrap_step = torch.optim.Optimizer.profile_hook_step
+        torch.optim.Optimizer.profile_hook_step = staticmethod(lambda step: wrap_step(self._skippable(step)))  # type: ignore[method-assign,assignment]
+        self._wrap_when_rehearsing(torch.nn.utils, "clip_grad_norm_", _clip_gradients)
+        self._wrap_when_rehearsing(torch.amp.GradScaler, "_unscale_grads_", _unscale_gradients)
+        checkpoints.install(lambda: self._current is not None and self._current.is_here() and self._current.on_save())
+        frameworks.install(self._wrap_when_rehearsing)
+
+    def on_event(self, event: Event, optimizer: Any = None) -> None:
+        self._other.on_event(event, optimizer)
+        if self._current is not None:
+            self._current.on_event(event, optimizer)
+
+    def is_skipping(self) -> bool:
+        return self._current is not None and self._current.course.is_skipping
+
+    def on_step(self, count: int) -> None:
+        self._other.on_step(count if self._current is None else self._current.course.step + 1)
+        if self._current is not None:
+            self._current.on_step()
+
+    def _start(self) -> None:
+        if link.REHEARSAL is not None and self._current is None:
+            self._current = Rehearsal(link.REHEARSAL, self._recording, self._unread_loaders)
+            self._current.on_leaving_step = self._on_leaving_step
+            if self._profile is not None:
+                self._current.course.before_end = self._profile.finish
+
+    def _wrap_when_rehearsing(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+        """`wrapper` gets the rehearsal, and then the original function."""
+
+        def call(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+            if is_in_compiled_code() or self._current is None or not self._current.is_here():
+                return original(*args, **kwargs)
+            return wrapper(self._current, original, *args, **kwargs)
+
+        wrap(owner, name, call)
+
+    def _skippable(self, step: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(step)
+        def skippable(*args: Any, **kwargs: Any) -> Any:
+            if is_in_compiled_code() or self._current is None:
+                return step(*args, **kwargs)
+            return self._current.update(step, *args, **kwargs)
+
+        return skippable
+
+    def _create_loader(self, initialize: Callable[..., None], loader: Any, /, *args: Any, **kwargs: Any) -> None:
+        """A framework may build its own loader over the data set of the script's."""
+        initialize(loader, *args, **kwargs)
+        line = activities.current_line() if link.REHEARSAL is not None else None
+        if line is not None and id(loader.dataset) not in self._read_data:
+            self._unread_loaders.setdefault(id(loader.dataset), line)
+
+    def _iterate(self, start: Callable[[Any], Iterator[Any]], loader: Any) -> Iterator[Any]:
+        for dataset in (loader.dataset, getattr(loader.dataset, "dataset", None)):
+            self._read_data.add(id(dataset))
+            self._unread_loaders.pop(id(dataset), None)
+        if torch.utils.data.get_worker_info() is None:
+            self._start()
+        if self._current is None or not self._current.is_here():
+            return start(loader)
+        return Pass(self._current.loaders, loader, functools.partial(start, loader))
+
+
+def _clip_gradients(rehearsal: Rehearsal, clip: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    return torch.empty((), device="cuda") if rehearsal.course.is_skipping else clip(*args, **kwargs)
+
+
+def _unscale_gradients(
+    rehearsal: Rehearsal, unscale: Callable[..., Any], scaler: Any, optimizer: Any, scale: Any, found: Any, *args: Any
+) -> Any:
+    """`found` is the flag for gradients that are not finite, which is still zero."""
+    return {found.device: found} if rehearsal.course.is_skipping else unscale(scaler, optimizer, scale, found, *args)

@@ -1,0 +1,225 @@
+"""Follows the script through a rehearsal, and hands each thing that it does to the part that deals with it."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import sys
+import threading
+from typing import Any, Callable
+
+import torch
+
+from .. import link
+from ..emulation import sealing, tracker, values
+from ..emulation.ops import Op
+from ..guard import listener
+from ..observer import Event
+from ..torch import sites
+from ..torch.cuda_history import Recording
+from . import activities, originals
+from .activities import Activity
+from .budget import HOST_BYTES_PER_OP, Pace
+from .calls import ModuleCalls
+from .course import Course
+from .epochs import Loaders
+from .schedule import Schedule
+
+# An op outside the model is looked at if its result takes this share of a training step's peak.
+_NOTABLE_OP_SHARE = 0.005
+# It is new if its result is larger than any before at its line, by this factor.
+_NOTABLY_LARGER = 1.05
+_SENT = "_sweep_was_sent"
+_RANDOM_FLOATS = ("rand", "randn", "rand_like", "randn_like")
+_TORCH_FOLDER = os.path.join(os.path.dirname(torch.__file__), "")
+_HOOK_FOLDER = os.path.join(os.path.dirname(link.__file__), "")
+
+
+class Rehearsal:
+    def __init__(
+        self, settings: dict[str, Any], recording: Recording | None, unread_loaders: dict[int, sites.Line]
+    ) -> None:
+        self.course = Course(settings, recording)
+        self.loaders = Loaders(self.course)
+        self.schedule = Schedule(self.course, self.loaders)
+        self.is_all_declared = False  # Whether a framework has declared every step at which something can happen.
+        self.on_leaving_step: Callable[[], None] = lambda: None
+        self._calls = ModuleCalls(self.course, self._between_steps)
+        self._unread_loaders = unread_loaders
+        self._training_functions: set[str] = set()
+        self._largest_results: dict[Any, int] = {}  # By an op, its line and whether gradients were on.
+        self._saving_lines: set[sites.Line | None] = set()
+        self._updates_under_way = 0
+        self._ops_before_step = 0
+        self._pid = os.getpid()
+        tracker.listeners.append(self._on_op)
+        tracker.handlers["aten"] = self._run_op
+        atexit.register(self._on_exit)
+
+    def is_here(self) -> bool:
+        """A loader's worker is a fork, and must do nothing of this."""
+        return os.getpid() == self._pid
+
+    def on_event(self, event: Event, optimizer: Any = None) -> None:
+        course = self.course
+        if event is Event.OPTIMIZER_CREATED and course.has_begun:
+            course.run_steps(0)
+        elif event is Event.BACKWARD_START:
+            self._calls.before_backward()
+            if not course.has_begun:
+                self._training_functions.update(activities.function_names())
+            course.begin_forward_pass()
+        elif event is Event.BACKWARD_END and course.has_skipped_call:
+            course.gradients.attach()
+            if not course.is_skipping:
+                course.gradients.release()
+
+    def on_step(self) -> None:
+        course, budget = self.course, self.course.budget
+        self.loaders.before_end_of_step()
+        course.end_step()
+        if budget.steps == link.STEPS:
+            budget.start(budget.ops - self._ops_before_step)
+            _protect_from_now_on()
+            self._send_coverage()
+        self._ops_before_step = budget.ops
+        if course.has_begun:
+            self.schedule.after_step()
+            if budget.pace is Pace.OVER:
+                self._finish()
+
+    def update(self, step: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        """Stands for an optimizer's own `step`. Lightning runs both passes in its closure."""
+        course = self.course
+        closure = args[0] if args else kwargs.get("closure")
+        if not course.gradients.knows(optimizer):
+            course.found_new_training(
+                activities.NEW_OPTIMIZER if course.training.name != activities.THAWED_LAYERS else None
+            )
+        if course.is_skipping:
+            with torch.enable_grad():
+                loss = closure() if callable(closure) else None
+            if course.is_skipping:
+                return loss
+            if callable(closure):
+                args, kwargs = (), {"closure": _first_result_known(closure, loss)}
+        self._updates_under_way += not callable(closure)
+        try:
+            return step(optimizer, *args, **kwargs)
+        finally:
+            self._updates_under_way -= not callable(closure)
+            course.gradients.note_trained(optimizer)
+
+    def on_save(self) -> bool:
+        course = self.course
+        if course.has_begun and threading.current_thread() is threading.main_thread():
+            line = activities.current_line()
+            if line not in self._saving_lines or not course.is_skipping:
+                self._saving_lines.add(line)
+                course.begin(Activity(activities.CHECKPOINT, line))
+        return course.has_begun
+
+    def _between_steps(self, is_in_evaluation_mode: bool) -> Activity:
+        self.on_leaving_step()
+        name = activities.named_by_stack(self._training_functions)
+        if name is None:
+            loaders = self.loaders
+            is_validation = is_in_evaluation_mode or loaders.is_after_epoch or loaders.is_reading_other_data()
+            is_validation |= self.course.activity.name == activities.VALIDATION
+            name = activities.VALIDATION if is_validation else activities.SAMPLING
+        return Activity(name, activities.current_line())
+
+    def _run_op(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Drawing a batch of random images on the host would take far longer than the rest of a skipped step."""
+        if self.course.is_skipping and op.name in _RANDOM_FLOATS and self.is_here():
+            shape = args[0].shape if isinstance(args[0], torch.Tensor) else args[0]
+            device = kwargs.get("device") or getattr(args[0], "device", "cpu")
+            if str(device) == "cpu" and not values.is_small_on_host(shape):
+                zeros = values.untouched_zeros(shape, kwargs.get("dtype") or getattr(args[0], "dtype", None))
+                setattr(zeros.untyped_storage(), _SENT, True)
+                return zeros
+        return tracker.run_and_record(op, args, kwargs)
+
+    def _on_op(self, op: Op, args: tuple[Any, ...], result: Any) -> None:
+        course, budget = self.course, self.course.budget
+        budget.ops += 1
+        if type(result) is not torch.Tensor or not op.has_new_results or result.layout is not torch.strided:
+            return
+        if result.is_nested or not self.is_here():
+            return
+        if not result.is_cuda or (op.name == "_to_copy" and args[0].is_cpu):
+            self._count_host_data(args[0] if result.is_cuda else result)
+        if not result.is_cuda or torch._C._current_graph_task_id() != -1:
+            return
+        course.ballast.on_op(op.name, args, result)
+        if threading.current_thread() is not threading.main_thread():
+            return
+        if budget.is_overdrawn():
+            self._finish()
+        size = result.nbytes
+        if self._calls.is_inside or self._updates_under_way or size < _NOTABLE_OP_SHARE * course.training_peak_bytes:
+            return
+        key = op, _calling_line(), torch.is_grad_enabled()
+        largest = self._largest_results.get(key, 0)
+        if size > _NOTABLY_LARGER * largest:
+            self._largest_results[key] = size
+            if course.has_begun:
+                self._on_new_op(key, is_larger=largest > 0)
+
+    def _count_host_data(self, tensor: Any) -> None:
+        """What the script has done on the host is taken to be in proportion to the data that came of it."""
+        if self.course.has_begun and type(tensor) is torch.Tensor and tensor.is_cpu:
+            storage = tensor.untyped_storage()
+            if not (getattr(storage, _SENT, False) or values.is_unchanging(tensor)):
+                setattr(storage, _SENT, True)
+                self.course.budget.ops += tensor.nbytes // HOST_BYTES_PER_OP
+
+    def _on_new_op(self, key: Any, is_larger: bool) -> None:
+        course = self.course
+        is_named = activities.named_by_stack(self._training_functions) is not None
+        is_apart = is_named or self.loaders.is_reading_other_data() or not torch.is_grad_enabled()
+        if is_apart and not course.is_in_step:
+            course.begin(self._between_steps(False))
+        elif course.activity.name in activities.BETWEEN_STEPS and not is_larger:
+            course.begin(course.activity)
+        else:
+            if course.has_skipped_call and self._calls.found_late(key):
+                del self._largest_results[key]
+            course.found_new_training(activities.OTHER_SHAPES if is_larger else None)
+
+    def _send_coverage(self) -> None:
+        self.course.coverage["unread_loaders"] = list(map(sites.as_text, dict.fromkeys(self._unread_loaders.values())))
+        self.course.send_coverage()
+
+    def _finish(self) -> None:
+        self._send_coverage()
+        self.course.finish()
+
+    def _on_exit(self) -> None:
+        with contextlib.suppress(Exception):  # The script may be ending because the device has failed.
+            if self.is_here():
+                self.course.coverage["has_exited"] = True
+                self.course.send_last_passage()
+                self._send_coverage()
+
+
+def _protect_from_now_on() -> None:
+    """All that follows is made up, so it must reach no cache and no server, even one that `--network` names."""
+    sealing.before_made_up_value()
+    link.GUARD["network"] = []
+    listener.revoke_network_allowance()
+    if not link.GUARD["overlay"]:
+        originals.protect()
+
+
+def _first_result_known(closure: Callable[[], Any], loss: Any) -> Callable[[], Any]:
+    results = [loss]
+    return lambda: results.pop() if results else closure()
+
+
+def _calling_line() -> tuple[Any, int]:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith((_TORCH_FOLDER, _HOOK_FOLDER)):
+        frame = frame.f_back
+    return frame.f_code, frame.f_lasti

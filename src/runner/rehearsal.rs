@@ -1,0 +1,226 @@
+//! Gives a script's trial the rest of its run, from a rehearsal on an emulated GPU with no limit.
+//!
+//! The first rehearsal goes as far as its budget allows, and so does one at any batch that is smaller or far larger.
+//! The others follow its route only to the last thing that was new, and are left out if there was none.
+
+use std::rc::Rc;
+
+use super::SubjectRunner;
+use crate::host::interrupt::Interrupted;
+use crate::script::{Plan, RecordingMode, Records, Rehearsal, RehearsalReport, Route, Run, ScriptSettings, Shortcuts};
+use crate::trial::{Activity, Coverage, Kind, Source, Status, Trial};
+
+/// What a sweep's rehearsals have shown, which holds on any GPU.
+#[derive(Clone, Default)]
+pub(crate) struct Rehearsals {
+    /// Those that went as far as their budget allowed.
+    scouts: Vec<Scout>,
+    /// The most that the script has been found to bear. `None` until one has been looked for.
+    shortcuts: Option<Shortcuts>,
+    /// Why the script cannot be rehearsed, once that is known.
+    obstacle: Option<String>,
+}
+
+#[derive(Clone)]
+struct Scout {
+    batch: usize,
+    route: Route,
+    has_news: bool,
+    /// The line of its training step.
+    training: Option<Activity>,
+    coverage: Rc<Coverage>,
+}
+
+impl Rehearsals {
+    /// A larger batch gets through the data sooner, so the route of a smaller one holds for it too.
+    fn scout_for(&self, batch: usize) -> Option<&Scout> {
+        self.scouts.iter().filter(|scout| scout.batch <= batch).max_by_key(|scout| scout.batch)
+    }
+
+    /// `None` if nothing new can come of a rehearsal at this batch.
+    fn plan(&self, batch: usize, steps: usize) -> Option<Rehearsal> {
+        let scout = self.scout_for(batch);
+        let is_dull = |scout: &Scout| !scout.has_news && scout.coverage.has_reached_end;
+        let goes_beyond_route = scout.is_none_or(|it| batch >= 2 * it.batch.max(1) && !is_dull(it));
+        let (route, shortcuts) = (scout.map(|it| it.route).unwrap_or_default(), self.shortcuts.unwrap_or_default());
+        let is_needed = self.obstacle.is_none() && (goes_beyond_route || scout.is_some_and(|it| it.has_news));
+        is_needed.then_some(Rehearsal { steps, shortcuts, route, goes_beyond_route, until_bytes: None })
+    }
+}
+
+impl SubjectRunner<'_> {
+    /// One trial under the limit, over the whole run.
+    pub(super) fn run_whole(&mut self, settings: &ScriptSettings, batch: usize) -> Result<Trial, Interrupted> {
+        let is_rehearsed = self.confirmation.is_none() && self.rehearsal_for(settings, Some(batch)).is_some();
+        let rehearsed = if is_rehearsed { self.emulate_unlimited(settings, Some(batch), true)? } else { None };
+        let limit_bytes = self.placement.limit_bytes.unwrap_or(u64::MAX);
+        if let Some(rehearsed) = &rehearsed {
+            let is_decided = match rehearsed.script().first_steps_reserved_bytes {
+                // The first steps never met the limit, so they would have been the same under it.
+                Some(bytes) if bytes <= limit_bytes => self.is_emulated() || !rehearsed.runs_under(limit_bytes),
+                _ => self.is_emulated() && !rehearsed.passed() && rehearsed.status != Status::Oom,
+            };
+            if is_decided {
+                return Ok(if rehearsed.passed() { rehearsed.under(limit_bytes) } else { rehearsed.clone() });
+            }
+        }
+        let (trial, _) = self.run_script(settings, Some(batch), None)?;
+        let limit_bytes = self.placement.limit_bytes.unwrap_or(u64::MAX);
+        let trial = self.with_coverage(trial, settings);
+        Ok(match rehearsed.filter(Trial::passed) {
+            Some(rehearsed) => with_later_activities(trial, &rehearsed, limit_bytes),
+            None => trial,
+        })
+    }
+
+    pub(super) fn rehearsal_for(&self, settings: &ScriptSettings, batch: Option<usize>) -> Option<Rehearsal> {
+        let steps = settings.rehearsal_steps.as_ref().ok().filter(|_| self.placement.emulation.is_some())?;
+        self.rehearsals.plan(batch.unwrap_or_default(), *steps)
+    }
+
+    /// Runs a plan for an emulated GPU with no limit, and rehearses the rest of the run if that can show anything.
+    pub(super) fn rehearse(
+        &mut self,
+        settings: &ScriptSettings,
+        plan: Plan,
+        adds_facts: bool,
+    ) -> Result<Trial, Interrupted> {
+        let Some(mut rehearsal) = self.rehearsal_for(settings, plan.batch).filter(|_| self.confirmation.is_none())
+        else {
+            let (trial, _) = self.attempt(plan, adds_facts)?;
+            return Ok(self.with_coverage(trial, settings));
+        };
+        let with = |rehearsal| Plan { rehearsal: Some(rehearsal), ..plan.clone() };
+        let (mut trial, run) = self.attempt(with(rehearsal), adds_facts)?;
+        let Some(mut report) = report_of(run).filter(|_| trial.passed()) else {
+            return self.after_failed_start(trial, settings, plan, adds_facts);
+        };
+        // An error may come of a shortcut. The attempt that gets furthest decides, once, which ones the script bears.
+        if report.error.is_some() && self.rehearsals.shortcuts.is_none() {
+            for shortcuts in Shortcuts::FROM_MOST.into_iter().skip(1) {
+                let (other, run) = self.attempt(with(Rehearsal { shortcuts, ..rehearsal }), adds_facts)?;
+                let Some(other_report) = report_of(run).filter(|_| other.passed()) else { break };
+                let is_clean = other_report.error.is_none();
+                if other_report.progress.last_step + usize::from(is_clean) > report.progress.last_step {
+                    (trial, report, rehearsal.shortcuts) = (other, other_report, shortcuts);
+                }
+                if is_clean {
+                    break;
+                }
+            }
+            self.rehearsals.shortcuts = Some(rehearsal.shortcuts);
+        }
+        if rehearsal.goes_beyond_route {
+            self.rehearsals.scouts.push(Scout {
+                batch: trial.batch,
+                route: report.progress.route,
+                has_news: report.has_news() || trial.script().activities.len() > 1,
+                training: trial.script().activities.first().cloned(),
+                coverage: Rc::new(report.coverage(rehearsal.steps)),
+            });
+        }
+        let mut trial = self.with_coverage(trial, settings);
+        if let Some(script) = trial.script.as_mut().filter(|_| report.error.is_some()) {
+            script.coverage = Some(Rc::new(report.coverage(rehearsal.steps)));
+        }
+        Ok(trial)
+    }
+
+    /// Rehearses the run again, and records all of it up to the peak that `rehearsed` has found.
+    pub(super) fn profile_later_peak(
+        &mut self,
+        settings: &ScriptSettings,
+        batch: Option<usize>,
+        rehearsed: &Trial,
+    ) -> Result<(Trial, Option<Records>), Interrupted> {
+        let rehearsal =
+            self.rehearsal_for(settings, batch).map(|it| Rehearsal { until_bytes: rehearsed.allocated_bytes, ..it });
+        let plan = self.unlimited_plan(settings, batch).expect("it has been emulated");
+        let (trial, run) = self.attempt(Plan { rehearsal, inspection: Some(RecordingMode::Profile), ..plan }, true)?;
+        let judged =
+            if trial.passed() { rehearsed.under(self.placement.limit_bytes.unwrap_or(u64::MAX)) } else { trial };
+        Ok((judged, run.and_then(|run| run.hook_report.records)))
+    }
+
+    /// Following the script for a rehearsal must not be what fails its first steps.
+    fn after_failed_start(
+        &mut self,
+        failed: Trial,
+        settings: &ScriptSettings,
+        plan: Plan,
+        adds_facts: bool,
+    ) -> Result<Trial, Interrupted> {
+        let is_in_doubt =
+            failed.status == Status::Error && !failed.script().is_not_emulated && self.rehearsals.scouts.is_empty();
+        let trial = if is_in_doubt { self.attempt(plan, adds_facts)?.0 } else { failed.clone() };
+        let is_emulators_fault = !self.is_emulated() && failed.status.is_fault() && self.rehearsals.scouts.is_empty();
+        if trial.passed() || is_emulators_fault {
+            let cause = failed.short_cause().unwrap_or("it does not use PyTorch");
+            self.rehearsals.obstacle = Some(format!("it cannot be rehearsed: {cause}"));
+        }
+        Ok(self.with_coverage(trial, settings))
+    }
+
+    /// Notes what the sweep has seen of the run. A trial that needed no rehearsal has its training as its one activity.
+    fn with_coverage(&self, mut trial: Trial, settings: &ScriptSettings) -> Trial {
+        let scout = self.rehearsals.scout_for(trial.batch).filter(|_| self.rehearsals.obstacle.is_none());
+        let training = scout.and_then(|scout| own_training(&trial, scout.training.as_ref()?));
+        let Some(script) = trial.script.as_mut().filter(|_| settings.module.is_none()) else { return trial };
+        let reason = match (&settings.rehearsal_steps, &self.rehearsals.obstacle) {
+            (Err(reason), _) => Some(*reason),
+            _ if self.placement.emulation.is_none() => Some("only a known GPU can be emulated to rehearse it"),
+            (_, obstacle) => obstacle.as_deref(),
+        };
+        let first_steps = script.steps.filter(|&steps| steps > 0).zip(reason);
+        let first_steps = first_steps.map(|(steps, reason)| Rc::new(Coverage::of_first_steps(steps, reason)));
+        script.coverage = scout.map(|scout| scout.coverage.clone()).or(first_steps);
+        if script.activities.is_empty() && self.confirmation.is_none() {
+            script.activities.extend(training);
+        }
+        trial
+    }
+}
+
+fn report_of(run: Option<Run>) -> Option<RehearsalReport> {
+    run?.hook_report.rehearsal
+}
+
+/// The first steps of this trial, at the line that a rehearsal has found for them.
+fn own_training(trial: &Trial, rehearsed: &Activity) -> Option<Activity> {
+    let (allocated_bytes, needed_bytes) = trial.allocated_bytes.zip(trial.needed_bytes)?;
+    let step = trial.script().peak_bytes_by_step.iter().position(|&bytes| bytes == allocated_bytes).map(|it| it + 1);
+    Some(Activity { allocated_bytes, needed_bytes, step, source: trial.source, ..rehearsed.clone() })
+}
+
+/// `trial` ran its first steps under the limit, and `rehearsed` the whole run with none.
+fn with_later_activities(mut trial: Trial, rehearsed: &Trial, limit_bytes: u64) -> Trial {
+    let mut activities = rehearsed.script().activities.clone();
+    let own = activities.first().and_then(|training| own_training(&trial, training));
+    // A validation before the first step is in the trial's own figures, so only the rehearsal tells the two apart.
+    let has_early_activity =
+        activities.iter().any(|it| it.name != Kind::Training && it.step < trial.script().steps && it.step.is_some());
+    if let Some(own) = own.filter(|_| trial.source != Source::Estimated && !has_early_activity) {
+        activities[0] = own;
+    }
+    let later = activities.iter().skip(1);
+    let (allocated_bytes, needed_bytes) =
+        (later.clone().map(|it| it.allocated_bytes).max(), later.map(|it| it.needed_bytes).max());
+    if let Some(script) = &mut trial.script {
+        (script.activities, script.coverage) = (activities, rehearsed.script().coverage.clone());
+    }
+    if !trial.passed() {
+        return trial;
+    }
+    if allocated_bytes > trial.allocated_bytes {
+        trial.allocated_bytes = allocated_bytes;
+        trial.set_source("allocated_bytes", Source::Estimated);
+    }
+    if needed_bytes > trial.needed_bytes && rehearsed.needed_bytes > trial.needed_bytes {
+        (trial.needed_bytes, trial.reserved_bytes) = (rehearsed.needed_bytes, rehearsed.reserved_bytes);
+        trial.trace.clone_from(&rehearsed.trace);
+        trial.set_source("needed_bytes", Source::Estimated);
+        trial.set_source("reserved_bytes", Source::Estimated);
+        return trial.under(limit_bytes);
+    }
+    trial
+}

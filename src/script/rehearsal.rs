@@ -1,0 +1,217 @@
+//! What the hook is told about a rehearsal, what it reports of one, and the activities that follow from that.
+//!
+//! hook/sweep_hook/rehearsal/ is the other half.
+
+use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{HookReport, Plan};
+use crate::host::size::show;
+use crate::trace::{History, Trace};
+use crate::trial::{Activity, Coverage, Kind, Source, Trial, most_demanding};
+
+/// A later training step is listed if it allocates more than the first ones by one part in so many.
+const NOTABLE_RISE: u64 = 200;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Rehearsal {
+    /// `--rehearse`.
+    pub steps: usize,
+    pub shortcuts: Shortcuts,
+    pub route: Route,
+    /// Otherwise it ends where the route does.
+    pub goes_beyond_route: bool,
+    /// It ends with the first passage that allocates this much.
+    pub until_bytes: Option<u64>,
+}
+
+/// For each of the hook's three paces, after how many steps an earlier rehearsal found nothing new any more.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Route([usize; 3]);
+
+/// What a rehearsal may leave out. Each allows those before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Shortcuts {
+    None,
+    /// A call of the model that repeats an earlier one.
+    RepeatedCalls,
+    /// The training loader repeats a batch, epochs end early, and counters are moved.
+    TrainingBatches,
+    /// Other loaders, such as a validation's, do so too.
+    #[default]
+    All,
+}
+
+impl Shortcuts {
+    pub const FROM_MOST: [Self; 4] = [Self::All, Self::TrainingBatches, Self::RepeatedCalls, Self::None];
+}
+
+/// A stretch of the trace that belongs to one activity.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Passage {
+    name: Kind,
+    step: usize,
+    allocated_bytes: u64,
+    file: Option<String>,
+    line: Option<u32>,
+    detail: Option<String>,
+}
+
+/// How far a rehearsal has come.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Progress {
+    /// The step of the real run for which it stands.
+    pub last_step: usize,
+    pub route: Route,
+    total_steps: Option<usize>,
+    /// How many it went through after the first.
+    epochs: usize,
+    has_exited: bool,
+    /// Whether it went on from the run's last step, having left out what came before.
+    has_skipped_to_end: bool,
+    has_cut_stream: bool,
+    growth_bytes_per_step: Option<u64>,
+    is_projected: bool,
+    samples: Option<Samples>,
+    error_in_samples: Option<String>,
+    /// The lines that created them.
+    unread_loaders: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Samples {
+    read: usize,
+    total: Option<usize>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct RehearsalReport {
+    pub(super) passages: Vec<Passage>,
+    /// What the allocator did after the first steps. `None` if that cannot be replayed.
+    pub(super) later_history: Option<History>,
+    pub progress: Progress,
+    pub(super) is_over: bool,
+    /// What ended it early. The first steps had passed by then, so it does not fail the trial.
+    pub error: Option<String>,
+}
+
+impl RehearsalReport {
+    pub(super) fn new() -> Self {
+        Self { later_history: Some(History::default()), ..Self::default() }
+    }
+
+    /// Whether anything after the first steps was new.
+    pub fn has_news(&self) -> bool {
+        self.progress.route != Route::default() || self.error.is_some()
+    }
+
+    pub fn coverage(&self, allowed_steps: usize) -> Coverage {
+        let Progress { last_step, total_steps, epochs, samples, .. } = self.progress;
+        let has_reached_end = self.error.is_none() && (self.progress.has_exited || self.progress.has_skipped_to_end);
+        let mut covered = match (has_reached_end, total_steps) {
+            (true, _) if self.progress.has_cut_stream && total_steps.is_none() => {
+                "the run, rehearsed to its end".into()
+            }
+            (true, total) => {
+                format!("all {} steps of the run, rehearsed", total.unwrap_or(last_step).min(last_step + 2))
+            }
+            (false, Some(total)) => format!("{last_step} of the run's {total} steps, rehearsed"),
+            (false, None) => format!("{last_step} steps of the run, rehearsed"),
+        };
+        if let Some(Samples { read, total }) = samples {
+            covered += &match total {
+                Some(total) if total > read => format!("; the sizes of {read} of its {total} samples"),
+                Some(_) => format!("; the sizes of all {read} samples"),
+                None => format!("; the sizes of {read} samples"),
+            };
+        }
+        if self.progress.is_projected {
+            covered += "; memory that grows, projected over the steps that were left out";
+        }
+
+        let rest = if epochs > 0 {
+            format!("the steps after {last_step} and later epochs")
+        } else {
+            format!("the steps after {last_step}")
+        };
+        let growth = self.progress.growth_bytes_per_step.filter(|_| !has_reached_end);
+        let not_reached = [
+            match &self.error {
+                Some(error) => Some(format!(
+                    "{rest}, since the rehearsal ended with an error that a real run may not have: {error}"
+                )),
+                None => (!has_reached_end).then(|| format!("{rest}, since --rehearse {allowed_steps} was used up")),
+            },
+            growth.map(|bytes| format!("where memory stops rising: it still gains {} a step", show(bytes))),
+            self.progress.has_cut_stream.then(|| "the rest of a stream whose length is not known".into()),
+            self.progress
+                .error_in_samples
+                .as_ref()
+                .map(|error| format!("the largest samples, since reading them gave {error}")),
+        ];
+        let unread =
+            self.progress.unread_loaders.iter().map(|line| format!("the loader of {line}, which was never read"));
+        let not_reached = not_reached.into_iter().flatten().chain(unread).collect();
+        Coverage { covered, not_reached, is_rehearsed: true, has_reached_end }
+    }
+
+    /// One for each kind of passage, in the order in which they first came. `slack_bytes` is what the first steps
+    /// needed beyond what they allocated, which stands in where there is no trace.
+    fn activities(&self, trace: Option<&Trace>, slack_bytes: u64) -> Vec<Activity> {
+        let mut kinds: Vec<Kind> = Vec::new();
+        for passage in &self.passages {
+            kinds.extend((!kinds.contains(&passage.name)).then_some(passage.name));
+        }
+        kinds.sort_by_key(|&kind| kind != Kind::Training);
+        let highest =
+            |kind| self.passages.iter().rev().filter(|it| it.name == kind).max_by_key(|it| it.allocated_bytes);
+        let training_bytes = highest(Kind::Training).map_or(0, |passage| passage.allocated_bytes);
+        let is_listed = |it: &&Passage| {
+            it.name.is_always_listed() || it.allocated_bytes > training_bytes + training_bytes / NOTABLE_RISE
+        };
+        let activity_of = |passage: &Passage| {
+            let Passage { name, step, allocated_bytes, file, line, detail } = passage.clone();
+            let is_part = |index: usize| self.passages.get(index).is_some_and(|it| it.name == name);
+            let part = trace.map(|trace| trace.of_passages(is_part, allocated_bytes));
+            let needed_bytes = part.and_then(|part| part.need()).unwrap_or(allocated_bytes + slack_bytes);
+            let step = Some(step).filter(|_| !matches!(name, Kind::LongestBatch | Kind::LargestBatch));
+            Activity { name, step, allocated_bytes, needed_bytes, source: Source::Estimated, file, line, detail }
+        };
+        kinds.into_iter().filter_map(highest).filter(is_listed).map(activity_of).collect()
+    }
+}
+
+/// `trial` has the figures of the first steps, and gets those of all that was rehearsed.
+pub(super) fn with_activities(mut trial: Trial, plan: &Plan, hook_report: &HookReport) -> Trial {
+    let (Some(report), Some(allocated_bytes)) = (&hook_report.rehearsal, trial.allocated_bytes) else { return trial };
+    let peak_bytes = report.passages.iter().map(|passage| passage.allocated_bytes).fold(allocated_bytes, u64::max);
+    let histories = hook_report.history.as_ref().zip(report.later_history.as_ref()).filter(|_| trial.trace.is_some());
+    let trace = histories.zip(hook_report.framework.as_ref()).and_then(|((first, later), framework)| {
+        first.followed_by(later).unchecked_trace(
+            &framework.version,
+            plan.limit_bytes,
+            peak_bytes,
+            &hook_report.workspaces,
+        )
+    });
+    let slack_bytes = trial.needed_bytes.unwrap_or(0).saturating_sub(allocated_bytes);
+    let activities = report.activities(trace.as_ref(), slack_bytes);
+
+    let highest = most_demanding(&activities).filter(|it| it.name != Kind::Training);
+    if let Some(highest) = highest.filter(|it| Some(it.needed_bytes) > trial.needed_bytes) {
+        let needed_bytes = trace.as_ref().and_then(Trace::need).unwrap_or(0).max(highest.needed_bytes);
+        let reserved_bytes = trace.as_ref().and_then(|trace| trace.reserved_under(u64::MAX));
+        (trial.needed_bytes, trial.reserved_bytes) = (Some(needed_bytes), reserved_bytes.max(Some(needed_bytes)));
+        // What grows is kept in as many blocks as there are steps, and that number falls as the batch rises.
+        let has_growth = report.progress.is_projected || activities.iter().any(|it| it.name == Kind::Growth);
+        trial.trace = trace.map(|trace| Rc::new(if has_growth { trace.for_its_size_alone() } else { trace }));
+    }
+    trial.allocated_bytes = Some(peak_bytes);
+    if let Some(script) = &mut trial.script {
+        script.activities = activities;
+    }
+    trial
+}
