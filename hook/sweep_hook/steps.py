@@ -26,6 +26,7 @@ class StepCounter:
         self.idle_optimizers: dict[Hashable, bool] = {}  # Whether each optimizer has yet to make its first update.
         self.count = 0  # The steps that have ended.
         self.updates: dict[Hashable, int] = {}  # How many updates each optimizer has made in this step.
+        self.updates_in_last_step = 1  # The fewest that an optimizer made in it.
         self.backward_passes = 0  # How many this step has had.
         self.start_time: float | None = None  # When this step began.
         link.send("imported", framework=framework, version=version)
@@ -55,6 +56,7 @@ class StepCounter:
         all_have_updated = all(self.updates.values())
         has_waited_enough = self.updates[key] >= _MAX_UPDATES_IN_A_STEP
         if all_have_updated or has_waited_enough:
+            self.updates_in_last_step = min(filter(None, list(self.updates.values())))
             # The next step waits only for the optimizers that took part in this one.
             self.updates = {other: 0 for other, updates in list(self.updates.items()) if updates}
             self.end_step()

@@ -92,9 +92,10 @@ impl SubjectRunner<'_> {
         };
         let with = |rehearsal| Plan { rehearsal: Some(rehearsal), ..plan.clone() };
         let (mut trial, run) = self.attempt(with(rehearsal), adds_facts)?;
-        let Some(mut report) = report_of(run).filter(|_| trial.passed()) else {
-            return self.after_failed_start(trial, settings, plan, adds_facts);
-        };
+        let mut report = report_of(run).unwrap_or_default();
+        if !trial.passed() {
+            return self.after_failed_start(trial, report.progress.has_started.then_some(plan), settings, adds_facts);
+        }
         // An error may come of a shortcut. The attempt that gets furthest decides, once, which ones the script bears.
         if report.error.is_some() && self.rehearsals.shortcuts.is_none() {
             for shortcuts in Shortcuts::FROM_MOST.into_iter().skip(1) {
@@ -142,17 +143,20 @@ impl SubjectRunner<'_> {
         Ok((judged, run.and_then(|run| run.hook_report.records)))
     }
 
-    /// Following the script for a rehearsal must not be what fails its first steps.
+    /// Following the script for a rehearsal must not be what fails its first steps. If it may be, `plan` is run without.
     fn after_failed_start(
         &mut self,
         failed: Trial,
+        plan: Option<Plan>,
         settings: &ScriptSettings,
-        plan: Plan,
         adds_facts: bool,
     ) -> Result<Trial, Interrupted> {
         let is_in_doubt =
             failed.status == Status::Error && !failed.script().is_not_emulated && self.rehearsals.scouts.is_empty();
-        let trial = if is_in_doubt { self.attempt(plan, adds_facts)?.0 } else { failed.clone() };
+        let trial = match plan.filter(|_| is_in_doubt) {
+            Some(plan) => self.attempt(plan, adds_facts)?.0,
+            None => failed.clone(),
+        };
         let is_emulators_fault = !self.is_emulated() && failed.status.is_fault() && self.rehearsals.scouts.is_empty();
         if trial.passed() || is_emulators_fault {
             let cause = failed.short_cause().unwrap_or("it does not use PyTorch");

@@ -66,6 +66,8 @@ pub(crate) struct Progress {
     /// The step of the real run for which it stands.
     pub last_step: usize,
     pub route: Route,
+    /// Whether the hook has begun to follow the script for it.
+    pub has_started: bool,
     total_steps: Option<usize>,
     /// How many it went through after the first.
     epochs: usize,
@@ -85,6 +87,7 @@ pub(crate) struct Progress {
 struct Samples {
     read: usize,
     total: Option<usize>,
+    are_alike: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -110,23 +113,22 @@ impl RehearsalReport {
 
     pub fn coverage(&self, allowed_steps: usize) -> Coverage {
         let Progress { last_step, total_steps, epochs, samples, .. } = self.progress;
-        let has_reached_end = self.error.is_none() && (self.progress.has_exited || self.progress.has_skipped_to_end);
+        let is_short = total_steps.is_some_and(|total| last_step < total) && !self.progress.has_skipped_to_end;
+        let has_reached_end =
+            self.error.is_none() && !is_short && (self.progress.has_exited || self.progress.has_skipped_to_end);
         let mut covered = match (has_reached_end, total_steps) {
-            (true, _) if self.progress.has_cut_stream && total_steps.is_none() => {
-                "the run, rehearsed to its end".into()
-            }
-            (true, total) => {
-                format!("all {} steps of the run, rehearsed", total.unwrap_or(last_step).min(last_step + 2))
-            }
+            (true, None) if self.progress.has_cut_stream => "the run, rehearsed to its end".into(),
+            (true, total) => format!("the run's {} steps, rehearsed", total.unwrap_or(last_step)),
             (false, Some(total)) => format!("{last_step} of the run's {total} steps, rehearsed"),
             (false, None) => format!("{last_step} steps of the run, rehearsed"),
         };
-        if let Some(Samples { read, total }) = samples {
+        if let Some(Samples { read, total, are_alike }) = samples {
             covered += &match total {
                 Some(total) if total > read => format!("; the sizes of {read} of its {total} samples"),
                 Some(_) => format!("; the sizes of all {read} samples"),
                 None => format!("; the sizes of {read} samples"),
             };
+            covered += if are_alike { ", which are alike" } else { "" };
         }
         if self.progress.is_projected {
             covered += "; memory that grows, projected over the steps that were left out";
@@ -143,6 +145,9 @@ impl RehearsalReport {
                 Some(error) => Some(format!(
                     "{rest}, since the rehearsal ended with an error that a real run may not have: {error}"
                 )),
+                None if is_short && self.progress.has_exited => {
+                    Some(format!("{rest}, since the script stopped there, perhaps for a value that was made up"))
+                }
                 None => (!has_reached_end).then(|| format!("{rest}, since --rehearse {allowed_steps} was used up")),
             },
             growth.map(|bytes| format!("where memory stops rising: it still gains {} a step", show(bytes))),
@@ -198,7 +203,7 @@ pub(super) fn with_activities(mut trial: Trial, plan: &Plan, hook_report: &HookR
         )
     });
     let slack_bytes = trial.needed_bytes.unwrap_or(0).saturating_sub(allocated_bytes);
-    let activities = report.activities(trace.as_ref(), slack_bytes);
+    let mut activities = report.activities(trace.as_ref(), slack_bytes);
 
     let highest = most_demanding(&activities).filter(|it| it.name != Kind::Training);
     if let Some(highest) = highest.filter(|it| Some(it.needed_bytes) > trial.needed_bytes) {
@@ -210,6 +215,8 @@ pub(super) fn with_activities(mut trial: Trial, plan: &Plan, hook_report: &HookR
         trial.trace = trace.map(|trace| Rc::new(if has_growth { trace.for_its_size_alone() } else { trace }));
     }
     trial.allocated_bytes = Some(peak_bytes);
+    // A part of the trace can fragment worse than the whole.
+    activities.iter_mut().for_each(|it| it.needed_bytes = it.needed_bytes.min(trial.needed_bytes.unwrap_or(u64::MAX)));
     if let Some(script) = &mut trial.script {
         script.activities = activities;
     }

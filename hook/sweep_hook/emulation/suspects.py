@@ -24,6 +24,7 @@ class _Read(NamedTuple):
 
 _suspects: list[_Read] = []
 _sizes_seen: set[int] = set()
+expects_new_sizes = False  # A rehearsal sets this, since it looks for what is new, such as a validation.
 
 
 def add(number: Any = None) -> None:
@@ -47,7 +48,7 @@ def check(args: tuple[Any, ...], result: Any, is_from_host: bool) -> None:
         if is_from_host:  # It is likely the next batch, whose lengths may be new without any guess.
             _suspects[:] = [read for read in _suspects if read.number is None or read.is_among(new_sizes)]
         blamed = [read for read in _suspects if read.is_among(new_sizes)]
-        if not blamed and not new_sizes <= _sizes_seen:
+        if not blamed and not expects_new_sizes and not new_sizes <= _sizes_seen:
             blamed = _suspects[-1:]
         for read in blamed:
             _suspects.remove(read)

@@ -9,8 +9,7 @@ from __future__ import annotations
 import copy
 import enum
 import math
-import mmap
-from typing import Any, Callable, NamedTuple, Sequence
+from typing import Any, Callable, NamedTuple
 
 import torch
 
@@ -18,7 +17,7 @@ from . import library, weights
 
 # Larger tensors are not followed. The first limit is for masks, labels and indices, and the second for all else.
 _MAX_INTEGRAL_BYTES = 1 << 30
-_MAX_FLOAT_VALUES = 1 << 20
+MAX_FLOAT_VALUES = 1 << 20
 # Computing on more made-up values than this would take seconds.
 _MAX_MADE_UP_VALUES = 1 << 26
 # More made-up values than this repeat along the first dimensions.
@@ -26,6 +25,8 @@ _MAX_DISTINCT_VALUES = 1 << 22
 
 _ATTRIBUTE = "_sweep_contents"
 _UNCHANGING = "_sweep_is_unchanging"
+
+highest_made_up = 0.99  # A rehearsal lowers this as it goes, so that a script sees its loss fall.
 
 
 class Certainty(enum.IntEnum):
@@ -69,7 +70,7 @@ class Layout(NamedTuple):
         return is_integral(self.dtype)
 
     def is_small_enough(self) -> bool:
-        limit = _MAX_INTEGRAL_BYTES if self.is_integral() else _MAX_FLOAT_VALUES * self.dtype.itemsize
+        limit = _MAX_INTEGRAL_BYTES if self.is_integral() else MAX_FLOAT_VALUES * self.dtype.itemsize
         return bool(self.storage_bytes <= limit)
 
     def fills_storage(self) -> bool:
@@ -189,20 +190,6 @@ def is_unchanging(tensor: Any) -> bool:
     return bool(getattr(tensor.untyped_storage(), _UNCHANGING, False))
 
 
-def is_small_on_host(shape: Sequence[int]) -> bool:
-    """Whether the values of a tensor of floats with this shape are followed."""
-    return math.prod(shape) <= _MAX_FLOAT_VALUES
-
-
-def untouched_zeros(shape: Sequence[int], dtype: Any) -> Any:
-    """Zeros on the CPU that take no time and no pages until they are written to."""
-    dtype = dtype or torch.get_default_dtype()
-    pages = mmap.mmap(-1, math.prod(shape) * dtype.itemsize, flags=mmap.MAP_PRIVATE)
-    return torch.empty(0, dtype=dtype, device="cpu").set_(
-        torch.frombuffer(pages, dtype=dtype).untyped_storage(), 0, shape, _dense_strides(tuple(shape))
-    )
-
-
 def uniform(value: Any, certainty: Certainty) -> Contents:
     contents = Contents(certainty, lambda: None)
     contents.uniform = value
@@ -227,7 +214,7 @@ def make_up(layout: Layout) -> Any:
         if math.prod(distinct) > _MAX_DISTINCT_VALUES:
             distinct[dimension] = 1
     values = torch.empty(distinct, dtype=torch.float32, device="cpu")
-    values.uniform_(0.01, 0.99, generator=torch.Generator().manual_seed(0))
+    values.uniform_(highest_made_up / 99, highest_made_up, generator=torch.Generator().manual_seed(0))
     return values.to(layout.dtype).expand(layout.size)
 
 

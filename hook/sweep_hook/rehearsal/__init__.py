@@ -11,10 +11,12 @@ import functools
 from typing import TYPE_CHECKING, Any, Callable, Iterator
 
 import torch
+from torch.autograd.graph import GradientEdge
 
 from .. import link
 from ..observer import Event, StepObserver
 from ..patching import wrap
+from ..steps import StepCounter
 from ..torch import sites
 from ..torch.cuda_history import TraceObserver
 from . import activities, checkpoints, frameworks
@@ -32,12 +34,14 @@ class RehearsalObserver(StepObserver):
     So the functions are wrapped in every emulated process, and only a trial that is to rehearse gets a `Rehearsal`.
     """
 
-    def __init__(self, on_leaving_step: Callable[[], None], profile: ProfileObserver | None) -> None:
+    def __init__(
+        self, steps: StepCounter, on_leaving_step: Callable[[], None], profile: ProfileObserver | None
+    ) -> None:
         trace = None if profile else TraceObserver(torch)
         self._other = profile or trace or StepObserver()
         self._profile = profile
         self._recording = trace.recording if trace else None  # A profile records all steps, and has no passages.
-        self._on_leaving_step = on_leaving_step
+        self._steps, self._on_leaving_step = steps, on_leaving_step
         self._current: Rehearsal | None = None
         self._unread_loaders: dict[int, sites.Line] = {}  # By the id of each one's data set.
         self._read_data: set[int] = set()
@@ -48,6 +52,7 @@ class RehearsalObserver(StepObserver):
         torch.optim.Optimizer.profile_hook_step = staticmethod(lambda step: wrap_step(self._skippable(step)))  # type: ignore[method-assign,assignment]
         self._wrap_when_rehearsing(torch.nn.utils, "clip_grad_norm_", _clip_gradients)
         self._wrap_when_rehearsing(torch.amp.GradScaler, "_unscale_grads_", _unscale_gradients)
+        self._wrap_when_rehearsing(torch.autograd, "grad", _differentiate)
         checkpoints.install(lambda: self._current is not None and self._current.is_here() and self._current.on_save())
         frameworks.install(self._wrap_when_rehearsing)
 
@@ -62,7 +67,7 @@ class RehearsalObserver(StepObserver):
     def on_step(self, count: int) -> None:
         self._other.on_step(count if self._current is None else self._current.course.step + 1)
         if self._current is not None:
-            self._current.on_step()
+            self._current.on_step(self._steps.updates_in_last_step)
 
     def _start(self) -> None:
         if link.REHEARSAL is not None and self._current is None:
@@ -106,6 +111,14 @@ class RehearsalObserver(StepObserver):
         if self._current is None or not self._current.is_here():
             return start(loader)
         return Pass(self._current.loaders, loader, functools.partial(start, loader))
+
+
+def _differentiate(
+    rehearsal: Rehearsal, grad: Callable[..., Any], outputs: Any, inputs: Any, *args: Any, **kwargs: Any
+) -> Any:
+    inputs = inputs if isinstance(inputs, (torch.Tensor, dict, GradientEdge)) else tuple(inputs)
+    rehearsal.before_differentiating(inputs if type(inputs) is tuple else [inputs])
+    return grad(outputs, inputs, *args, **kwargs)
 
 
 def _clip_gradients(rehearsal: Rehearsal, clip: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

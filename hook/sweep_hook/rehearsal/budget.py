@@ -5,9 +5,7 @@ from __future__ import annotations
 import enum
 from typing import Any
 
-# Work is counted in ops. An op takes some tens of microseconds, and so does making this many bytes of data on the host.
-HOST_BYTES_PER_OP = 1 << 15
-# Each step of `--rehearse` allows this many ops, or this share of one real step's ops if that is more.
+# Work is counted in ops. Each step of `--rehearse` allows this many, or this share of a real step's if that is more.
 _OPS_PER_STEP = 150
 _REAL_STEPS_PER_STEP = 0.01
 # Until this share of the budget is used, the script goes through every step.

@@ -12,8 +12,8 @@ import torch
 from . import activities
 from .activities import Activity
 from .course import Course, Shortcuts
-from .skeleton import take_apart
-from .stand_ins import StandIn, is_plain
+from .skeleton import Skeleton, take_apart
+from .stand_ins import SkippedCall, StandIn, is_plain
 
 # A call is skipped once it has run this often. If equal calls have allocated differently, as when a model resizes its
 # input at random, the second number applies.
@@ -72,7 +72,7 @@ class ModuleCalls:
         self.is_inside = False
         self._models: weakref.WeakKeyDictionary[Any, _Model] = weakref.WeakKeyDictionary()
         self._settings: dict[tuple[int, str], Hashable] = {}  # The plain attributes that the script has given modules.
-        self._late_sightings: dict[Hashable, int] = {}
+        self._skipped: list[SkippedCall] = []  # Those of this step.
         self._in_doubt: tuple[_Model, _Call, tuple[bool, bool]] | None = None  # It had gradients in evaluation mode.
         self._call, self._set = _Module.__call__, _Module.__setattr__
         call, set_attribute = self._call, self._set
@@ -95,15 +95,17 @@ class ModuleCalls:
             model.modes_in_step.add(mode)
             call.activity, self.course.activity = None, self.course.training
 
-    def found_late(self, what: Hashable) -> bool:
-        """For something new in a step whose start was skipped. Returns true the first time.
+    def run_skipped_calls(self) -> None:
+        """Once a step has turned out to be new, the activations of its earlier calls count too."""
+        if not self.course.is_skipping and self._skipped and not self.is_inside:
+            skipped, self._skipped = self._skipped, []
+            for call in skipped:
+                call.run_after_all()
 
-        The second time shows its period, so that the step of the third can run whole.
-        """
-        steps = self.course.budget.steps
-        first = self._late_sightings.setdefault(what, steps)
-        self.course.run_steps(steps - first)
-        return first == steps
+    def end_step(self) -> None:
+        for call in self._skipped:
+            call.forget()
+        self._skipped = []
 
     def _patch(self, call: Any, set_attribute: Any) -> None:
         _Module.__call__, _Module.__setattr__ = call, set_attribute  # type: ignore[method-assign]
@@ -138,8 +140,6 @@ class ModuleCalls:
         stand_in = call.stand_in if skeleton and all(layouts) and not is_new and course.has_begun else None
         if call.activity is None:
             model.modes_in_step.add(mode)
-            if is_new and course.has_skipped_call:
-                self.found_late(call)
             if not call.runs[plain_arguments] and is_new:
                 self._found_new_training(model, sum(trained))
             elif is_new:
@@ -151,9 +151,25 @@ class ModuleCalls:
         elif stand_in is None or not self._skips_between_steps(call, call.activity):
             stand_in = None
             course.begin(call.activity)
-        if stand_in is None:
+        if stand_in is None or skeleton is None:
+            self.run_skipped_calls()
             return self._run(call, plain_arguments, module, args, kwargs)
-        return stand_in.make(inputs, course.ballast.note)
+        return self._skip(stand_in, module, skeleton, inputs)
+
+    def _skip(self, stand_in: StandIn, module: Any, skeleton: Skeleton, inputs: list[Any]) -> Any:
+        autocast = torch.get_autocast_dtype("cuda"), torch.is_autocast_enabled()
+
+        def run(tensors: list[Any]) -> Any:
+            with torch.enable_grad(), torch.autocast("cuda", *autocast):
+                return self._call_inside(module, *skeleton.build(tensors))
+
+        skipped = SkippedCall(run, inputs)
+        result, tensors = stand_in.make(inputs, skipped)
+        skipped.stand_ins = [weakref.ref(tensor) for tensor in tensors]
+        self._skipped += [skipped] if any(tensor.requires_grad for tensor in tensors) else []
+        for tensor in tensors:
+            self.course.ballast.note(tensor)
+        return result
 
     def _activity_of(self, model: _Model, mode: tuple[bool, bool], is_trainable: bool) -> Activity | None:
         """None for a part of the training step, such as a frozen teacher's pass."""
@@ -184,7 +200,7 @@ class ModuleCalls:
         if not course.is_skipping:
             course.begin(activity)
         if course.is_notable(peak_bytes - call.peak_bytes):
-            course.passages.note_skipped(activity, course.step, peak_bytes)
+            course.note_skipped(activity, peak_bytes)
         return True
 
     def _run(self, call: _Call, plain_arguments: Hashable, module: Any, args: Any, kwargs: Any) -> Any:
@@ -193,17 +209,20 @@ class ModuleCalls:
             course.take_peak()
             call.held_bytes = course.held_bytes()
         requested_bytes = course.meter.requested_bytes()
-        # Inner modules then run at full speed, and the compiler sees PyTorch's own code.
-        self._patch(self._call, self._set)
-        self.is_inside = True
-        try:
-            result = self._call(module, *args, **kwargs)
-        finally:
-            self.is_inside = False
-            self._patch(*self._watched)
+        result = self._call_inside(module, args, kwargs)
         call.runs[plain_arguments] += 1
         call.allocations.append(course.meter.requested_bytes() - requested_bytes)
         call.stand_in = StandIn.for_result(result)
         if call.activity is not None:
             call.peak_bytes = course.take_peak()
         return result
+
+    def _call_inside(self, module: Any, args: Any, kwargs: Any) -> Any:
+        """Inner modules run at full speed, and the compiler sees PyTorch's own code."""
+        self._patch(self._call, self._set)
+        self.is_inside = True
+        try:
+            return self._call(module, *args, **kwargs)
+        finally:
+            self.is_inside = False
+            self._patch(*self._watched)

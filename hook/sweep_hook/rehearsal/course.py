@@ -7,21 +7,23 @@ from typing import Any, Callable, NoReturn
 
 from .. import link
 from ..torch.cuda_history import Recording
-from . import activities, memory
+from . import activities
 from .activities import Activity, Passages
 from .budget import Budget
 from .gradients import Gradients
+from .growth import Ballast, Growth
+from .meter import Meter
 
 # A skipped call or step runs again once memory has risen so far that its peak would be higher by this share.
 _RERUN_SHARE = 0.1
-# Less growth than this share of the peak is not projected.
+# Less growth than this share of the first steps' peak is not projected.
 _NOTABLE_SHARE = 0.002
-# If skipped steps keep less than half of what real ones did over this many, the growth is inside the model.
-_STEPS_TO_COMPARE_GROWTH = 4
+# Of several things that are new in one step, the first of these names it.
+_CAUSES = (activities.THAWED_LAYERS, activities.NEW_OPTIMIZER, activities.OTHER_SHAPES)
 
 
 class Shortcuts(enum.IntEnum):
-    """What a rehearsal may leave out. Each allows those before it. After an error sweep tries again with fewer."""
+    """What a rehearsal may leave out. `Shortcuts` in src/script/rehearsal.rs explains each."""
 
     NONE = 0
     REPEATED_CALLS = 1
@@ -32,29 +34,34 @@ class Shortcuts(enum.IntEnum):
 class Course:
     def __init__(self, settings: dict[str, Any], recording: Recording | None) -> None:
         self.shortcuts = Shortcuts[settings["shortcuts"].upper()]
-        self.budget = Budget(settings)
-        self.passages = Passages(recording)
-        self.meter, self.ballast, self.gradients = memory.Meter(), memory.Ballast(), Gradients()
+        self.budget, self.passages = Budget(settings), Passages(recording)
+        self.meter, self.gradients, self.growth, self.ballast = Meter(), Gradients(), Growth(), Ballast()
         self.step = 0  # The last step of the real run that is over. It is ahead of the steps that were gone through.
         self.total_steps: int | None = None  # The length of the real run, once that is known.
-        self.coverage: dict[str, Any] = {}  # More fields for the report of `send_coverage`.
+        self.coverage: dict[str, Any] = {}  # More fields for `send_coverage`.
         self.before_end: Callable[[], None] = lambda: None
         self._until_bytes: float = settings["until_bytes"] or float("inf")
+
         self.is_skipping = False
         self.may_skip_steps = self.shortcuts >= Shortcuts.REPEATED_CALLS
         self.is_in_step = False  # Whether a forward pass of this step has begun.
         self.has_skipped_call = False  # Whether a forward pass of this step was skipped.
+        self._real_steps: set[int] = set()  # The coming steps that must run, counted as the budget does.
+        self._last_new_step = 0
+        self._growth_of_real_steps: tuple[int, float] | None = None  # When to compare it, and its bytes a step.
+        self._hides_growth = False  # Whether the model itself keeps memory, which a skipped call would not.
+
         self.training = Activity(activities.TRAINING)  # What a real training step now belongs to.
         self.activity = self.training
+        self._is_activity_a_guess = False
+        self._usual_training: Activity | None = None  # What the steps return to after a special batch.
+
         self.training_peak_bytes = 0  # That of the first steps.
-        self._next_training: Activity | None = None  # What the training steps return to after a special batch.
-        self._real_steps: set[int] = set()  # The coming steps that must run, counted as the budget does.
-        self._passage_peak_bytes = self._step_peak_bytes = self._highest_step_peak_bytes = 0
-        self._highest_peak_bytes = 0  # That of any passage.
-        self._last_real = (0, 0)  # The peak of the last real step, and what was held after it.
-        self._held_in_epoch: list[tuple[int, int]] = []  # A step, and what was held after it.
-        self._held_by_epoch: list[tuple[int, int]] = []  # The same, for the first step of each epoch.
-        self._growth_of_real_steps: tuple[int, float] | None = None  # Until which step to compare it, and its slope.
+        self._passage_peak_bytes = self._step_peak_bytes = 0
+        self._highest_peak_bytes = self._highest_step_peak_bytes = 0
+        self._real_peak_bytes = 0  # That of the last step that ran whole.
+        self._ballast_at_real_step = 0
+        self._held_at_real_step: int | None = None  # The first skipped step sets it, since those hold a little else.
 
     @property
     def has_begun(self) -> bool:
@@ -73,6 +80,9 @@ class Course:
     def is_worth_rerun(self, peak_bytes: int, earlier_peak_bytes: int) -> bool:
         return peak_bytes > (1 + _RERUN_SHARE) * earlier_peak_bytes
 
+    def is_notable(self, growth_bytes: float) -> bool:
+        return growth_bytes > _NOTABLE_SHARE * self.training_peak_bytes
+
     def stop_skipping(self) -> None:
         if self.is_skipping:
             self.is_skipping = False
@@ -86,35 +96,43 @@ class Course:
         if 0 in distances:
             self.stop_skipping()
 
-    def found_new_training(self, name: str | None = None) -> None:
+    def found_new_training(self, cause: str | None = None) -> None:
         """The next step runs too, because a step's peak depends on what the one before has left."""
-        if self.has_begun:
-            self.budget.note_news()
-            self.run_steps(0, 1)
-            if name is not None and self._next_training is None:
-                self._rename_training(Activity(name, self.training.line))
+        causes = _CAUSES if self._last_new_step >= self.budget.steps - 1 else ()
+        self._last_new_step = self.budget.steps
+        if not self.has_begun:
+            return
+        self.budget.note_news()
+        self.run_steps(0, 1)
+        is_named_better = self.training.name in causes[: _CAUSES.index(cause)] if cause else True
+        if cause and not is_named_better and self._usual_training is None:
+            self._rename_training(Activity(cause, self.training.line))
 
     def expect_batch(self, name: str, detail: str | None) -> None:
-        """Names the steps until skipping starts again after a batch that a loader has just delivered."""
+        """A loader has delivered a special batch. The steps are named for it until skipping starts again."""
         self.found_new_training()
-        self._next_training = self._next_training or self.training
+        self._usual_training = self._usual_training or self.training
         self._rename_training(Activity(name, self.training.line, detail))
 
-    def begin(self, activity: Activity) -> None:
-        """Ends the present passage, unless it is of the same activity."""
+    def begin(self, activity: Activity, is_a_guess: bool = False) -> None:
+        """Ends the present passage, unless it is of the same activity. The next call may correct a guess."""
         if activity.name in activities.BETWEEN_STEPS and self.has_begun:
             self.budget.note_news()
         self.stop_skipping()
-        if activity.name != self.activity.name:
+        is_corrected = self._is_activity_a_guess and activity.name in (activities.VALIDATION, activities.SAMPLING)
+        # Before its forward pass, a step has only the op that has shown the new activity to begin.
+        is_empty = self.activity is self.training and self.has_begun and not self.is_in_step
+        if activity.name != self.activity.name and not (is_corrected or is_empty):
             self._end_passage()
-            self.activity = activity
+        if activity.name != self.activity.name or (is_corrected and not is_a_guess):
+            self.activity, self._is_activity_a_guess = activity, is_a_guess
 
     def begin_forward_pass(self) -> None:
-        self.is_in_step = True
         if not self.is_skipping:
             if self.training.line is None:
                 self._rename_training(self.training._replace(line=activities.current_line()))
             self.begin(self.training)
+        self.is_in_step = True
 
     def end_step(self) -> None:
         held_bytes = self.held_bytes()
@@ -123,46 +141,40 @@ class Course:
         else:
             self._end_passage()
             self._highest_step_peak_bytes = max(self._highest_step_peak_bytes, self._step_peak_bytes)
-            if not self.has_skipped_call:
-                self._last_real = self._step_peak_bytes, held_bytes
+            self._real_peak_bytes, self._held_at_real_step = self._step_peak_bytes, None
+            self._ballast_at_real_step = self.ballast.added_bytes
         self.step += 1
+        self.growth.add(self.step, held_bytes, is_like_last=self._last_new_step < self.budget.steps)
         self.budget.count_step()
-        self.is_in_step = self.has_skipped_call = False
+        self.is_in_step = self.has_skipped_call = self._is_activity_a_guess = False
         self._step_peak_bytes = 0
-        self._follow_growth(held_bytes)
         if self.budget.steps == link.STEPS:
             self.training_peak_bytes = self._highest_step_peak_bytes
             self.training = self.training._replace(name=activities.LATER_STEPS)
-        is_real = self.budget.steps in self._real_steps or not (self.has_begun and self.may_skip_steps)
-        if self._next_training is not None and not is_real:
-            self.training, self._next_training = self._next_training, None
+        self._look_for_growth()
+
+        is_new = self.budget.steps in self._real_steps
+        if self._usual_training is not None and not is_new:
+            self.training, self._usual_training = self._usual_training, None
         self.activity = self.training
-        if is_real:
+        if is_new or self._hides_growth or not (self.has_begun and self.may_skip_steps):
             self.stop_skipping()
         elif not self.is_skipping:
             self._start_skipping()
 
     def begin_epoch(self) -> None:
-        self.budget.epochs += bool(self._held_in_epoch)
-        self._held_in_epoch = []
+        self.budget.epochs += self.growth.begin_epoch()
 
     def knows_growth(self) -> bool:
-        """Whether this epoch has had enough steps to project from."""
-        return not self.ballast.is_watching or len(self._held_in_epoch) > _STEPS_TO_COMPARE_GROWTH
-
-    def growth_per_step(self, across_epochs: bool = False) -> float:
-        has_epochs = across_epochs and len(self._held_by_epoch) > 2
-        return memory.slope(self._held_by_epoch if has_epochs else self._held_in_epoch)
+        return not self.ballast.is_watching or self.growth.within_epoch() is not None
 
     def advance_to(self, step: int, across_epochs: bool = False) -> None:
         """Leaves out the steps up to this one, and takes the memory that they would have kept."""
         step = min(step, self.total_steps - 1) if self.total_steps else step
         if step > self.step:
-            self.project(self.growth_per_step(across_epochs) * (step - self.step))
+            rate = self.growth.across_epochs() if across_epochs else self.growth.within_epoch() or 0
+            self.project(rate * (step - self.step))
             self.step = step
-
-    def is_notable(self, growth_bytes: float) -> bool:
-        return growth_bytes > _NOTABLE_SHARE * self.training_peak_bytes
 
     def project(self, growth_bytes: float) -> None:
         if self.is_notable(growth_bytes):
@@ -172,9 +184,10 @@ class Course:
 
     def send_coverage(self) -> None:
         """It is sent again and again, in case the script dies."""
-        growth_bytes = self.growth_per_step(across_epochs=True)
+        growth_bytes = self.growth.across_epochs()
         link.send(
             "rehearsed",
+            has_started=True,
             last_step=self.step,
             total_steps=self.total_steps,
             epochs=self.budget.epochs,
@@ -184,15 +197,23 @@ class Course:
         )
 
     def send_last_passage(self) -> None:
+        self._until_bytes = float("inf")
         self.stop_skipping()
-        self._end_passage()
+        if self.is_in_step or self.activity is not self.training:
+            self._end_passage()
 
     def finish(self) -> NoReturn:
-        self._until_bytes = float("inf")
         self.send_last_passage()
         self.send_coverage()
         self.before_end()
         link.end_trial("rehearsal_over")
+
+    def note_skipped(self, activity: Activity, peak_bytes: int) -> None:
+        self.passages.note_skipped(activity, self._step_of(activity), peak_bytes)
+
+    def _step_of(self, activity: Activity) -> int:
+        step = self.step + (activity.name not in activities.BETWEEN_STEPS)
+        return min(step, self.total_steps or step)
 
     def _rename_training(self, training: Activity) -> None:
         self.activity = training if self.activity is self.training else self.activity
@@ -200,50 +221,51 @@ class Course:
 
     def _end_passage(self) -> None:
         self.take_peak()
-        is_step = self.activity.name not in activities.BETWEEN_STEPS
-        self.passages.end(self.activity, self.step + is_step, self._passage_peak_bytes)
-        if is_step:
-            self._step_peak_bytes = max(self._step_peak_bytes, self._passage_peak_bytes)
-        self._highest_peak_bytes = max(self._highest_peak_bytes, self._passage_peak_bytes)
-        self._passage_peak_bytes = 0
+        peak_bytes, self._passage_peak_bytes = self._passage_peak_bytes, 0
+        self.passages.end(self.activity, self._step_of(self.activity), peak_bytes)
+        if self.activity.name not in activities.BETWEEN_STEPS:
+            self._step_peak_bytes = max(self._step_peak_bytes, peak_bytes)
+        self._highest_peak_bytes = max(self._highest_peak_bytes, peak_bytes)
         if self.has_begun:
             self.send_coverage()
             if self._highest_peak_bytes >= self._until_bytes:
+                self.activity, self.is_in_step = self.training, False
                 self.finish()
 
     def _start_skipping(self) -> None:
-        recent = self._held_in_epoch[-3:]
-        if self._growth_of_real_steps is None and self.is_notable(memory.slope(recent) * self.budget.allowed_steps):
-            self._growth_of_real_steps = self.step + _STEPS_TO_COMPARE_GROWTH, memory.slope(recent)
+        rate = self.growth.of_last_steps(3) or 0
+        if self._growth_of_real_steps is None and self.is_notable(rate * self.budget.allowed_steps):
+            self._growth_of_real_steps = self.budget.steps + 3, rate
         self.is_skipping = True
         self.passages.pause()
 
     def _end_skipped_step(self, held_bytes: int) -> None:
         """A skipped step would have peaked as the last real one did, plus what memory has gained since."""
-        real_peak_bytes, real_held_bytes = self._last_real
-        peak_bytes = real_peak_bytes + held_bytes - real_held_bytes
-        activity = self.training._replace(name=activities.GROWTH, detail=None)
+        if self._held_at_real_step is None:
+            self._held_at_real_step = held_bytes - (self.ballast.added_bytes - self._ballast_at_real_step)
+        peak_bytes = self._real_peak_bytes + held_bytes - self._held_at_real_step
+        activity = Activity(activities.GROWTH, self.training.line)
         # Code that is not skipped, such as a compiled function, may have gone higher by itself.
         own_peak_bytes = self.meter.read()[1] - self.gradients.shared_bytes
-        if own_peak_bytes > max(peak_bytes, self._highest_peak_bytes):
-            peak_bytes, activity = own_peak_bytes, activity._replace(name=activities.LATER_STEPS)
-            self._highest_peak_bytes = peak_bytes
-        if peak_bytes > self._highest_step_peak_bytes and self.is_notable(peak_bytes - real_peak_bytes):
-            self.passages.note_skipped(activity, self.step + 1, peak_bytes)
+        if own_peak_bytes > (1 + _NOTABLE_SHARE) * max(peak_bytes, self._highest_peak_bytes):
+            peak_bytes = self._highest_peak_bytes = own_peak_bytes
+            activity = activity._replace(name=activities.LATER_STEPS)
+        if self.is_notable(peak_bytes - self._highest_step_peak_bytes):
+            self.note_skipped(activity, peak_bytes)
             self.budget.note_news()
             if self.is_worth_rerun(peak_bytes, self._highest_step_peak_bytes):
-                self._highest_step_peak_bytes = peak_bytes
                 self._rename_training(activity)
                 self.run_steps(1)
 
-    def _follow_growth(self, held_bytes: int) -> None:
-        if not self._held_in_epoch:
-            self._held_by_epoch.append((self.step, held_bytes))
-        self._held_in_epoch.append((self.step, held_bytes))
-        if not self.ballast.is_watching:
-            self.ballast.is_watching = self.growth_per_step() > 0 or self.growth_per_step(across_epochs=True) > 0
-        if self._growth_of_real_steps is not None and self.step == self._growth_of_real_steps[0]:
-            skipped = self._held_in_epoch[-_STEPS_TO_COMPARE_GROWTH:]
-            if len(skipped) > 2 and memory.slope(skipped) < self._growth_of_real_steps[1] / 2:
-                self.may_skip_steps, self._held_in_epoch = False, []
-                self._rename_training(self.training._replace(name=activities.GROWTH))
+    def _look_for_growth(self) -> None:
+        """If skipped steps keep less than half of what real ones did, the steps run for as long as memory rises."""
+        rate = self.growth.of_last_steps(3)
+        self.ballast.is_watching |= bool(rate or self.growth.across_epochs())
+        if self._hides_growth:
+            self._hides_growth = self.growth.within_epoch() != 0
+            self.budget.note_news()
+        elif self._growth_of_real_steps is not None and self.budget.steps == self._growth_of_real_steps[0]:
+            self._hides_growth = rate is not None and rate < self._growth_of_real_steps[1] / 2
+            if self._hides_growth:
+                self._last_new_step = self.budget.steps
+                self._rename_training(Activity(activities.GROWTH, self.training.line))

@@ -11,16 +11,18 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from ..emulation import values
 from ..torch.loaders import length_of
-from . import largest_batches, memory
+from . import growth, largest_batches, loops
 from .course import Course, Shortcuts
 from .largest_batches import Samples, elements, shapes_of
 from .skeleton import take_apart
 from .stand_ins import is_plain
 
 # A pass without training steps, such as a validation, gets this many batches unless memory grows in it.
-_BATCHES_WITHOUT_STEPS = 4
+_BATCHES_WITHOUT_STEPS = 5
 # If memory does grow, its first pass gets up to this many, and the rest is projected.
 _BATCHES_WHILE_GROWING = 200
+# A run is taken to have this many epochs if its loops do not tell.
+_USUAL_EPOCHS = 100
 # A stream is read ahead for its largest batch by this many batches or elements, or by the first few if all are alike.
 _MAX_STREAM_BATCHES = 500
 _MAX_STREAM_ELEMENTS = 1 << 28
@@ -70,7 +72,7 @@ class Loaders:
         self.course = course
         self.data: dict[Hashable, _Data] = {}
         self.batches_per_step = 1
-        self.is_after_epoch = False  # Whether a pass has ended since the last step.
+        self.is_after_epoch = False  # Whether a pass has ended since the last batch or step.
         self.read_last: Callable[[], Pass | None] = lambda: None
         self.training: Callable[[], Pass | None] = lambda: None  # The pass from which the steps take their batches.
 
@@ -130,6 +132,7 @@ class Pass:
                 self.data.has_had_a_pass = True
             raise
         self.delivered += 1
+        self._loaders.is_after_epoch = False
         return batch
 
     def batches_of_step(self) -> int:
@@ -140,8 +143,8 @@ class Pass:
         return self._length and self._first_step + math.ceil(self._length / self._loaders.batches_per_step)
 
     def end_after(self, steps: int) -> None:
-        each = self._loaders.batches_per_step
-        self.last_batch = (self.delivered // each + steps) * each
+        steps += self._course.budget.steps - self._steps_before
+        self.last_batch = max(self.delivered, steps * self._loaders.batches_per_step)  # A script may read ahead.
         if self._length is None:
             self._course.coverage["has_cut_stream"] = True
 
@@ -186,14 +189,17 @@ class Pass:
         return True
 
     def _find_largest(self, is_training: bool) -> list[Any]:
+        count = (self._length or 1) * (loops.most_rounds_around_loop() or _USUAL_EPOCHS)
+        if self._course.total_steps is not None:
+            count = self._course.total_steps * self._loaders.batches_per_step
         try:
-            batches, read = self._read_stream() if self._is_stream else Samples(self._loader).largest_batches()
+            batches, read = self._read_stream() if self._is_stream else Samples(self._loader).largest_batches(count)
         except Exception as error:  # It is the script's own code, which may work only in a worker.
             self._course.coverage["error_in_samples"] = f"{type(error).__name__}: {error}".splitlines()[0]
             return []
         if read and is_training:
             total = None if self._is_stream else length_of(self._loader.dataset)
-            self._course.coverage["samples"] = {"read": read, "total": total}
+            self._course.coverage["samples"] = {"read": read, "total": total, "are_alike": not batches}
         return batches
 
     def _read_stream(self) -> largest_batches.Findings:
@@ -218,7 +224,7 @@ class Pass:
         if not course.is_in_step:
             course.gradients.release()
         self._held.append((self.delivered, course.held_bytes()))
-        growth_bytes = memory.slope(self._held[1:]) * ((self._length or 0) - self.delivered - 1)
+        growth_bytes = growth.slope(self._held[len(self._held) // 2 :]) * ((self._length or 0) - self.delivered - 1)
         is_growing = course.is_notable(growth_bytes)
         course.ballast.is_watching |= is_growing
         # Until its first update, an epoch of training looks the same.

@@ -71,10 +71,8 @@ def _ask_lightning_for_validation(rehearsal: Rehearsal, ask: Callable[..., bool]
     course, trainer, epoch = rehearsal.course, loop.trainer, rehearsal.loaders.training()
     if not rehearsal.schedule.on_closing:
         rehearsal.schedule.on_closing.append(functools.partial(setattr, trainer, "should_stop", True))
-        has_end = trainer.max_steps > 0 or (
-            (trainer.max_epochs or 0) > 0 and trainer.num_training_batches < float("inf")
-        )
-        course.total_steps = int(trainer.estimated_stepping_batches) if has_end else None
+        total_steps = trainer.estimated_stepping_batches  # It is infinite or negative for a run with no end.
+        course.total_steps = int(total_steps) if 0 < total_steps < float("inf") else None
     if epoch is not None and epoch.delivered == epoch.last_batch:
         return bool(loop._should_check_val_epoch())
     return ask(loop, *args)

@@ -6,6 +6,7 @@ import weakref
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 
 class Gradients:
@@ -27,7 +28,8 @@ class Gradients:
     def attach(self) -> None:
         if not self._shared:
             parameters = (parameter for trained in self._trained.values() for parameter in trained)
-            self._shared = [(it, torch.empty_like(it) if it.grad is None else it.grad) for it in parameters]
+            with _disable_current_modes():
+                self._shared = [(it, torch.empty_like(it) if it.grad is None else it.grad) for it in parameters]
             self.shared_bytes = sum(_bytes_of(gradient) for _, gradient in self._shared)
         for parameter, gradient in self._shared:
             if parameter.grad is None and parameter.requires_grad:

@@ -24,8 +24,10 @@ from .skeleton import arrays_in
 _MAX_SAMPLES = 20_000
 _MAX_BYTES = 1 << 31
 _FIRST_SAMPLES = 64
-# Of a shuffled data set, the worst of this many batches is taken. That is about what a night's run draws.
-_DRAWN_BATCHES = 10_000
+# Of a shuffled data set, a batch is taken that only this share of runs will exceed. The headroom is for those.
+_SHARE_OF_WORSE_RUNS = 0.15
+# To find it, the batches of this many runs are drawn, unless they hold more samples than this.
+_DRAWN_RUNS = 40
 _MAX_DRAWN_SAMPLES = 4_000_000
 # A function that collates at a random size is called this often.
 _RANDOM_COLLATIONS = 16
@@ -79,7 +81,7 @@ class Samples:
             return self._shapes_of_sample(0)
         return None
 
-    def largest_batches(self) -> Findings:
+    def largest_batches(self, batches_in_run: int) -> Findings:
         """There are none if all samples have one shape."""
         if self.is_plain and self.batch_size > 1 and self.loader.collate_fn is torch.utils.data.default_collate:
             return Findings([], 0)  # That function stacks the samples, and so takes only one shape.
@@ -90,7 +92,7 @@ class Samples:
                 return Findings([], len(shapes))
             sizes = {index: elements(it) for index, it in shapes.items()}
             if self.is_plain and getattr(self.sampler, "shuffle", "Random" in type(self.sampler).__name__):
-                chosen = self._worst_when_shuffled(shapes, sizes)
+                chosen = self._worst_when_shuffled(shapes, sizes, batches_in_run)
             else:
                 # A batch takes memory by its longest sample if it is padded, and by their sum if it is joined.
                 known = [[sizes.get(_key(index), 0) for index in batch] for batch in drawn]
@@ -138,17 +140,17 @@ class Samples:
             json.dump(list({**saved, **shapes}.items()), file)
         return shapes
 
-    def _worst_when_shuffled(self, shapes: dict[Any, Shapes], sizes: dict[Any, int]) -> list[list[Any]]:
+    def _worst_when_shuffled(
+        self, shapes: dict[Any, Shapes], sizes: dict[Any, int], batches_in_run: int
+    ) -> list[list[Any]]:
         """Any sample can come, but the largest never all come together."""
         indices, size = list(sizes), min(self.batch_size, len(sizes))
         as_tensor, generator = torch.tensor(list(sizes.values()), device="cpu"), torch.Generator().manual_seed(0)
-        worst_sum, worst = -1, []
-        for _ in range(-(-min(_DRAWN_BATCHES * size, _MAX_DRAWN_SAMPLES) // len(indices))):
-            order = torch.randperm(len(indices), generator=generator, device="cpu")
-            batches = order[: len(indices) // size * size].view(-1, size)
-            total, row = as_tensor[batches].sum(1).max(0)
-            if total > worst_sum:
-                worst_sum, worst = int(total), [indices[place] for place in batches[row].tolist()]
+        epochs = math.ceil(min(_DRAWN_RUNS * batches_in_run * size, _MAX_DRAWN_SAMPLES) / len(indices))
+        orders = (torch.randperm(len(indices), generator=generator, device="cpu") for _ in range(epochs))
+        batches = torch.cat([order[: len(indices) // size * size].view(-1, size) for order in orders])
+        rank = min(len(batches), math.ceil(_SHARE_OF_WORSE_RUNS * len(batches) / batches_in_run))
+        worst = [indices[place] for place in batches[as_tensor[batches].sum(1).topk(rank).indices[-1]].tolist()]
         # The tallest image and the widest may be two, as may the longest source and the longest target.
         sides = {index: (sizes[index], *itertools.chain(*shapes[index])) for index in indices}
         places = range(min(map(len, sides.values())))

@@ -6,26 +6,29 @@ import ast
 import contextlib
 import functools
 import linecache
+import sys
 import textwrap
 from types import CodeType, FrameType
 from typing import Any, Iterator, NamedTuple
+
+from ..torch import sites
 
 # Evaluating these has no effect on the script.
 _HARMLESS_NODES = (ast.Name, ast.Attribute, ast.Subscript, ast.Constant, ast.BinOp, ast.UnaryOp, ast.Compare, ast.Call)
 _HARMLESS_FUNCTIONS = ("len", "int", "min", "max", "range")
 _PROGRESS_BARS = ("tqdm", "track")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+_CAN_LEAVE_LOOPS = sys.version_info >= (3, 9)  # Python 3.8 crashes on the jump that `moves.py` makes.
 _VALUE = "_sweep_value"
 
 
 class Loop(NamedTuple):
     """A `for` over a range."""
 
-    first_line: int
-    last_line: int
+    lines: range
     counter: ast.expr
+    function: str  # `range`, or tqdm's `trange`.
     arguments: list[ast.expr]
-    next_line: int | None  # That of the statement after it, if there is one.
 
 
 class Condition(NamedTuple):
@@ -39,13 +42,14 @@ class Condition(NamedTuple):
 class Source(NamedTuple):
     loops: list[Loop]  # The outermost comes first.
     conditions: list[Condition]
+    other_loops: list[range]  # The lines of each loop that is over no range.
 
 
 @functools.lru_cache(maxsize=None)
 def source_of(code: CodeType) -> Source:
-    source = Source([], [])
+    source = Source([], [], [])
     with contextlib.suppress(Exception):  # Generated code has no source, and a file may have changed.
-        _collect(_body_of(code), None, source)
+        _collect(_body_of(code), source)
     return source
 
 
@@ -62,32 +66,29 @@ def _body_of(code: CodeType) -> list[ast.stmt]:
     return next(node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)).body
 
 
-def _collect(block: list[ast.stmt], line_after: int | None, source: Source) -> None:
-    for statement, following in zip(block, [*block[1:], None]):
-        next_line = line_after if following is None else following.lineno
-        if isinstance(statement, ast.For) and isinstance(statement.target, ast.Name):
-            arguments = _range_arguments(statement.iter)
-            if arguments is not None:
-                after = None if statement.orelse else next_line
-                source.loops.append(
-                    Loop(statement.lineno, statement.end_lineno or 0, statement.target, arguments, after)
-                )
+def _collect(block: list[ast.stmt], source: Source) -> None:
+    for statement in block:
+        call = _range_call(statement.iter) if isinstance(statement, ast.For) and _CAN_LEAVE_LOOPS else None
+        lines = range(statement.lineno, (statement.end_lineno or 0) + 1)
+        if isinstance(statement, ast.For) and call is not None:
+            source.loops.append(Loop(lines, statement.target, *call))
+        elif isinstance(statement, (ast.For, ast.While)):
+            source.other_loops.append(lines)
         if isinstance(statement, (ast.If, ast.While)):
             lines = range(statement.test.lineno, (statement.test.end_lineno or 0) + 1)
             source.conditions.extend(Condition(lines, it, list(_operands(it))) for it in _conditions(statement.test))
         if not isinstance(statement, _FUNCTIONS):
-            for name in ("body", "orelse"):
-                # Only an `if` can be left by a jump, with nothing to clean up.
-                _collect(getattr(statement, name, []), next_line if isinstance(statement, ast.If) else None, source)
+            _collect([*getattr(statement, "body", ()), *getattr(statement, "orelse", ())], source)
 
 
-def _range_arguments(iterable: ast.expr) -> list[ast.expr] | None:
+def _range_call(iterable: ast.expr) -> tuple[str, list[ast.expr]] | None:
+    """The name of the function that makes the range, and its arguments."""
     if not (isinstance(iterable, ast.Call) and iterable.args):
         return None
-    name = getattr(iterable.func, "id", getattr(iterable.func, "attr", None))
-    if name in _PROGRESS_BARS:
-        return _range_arguments(iterable.args[0])
-    return iterable.args if name in ("range", "trange") and all(map(_is_harmless, iterable.args)) else None
+    name = getattr(iterable.func, "id", None)
+    if getattr(iterable.func, "attr", name) in _PROGRESS_BARS:
+        return _range_call(iterable.args[0])
+    return (name, iterable.args) if name in ("range", "trange") and all(map(_is_harmless, iterable.args)) else None
 
 
 def _conditions(test: ast.expr) -> Iterator[ast.expr]:
@@ -112,6 +113,36 @@ def _operands(node: ast.AST) -> Iterator[ast.expr]:
     elif not isinstance(node, ast.Call):
         for child in ast.iter_child_nodes(node):
             yield from _operands(child)
+
+
+def frames() -> Iterator[FrameType]:
+    """Those of the script and of its libraries, innermost first."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        file = frame.f_code.co_filename
+        if sites.user_file_name(file) or sites.library_file_name(file):
+            yield frame
+        frame = frame.f_back
+
+
+def most_rounds_around_loop() -> int | None:
+    """How often at most the loop over a loader, which is asking for a batch, is run. None if that cannot be told."""
+    rounds, other_loops = 1, 0
+    for frame in frames():
+        source = source_of(frame.f_code)
+        other_loops += sum(frame.f_lineno in lines for lines in source.other_loops)
+        for loop in source.loops:
+            if frame.f_lineno in loop.lines:
+                with names_in(frame) as names:
+                    values = range_of(loop, frame, names)
+                rounds *= len(values or ())
+    return rounds if other_loops <= 1 and rounds else None
+
+
+def range_of(loop: Loop, frame: FrameType, names: dict[str, Any]) -> range | None:
+    numbers = [number_of(argument, frame, names) for argument in loop.arguments]
+    known = [number for number in numbers if number is not None]
+    return range(*known) if len(known) == len(numbers) and known[2:] != [0] else None
 
 
 @contextlib.contextmanager

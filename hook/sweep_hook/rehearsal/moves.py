@@ -15,15 +15,22 @@ class Move(NamedTuple):
     make: Callable[[FrameType], None]
 
 
-def leave_to(line: int) -> Callable[[FrameType], None]:
-    """It does what `break` would."""
+def leave_loop(line: int, function: str, frame: FrameType) -> None:
+    """Python has no way to break a loop from outside. So it starts the loop again, and `range` is empty this once."""
+    names = frame.f_globals
+    original = names.get(function)
 
-    def leave(frame: FrameType) -> None:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Python 3.12 warns that it gives None to the names without a value.
-            frame.f_lineno = line  # type: ignore[misc]  # A trace function may set it.
+    def empty_range(*_: Any, **__: Any) -> range:
+        if original is None:
+            del names[function]
+        else:
+            names[function] = original
+        return range(0)
 
-    return leave
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Python 3.12 warns that it gives None to the names without a value.
+        frame.f_lineno = line  # type: ignore[misc]  # A trace function may set it.
+    names[function] = empty_range
 
 
 class Moves:

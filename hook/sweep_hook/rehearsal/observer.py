@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import math
 import os
 import sys
 import threading
@@ -12,15 +13,15 @@ from typing import Any, Callable
 import torch
 
 from .. import link
-from ..emulation import sealing, tracker, values
+from ..emulation import sealing, suspects, tracker, values
 from ..emulation.ops import Op
 from ..guard import listener
 from ..observer import Event
 from ..torch import sites
 from ..torch.cuda_history import Recording
-from . import activities, originals
+from . import activities, host_data, originals
 from .activities import Activity
-from .budget import HOST_BYTES_PER_OP, Pace
+from .budget import Pace
 from .calls import ModuleCalls
 from .course import Course
 from .epochs import Loaders
@@ -30,8 +31,8 @@ from .schedule import Schedule
 _NOTABLE_OP_SHARE = 0.005
 # It is new if its result is larger than any before at its line, by this factor.
 _NOTABLY_LARGER = 1.05
-_SENT = "_sweep_was_sent"
-_RANDOM_FLOATS = ("rand", "randn", "rand_like", "randn_like")
+# How fast made-up values fall. Many scripts save a checkpoint only when their loss has improved.
+_FALL_OF_LOSS = 0.2
 _TORCH_FOLDER = os.path.join(os.path.dirname(torch.__file__), "")
 _HOOK_FOLDER = os.path.join(os.path.dirname(link.__file__), "")
 
@@ -49,6 +50,7 @@ class Rehearsal:
         self._unread_loaders = unread_loaders
         self._training_functions: set[str] = set()
         self._largest_results: dict[Any, int] = {}  # By an op, its line and whether gradients were on.
+        self._differentiating_lines: set[Any] = set()
         self._saving_lines: set[sites.Line | None] = set()
         self._updates_under_way = 0
         self._ops_before_step = 0
@@ -56,6 +58,7 @@ class Rehearsal:
         tracker.listeners.append(self._on_op)
         tracker.handlers["aten"] = self._run_op
         atexit.register(self._on_exit)
+        self.course.send_coverage()
 
     def is_here(self) -> bool:
         """A loader's worker is a fork, and must do nothing of this."""
@@ -70,21 +73,39 @@ class Rehearsal:
             if not course.has_begun:
                 self._training_functions.update(activities.function_names())
             course.begin_forward_pass()
+            self.before_differentiating(())
         elif event is Event.BACKWARD_END and course.has_skipped_call:
             course.gradients.attach()
             if not course.is_skipping:
                 course.gradients.release()
 
-    def on_step(self) -> None:
+    def before_differentiating(self, sources: Any) -> None:
+        """`sources` are those of `torch.autograd.grad`. No stand-in depends on a parameter."""
+        if self._calls.is_inside or torch._C._current_graph_task_id() != -1:
+            return
+        if any(isinstance(source, torch.nn.Parameter) for source in sources):
+            self.course.may_skip_steps = False
+        line = _calling_line()
+        if line not in self._differentiating_lines:
+            self._differentiating_lines.add(line)
+            self.course.found_new_training()
+        self._calls.run_skipped_calls()
+
+    def on_step(self, updates: int) -> None:
+        """A step has several updates if it has waited in vain for an optimizer."""
         course, budget = self.course, self.course.budget
         self.loaders.before_end_of_step()
+        self._calls.end_step()
+        course.step += updates - 1
         course.end_step()
         if budget.steps == link.STEPS:
             budget.start(budget.ops - self._ops_before_step)
             _protect_from_now_on()
+            suspects.expects_new_sizes = True
             self._send_coverage()
         self._ops_before_step = budget.ops
         if course.has_begun:
+            values.highest_made_up = 0.99 / (1 + _FALL_OF_LOSS * math.log1p(course.step))
             self.schedule.after_step()
             if budget.pace is Pace.OVER:
                 self._finish()
@@ -94,9 +115,7 @@ class Rehearsal:
         course = self.course
         closure = args[0] if args else kwargs.get("closure")
         if not course.gradients.knows(optimizer):
-            course.found_new_training(
-                activities.NEW_OPTIMIZER if course.training.name != activities.THAWED_LAYERS else None
-            )
+            course.found_new_training(activities.NEW_OPTIMIZER)
         if course.is_skipping:
             with torch.enable_grad():
                 loss = closure() if callable(closure) else None
@@ -131,13 +150,9 @@ class Rehearsal:
         return Activity(name, activities.current_line())
 
     def _run_op(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Drawing a batch of random images on the host would take far longer than the rest of a skipped step."""
-        if self.course.is_skipping and op.name in _RANDOM_FLOATS and self.is_here():
-            shape = args[0].shape if isinstance(args[0], torch.Tensor) else args[0]
-            device = kwargs.get("device") or getattr(args[0], "device", "cpu")
-            if str(device) == "cpu" and not values.is_small_on_host(shape):
-                zeros = values.untouched_zeros(shape, kwargs.get("dtype") or getattr(args[0], "dtype", None))
-                setattr(zeros.untyped_storage(), _SENT, True)
+        if self.course.has_begun:
+            zeros = host_data.in_place_of(op, args, kwargs, self.course.is_skipping)
+            if zeros is not None and self.is_here():
                 return zeros
         return tracker.run_and_record(op, args, kwargs)
 
@@ -148,15 +163,15 @@ class Rehearsal:
             return
         if result.is_nested or not self.is_here():
             return
-        if not result.is_cuda or (op.name == "_to_copy" and args[0].is_cpu):
-            self._count_host_data(args[0] if result.is_cuda else result)
-        if not result.is_cuda or torch._C._current_graph_task_id() != -1:
-            return
-        course.ballast.on_op(op.name, args, result)
-        if threading.current_thread() is not threading.main_thread():
+        if course.has_begun:
+            budget.ops += host_data.work_for(args[0] if result.is_cuda and op.name == "_to_copy" else result)
+        if threading.current_thread() is not threading.main_thread() or torch._C._current_graph_task_id() != -1:
             return
         if budget.is_overdrawn():
             self._finish()
+        if not result.is_cuda:
+            return
+        course.ballast.on_op(op.name, args, result)
         size = result.nbytes
         if self._calls.is_inside or self._updates_under_way or size < _NOTABLE_OP_SHARE * course.training_peak_bytes:
             return
@@ -165,27 +180,19 @@ class Rehearsal:
         if size > _NOTABLY_LARGER * largest:
             self._largest_results[key] = size
             if course.has_begun:
-                self._on_new_op(key, is_larger=largest > 0)
+                self._on_new_op(is_larger=largest > 0)
 
-    def _count_host_data(self, tensor: Any) -> None:
-        """What the script has done on the host is taken to be in proportion to the data that came of it."""
-        if self.course.has_begun and type(tensor) is torch.Tensor and tensor.is_cpu:
-            storage = tensor.untyped_storage()
-            if not (getattr(storage, _SENT, False) or values.is_unchanging(tensor)):
-                setattr(storage, _SENT, True)
-                self.course.budget.ops += tensor.nbytes // HOST_BYTES_PER_OP
-
-    def _on_new_op(self, key: Any, is_larger: bool) -> None:
+    def _on_new_op(self, is_larger: bool) -> None:
         course = self.course
         is_named = activities.named_by_stack(self._training_functions) is not None
-        is_apart = is_named or self.loaders.is_reading_other_data() or not torch.is_grad_enabled()
+        is_apart = is_named or self.loaders.is_after_epoch or not torch.is_grad_enabled()
         if is_apart and not course.is_in_step:
-            course.begin(self._between_steps(False))
+            course.begin(self._between_steps(False), is_a_guess=not is_named)
+        elif self.loaders.is_reading_other_data() and not course.is_in_step:
+            course.stop_skipping()  # The call of the model will show whether this is a validation or new training data.
         elif course.activity.name in activities.BETWEEN_STEPS and not is_larger:
-            course.begin(course.activity)
+            course.budget.note_news()
         else:
-            if course.has_skipped_call and self._calls.found_late(key):
-                del self._largest_results[key]
             course.found_new_training(activities.OTHER_SHAPES if is_larger else None)
 
     def _send_coverage(self) -> None:

@@ -7,22 +7,24 @@ are known by rising from step to step. A framework declares such steps instead.
 from __future__ import annotations
 
 import ast
+import collections
 import functools
 import sys
 from types import CodeType, FrameType
-from typing import Callable, Hashable, Iterator, NamedTuple
+from typing import Callable, Hashable, NamedTuple
 
 from ..torch import sites
 from . import loops
 from .budget import Pace
 from .course import Course, Shortcuts
 from .epochs import Loaders, Pass
-from .moves import Move, Moves, leave_to
+from .moves import Move, Moves, leave_loop
 
 # So many steps follow a jump to the end of an epoch or a run, so that one can run with the memory that was projected.
 _STEPS_BEFORE_END = 2
-# A move that is to happen within a step is given up after this many.
+# A move is given up after this many steps, since its line may lie in a branch that is not taken.
 _STEPS_FOR_A_MOVE = 3
+_STEPS_FOR_A_MOVE_BY_EPOCH = 20
 
 
 class _Counter:
@@ -50,7 +52,7 @@ class _Counter:
         if len(self.changes) < 2:
             return None
         (earlier_value, earlier_step), (last_value, last_step) = self.changes
-        return last_step + (value - last_value) * (last_step - earlier_step) // (last_value - earlier_value)
+        return last_step - (last_value - value) * (last_step - earlier_step) // (last_value - earlier_value)
 
 
 class _Due(NamedTuple):
@@ -65,7 +67,7 @@ class _RunningLoop:
         self.last_step: int | None = None
         self.is_by_step = False
         self.is_ending = False
-        self.exit = None if loop.next_line is None else Move(code, [loop.first_line], leave_to(loop.next_line))
+        self.exit = Move(code, loop.lines[:1], functools.partial(leave_loop, loop.lines[0], loop.function))
 
 
 class Schedule:
@@ -76,120 +78,107 @@ class Schedule:
         self._loops: dict[Hashable, _RunningLoop] = {}
         self._counters: dict[Hashable, _Counter] = {}
         self._due: dict[Hashable, _Due | None] = {}  # None once it is done, or if it never comes.
-        self._later: list[tuple[int, Callable[[], None]]] = []  # Each is called after this many steps.
+        self._later: dict[int, list[Callable[[], None]]] = collections.defaultdict(list)  # By the budget's step.
         self._pauses_until = 0
         self._steps_watched = 0
-        self._has_closed = False
+        self._awaited: Move | None = None  # That of the last jump.
 
     def declare(self, step: int) -> None:
         self._due.setdefault(step, _Due(step, True, None))
 
     def after_step(self) -> None:
         course = self._course
-        steps, pace = course.budget.steps, course.budget.pace
-        due_now, self._later = [it for it in self._later if it[0] <= steps], [it for it in self._later if it[0] > steps]
-        for _, action in due_now:
+        steps = course.budget.steps
+        for action in self._later.pop(steps, ()):
             action()
-        if pace is Pace.STEPWISE or course.shortcuts < Shortcuts.TRAINING_BATCHES or steps < self._pauses_until:
+        is_allowed = course.budget.pace > Pace.STEPWISE and course.shortcuts >= Shortcuts.TRAINING_BATCHES
+        if not is_allowed or steps < self._pauses_until:
             return
-        running = [loop for frame in _frames() for loop in self._read(frame)]
+        running = [loop for frame in loops.frames() for loop in self._read(frame)]
         self._steps_watched += 1
-        inner = next((loop for loop in running if loop.is_by_step), None)
-        outer = next((loop for loop in reversed(running) if loop.last_step is not None), None)
+        # One rise does not yet tell a loop over steps from one over epochs.
         is_loop_forming = any(loop.counter.rises_in_a_row == 1 and loop.last_step is None for loop in running[:1])
-        if self._steps_watched > 2 and not is_loop_forming:
-            epoch = self._loaders.training()
-            self._move_on(inner, outer, None if epoch is None or epoch.is_over else epoch, running)
+        if self._steps_watched > 2 and not is_loop_forming and course.knows_growth():
+            self._move_on(running)
 
-    def _move_on(
-        self, inner: _RunningLoop | None, outer: _RunningLoop | None, epoch: Pass | None, running: list[_RunningLoop]
-    ) -> None:
+    def _move_on(self, running: list[_RunningLoop]) -> None:
+        """An epoch is a loop that counts steps, or else a pass over the training loader."""
         course = self._course
-        can_leave = inner is not None and inner.exit is not None
-        epoch_end = inner.last_step if inner and (can_leave or epoch is None) else epoch.last_step() if epoch else None
-        has_epochs = epoch is not None or (inner is not None and inner is not running[-1])
-        if outer is not None and outer is running[-1]:
+        inner = next((loop for loop in running if loop.is_by_step), None)
+        epoch = self._loaders.training() if inner is None else None
+        epoch_end = inner.last_step if inner else epoch.last_step() if epoch else None
+        outer = running[-1] if running and running[-1].last_step is not None else None
+        if outer is not None:
             course.total_steps = course.total_steps or outer.last_step
-        is_closing = course.budget.pace >= Pace.CLOSING or not has_epochs
-        horizon = course.total_steps if is_closing else epoch_end
+        has_epochs = epoch is not None or (inner is not None and inner is not outer)
+        is_waiting = self._awaited is not None and self._moves.is_waiting(self._awaited)
+        is_closing = (course.budget.pace >= Pace.CLOSING or not has_epochs) and not is_waiting
+        horizon = (course.total_steps if is_closing else epoch_end) or sys.maxsize
 
-        def is_open(due: _Due | None) -> bool:
-            is_in_reach = due is not None and (horizon is None or due.step <= horizon)
-            return is_in_reach and due is not None and due.step > course.step and (due.is_by_step or is_closing)
-
-        candidates = [
-            (due.step, index, key) for index, (key, due) in enumerate(self._due.items()) if due and is_open(due)
-        ]
-        if candidates:
-            self._jump(min(candidates)[2], epoch_end)
-        elif is_closing and course.total_steps and not self._has_closed:
-            self._close([loop for loop in (inner, outer) if loop], epoch)
-        elif inner is not None and inner.exit is not None:
-            if not inner.is_ending and self._advance_to_end(inner.last_step):
+        in_reach = ((key, due) for key, due in self._due.items() if due and course.step < due.step <= horizon)
+        key, due = min((it for it in in_reach if it[1].is_by_step or is_closing), key=_step_of, default=(None, None))
+        if due is not None:
+            self._due[key] = None
+            self._jump(due, across_epochs=epoch_end is not None and due.step > epoch_end)
+        elif is_closing and course.total_steps:
+            self._close(course.total_steps, [loop for loop in (inner, outer) if loop], epoch)
+        elif epoch_end is None or not 0 <= epoch_end - course.step <= _STEPS_BEFORE_END:
+            if inner is not None and not inner.is_ending:
+                course.advance_to((epoch_end or 0) - self._steps_before_end())
                 self._leave(inner)
-        elif epoch is not None and epoch.last_batch is None and self._advance_to_end(epoch.last_step()):
-            epoch.end_after(self._steps_before_end())
+            elif epoch is not None and epoch.last_batch is None and not epoch.is_over:
+                course.advance_to((epoch_end or 0) - self._steps_before_end())
+                epoch.end_after(self._steps_before_end())
 
     def _steps_before_end(self) -> int:
         return _STEPS_BEFORE_END if self._course.ballast.is_watching else 1
 
-    def _advance_to_end(self, last_step: int | None) -> bool:
-        """Returns false if the end comes soon anyway, or if more steps must show first how memory grows."""
-        course = self._course
-        if (last_step is not None and last_step - course.step <= _STEPS_BEFORE_END) or not course.knows_growth():
-            return False
-        course.advance_to((last_step or 0) - self._steps_before_end())
-        return True
+    def _after(self, steps: int, action: Callable[[], None]) -> None:
+        self._later[self._course.budget.steps + steps].append(action)
 
     def _leave(self, loop: _RunningLoop) -> None:
         loop.is_ending = True
-        if loop.exit is not None:
-            leave = functools.partial(self._moves.add, loop.exit)
-            self._later.append((self._course.budget.steps + self._steps_before_end(), leave))
+        self._after(self._steps_before_end(), functools.partial(self._moves.add, loop.exit))
 
-    def _jump(self, key: Hashable, epoch_end: int | None) -> None:
-        course, due = self._course, self._due[key]
-        assert due is not None
-        self._due[key] = None
-        course.advance_to(due.step - 1, across_epochs=epoch_end is not None and due.step > epoch_end)
+    def _jump(self, due: _Due, across_epochs: bool) -> None:
+        course = self._course
+        course.advance_to(due.step - 1, across_epochs)
         if due.move is not None:
             self._moves.add(due.move)
-            if due.is_by_step:
-                cancel = functools.partial(self._moves.cancel, due.move)
-                self._later.append((course.budget.steps + _STEPS_FOR_A_MOVE, cancel))
+            patience = _STEPS_FOR_A_MOVE if due.is_by_step else _STEPS_FOR_A_MOVE_BY_EPOCH
+            self._after(patience, functools.partial(self._moves.cancel, due.move))
+        self._awaited = due.move
         self._pauses_until = course.budget.steps + (_STEPS_FOR_A_MOVE if due.is_by_step else 0)
         self._counters.clear()
 
-    def _close(self, running: list[_RunningLoop], epoch: Pass | None) -> None:
+    def _close(self, total_steps: int, running: list[_RunningLoop], epoch: Pass | None) -> None:
         """Goes to the end of the run, and on to what follows it."""
-        course = self._course
-        self._has_closed = course.coverage["has_skipped_to_end"] = True
-        course.advance_to((course.total_steps or 0) - self._steps_before_end(), across_epochs=True)
+        course, steps = self._course, self._steps_before_end()
+        course.coverage["has_skipped_to_end"] = True
+        course.advance_to(total_steps - steps, across_epochs=True)
         for loop in dict.fromkeys(running):
-            if not loop.is_ending:
-                self._leave(loop)
-        if epoch is not None and not any(loop.is_by_step and loop.exit for loop in running):
-            epoch.end_after(self._steps_before_end())
-        last = course.budget.steps + self._steps_before_end()
-        self._later += [(last, action) for action in self.on_closing]
-        # If the loop cannot be left, nothing follows it in its function.
-        self._later.append((last + _STEPS_FOR_A_MOVE, lambda: course.budget.hurry(Pace.OVER)))
+            self._leave(loop)
+        if epoch is not None:
+            epoch.end_after(steps)
+        for action in self.on_closing:
+            self._after(steps, action)
+        self._after(steps + _STEPS_FOR_A_MOVE, lambda: course.budget.hurry(Pace.OVER))
         self._pauses_until = sys.maxsize
 
     def _read(self, frame: FrameType) -> list[_RunningLoop]:
         """Reads the frame's counters, and returns the loops that it is in, innermost first."""
         source, step = loops.source_of(frame.f_code), self._course.step
         conditions = source.conditions if sites.user_file_name(frame.f_code.co_filename) else []
-        around = [loop for loop in reversed(source.loops) if loop.first_line <= frame.f_lineno <= loop.last_line]
+        around = [loop for loop in reversed(source.loops) if frame.f_lineno in loop.lines]
         if not (around or conditions):
             return []
         running = []
         with loops.names_in(frame) as names:
             number_of = functools.partial(loops.number_of, frame=frame, names=names)
             for loop in around:
-                value, arguments = number_of(loop.counter), [number_of(argument) for argument in loop.arguments]
-                if value is not None and None not in arguments:
-                    running.append(self._read_loop(frame.f_code, loop, value, range(*arguments)))  # type: ignore[arg-type]
+                value, values = number_of(loop.counter), loops.range_of(loop, frame, names)
+                if value is not None and values is not None:
+                    running.append(self._read_loop(frame.f_code, loop, value, values))
             for condition in conditions:
                 for operand in condition.operands if (frame.f_code, condition.expression) not in self._due else ():
                     value, counter = number_of(operand), self._counters.setdefault(operand, _Counter())
@@ -201,7 +190,7 @@ class Schedule:
         return running
 
     def _read_loop(self, code: CodeType, loop: loops.Loop, value: int, values: range) -> _RunningLoop:
-        key = code, loop.first_line
+        key = code, loop.lines
         running = self._loops.get(key) or self._loops.setdefault(key, _RunningLoop(code, loop))
         if running.counter.see(value, self._course.step):
             if running.is_by_step and self._loaders.training() is None:
@@ -224,11 +213,5 @@ class Schedule:
         self._due[code, condition.expression] = due
 
 
-def _frames() -> Iterator[FrameType]:
-    """Those of the script and of its libraries, innermost first."""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None:
-        file = frame.f_code.co_filename
-        if sites.user_file_name(file) or sites.library_file_name(file):
-            yield frame
-        frame = frame.f_back
+def _step_of(item: tuple[Hashable, _Due]) -> int:
+    return item[1].step

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
+import weakref
 from typing import Any, Callable, NamedTuple
 
 import torch
+from torch.autograd.graph import _engine_run_backward
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ..emulation import values
@@ -59,16 +62,57 @@ class StandIn:
             return None
         return cls(parts[0], [_Output.of(tensor) for tensor in parts[1]])
 
-    def make(self, inputs: list[Any], on_made: Callable[[Any], None]) -> Any:
-        """A backward pass goes on through the result into `inputs`."""
+    def make(self, inputs: list[Any], skipped: SkippedCall) -> tuple[Any, list[Any]]:
+        """The result, and its tensors. A backward pass goes on through them into `inputs`."""
         with _disable_current_modes():
             if any(output.requires_grad for output in self._outputs):
-                tensors = _linked(self._outputs, inputs)
+                tensors = _Linked.apply(self._outputs, skipped, _LEAF, *(it for it in inputs if it.requires_grad))
             else:
                 tensors = [output.make() for output in self._outputs]
-        for tensor in tensors:
-            on_made(tensor)
-        return self._skeleton.build([output.dress(it) for output, it in zip(self._outputs, tensors)])
+        return self._skeleton.build([output.dress(it) for output, it in zip(self._outputs, tensors)]), list(tensors)
+
+
+class SkippedCall:
+    """A call whose backward pass is still to come. If its step turns out to be a new one, it is run after all."""
+
+    def __init__(self, run: Callable[[list[Any]], Any], inputs: list[Any]) -> None:
+        """`run` makes the call with other tensors for arguments."""
+        self.run: Callable[[list[Any]], Any] | None = run  # None once it has run, or if that is no longer needed.
+        self.inputs = inputs
+        self.stand_ins: list[weakref.ref[Any]] = []
+        self.outputs: list[Any] = []  # The real ones.
+
+    def run_after_all(self) -> None:
+        if self.run is None:
+            return
+        run, self.run = self.run, None
+        self.inputs = [it.detach().requires_grad_() if it.requires_grad else it for it in self.inputs]
+        _, self.outputs = take_apart(run(self.inputs)) or (None, [])
+        for reference, output in zip(self.stand_ins, self.outputs):
+            stand_in = reference()
+            if stand_in is not None and stand_in.shape == output.shape:  # The two must not both take memory.
+                stand_in.data = output.data
+
+    def backward(self, gradients: tuple[Any, ...]) -> list[Any]:
+        """The gradients of the inputs that need one, with None for each that did not run."""
+        sources = [tensor for tensor in self.inputs if tensor.requires_grad]
+        pairs = [pair for pair in zip(self.outputs, gradients) if pair[1] is not None and pair[0].requires_grad]
+        keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph()
+        if not keeps_graph:
+            self.forget()
+        if not pairs:
+            return [None] * len(sources)
+        if torch.is_grad_enabled():  # A gradient penalty differentiates these gradients again.
+            roots, seeds = zip(*pairs)
+            return list(
+                torch.autograd.grad(roots, sources, seeds, create_graph=True, allow_unused=True) if sources else ()
+            )
+        # sweep would count a call of `torch.autograd.backward` as one of the script's.
+        _engine_run_backward(*zip(*pairs), keeps_graph, False, (), allow_unreachable=True, accumulate_grad=True)
+        return [source.grad for source in sources]
+
+    def forget(self) -> None:
+        self.run, self.inputs, self.outputs = None, [], []
 
 
 def is_plain(tensor: Any) -> bool:
@@ -80,22 +124,23 @@ def is_plain(tensor: Any) -> bool:
 _LEAF = torch.zeros((), device="cpu", requires_grad=True)  # It stands for the parameters, and never gets a gradient.
 
 
-def _linked(outputs: list[_Output], inputs: list[Any]) -> list[Any]:
-    return list(_Skipped.apply(outputs, _LEAF, *(tensor for tensor in inputs if tensor.requires_grad)))
-
-
-class _Skipped(torch.autograd.Function):
+class _Linked(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, outputs: list[_Output], leaf: Any, *inputs: Any) -> tuple[Any, ...]:
+    def forward(context: Any, outputs: list[_Output], skipped: SkippedCall, leaf: Any, *inputs: Any) -> Any:
         context.set_materialize_grads(False)
+        context.skipped = skipped
         context.inputs = [(tensor.shape, tensor.dtype, tensor.device) for tensor in inputs]
         tensors = tuple(output.make() for output in outputs)
         context.mark_non_differentiable(*(it for it, output in zip(tensors, outputs) if not output.requires_grad))
         return tensors
 
     @staticmethod
-    def backward(context: Any, *_: Any) -> tuple[Any, ...]:
-        # A gradient penalty differentiates these gradients again.
-        again = torch.is_grad_enabled()
-        made = (torch.empty(size, dtype=dtype, device=on, requires_grad=again) for size, dtype, on in context.inputs)
-        return (None, None, *made)
+    def backward(context: Any, *gradients: Any) -> tuple[Any, ...]:
+        results = itertools.chain(context.skipped.backward(gradients), itertools.repeat(None))
+        return (None, None, None, *(_or_empty(result, *layout) for layout, result in zip(context.inputs, results)))
+
+
+def _or_empty(gradient: Any, shape: Any, dtype: Any, device: Any) -> Any:
+    if gradient is not None:
+        return gradient
+    return torch.empty(shape, dtype=dtype, device=device, requires_grad=torch.is_grad_enabled())

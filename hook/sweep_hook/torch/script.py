@@ -50,7 +50,7 @@ class _TorchScript:
         else:
             wrap(torch.autograd, "backward", self.run_autograd)
             wrap(torch.autograd, "grad", self.run_autograd)
-        self.observer: StepObserver = _create_observer(torch, self.accumulation)
+        self.observer: StepObserver = _create_observer(torch, self.steps, self.accumulation)
         self.steps.on_step = self.observer.on_step
 
     def watch_optimizers(self, torch: Any) -> None:
@@ -119,7 +119,7 @@ class _TorchScript:
         return run(*args, **kwargs)
 
 
-def _create_observer(torch: Any, accumulation: Accumulation) -> StepObserver:
+def _create_observer(torch: Any, steps: StepCounter, accumulation: Accumulation) -> StepObserver:
     """An observer's module is imported only when it is needed, since every Python process of a trial loads the hook."""
     profile = None
     if link.INSPECTION == "profile":
@@ -133,5 +133,5 @@ def _create_observer(torch: Any, accumulation: Accumulation) -> StepObserver:
     if link.EMULATION is not None and (link.REHEARSAL is not None or link.IN_TEMPLATE):
         from ..rehearsal import RehearsalObserver
 
-        return RehearsalObserver(accumulation.release, profile)
+        return RehearsalObserver(steps, accumulation.release, profile)
     return profile or (TraceObserver(torch) if link.ON_GPU else StepObserver())
