@@ -70,6 +70,7 @@ class ModuleCalls:
         self.course = course
         self.between_steps = between_steps
         self.is_inside = False
+        self.may_skip = True
         self._models: weakref.WeakKeyDictionary[Any, _Model] = weakref.WeakKeyDictionary()
         self._settings: dict[tuple[int, str], Hashable] = {}  # The plain attributes that the script has given modules.
         self._skipped: list[SkippedCall] = []  # Those of this step.
@@ -138,6 +139,7 @@ class ModuleCalls:
         self._in_doubt = (model, call, mode) if call.activity and mode[1] else None
 
         stand_in = call.stand_in if skeleton and all(layouts) and not is_new and course.has_begun else None
+        stand_in = stand_in if self.may_skip else None
         if call.activity is None:
             model.modes_in_step.add(mode)
             if not call.runs[plain_arguments] and is_new:
@@ -150,7 +152,7 @@ class ModuleCalls:
             course.has_skipped_call |= stand_in is not None
         elif stand_in is None or not self._skips_between_steps(call, call.activity):
             stand_in = None
-            course.begin(call.activity)
+            course.begin(call.activity, is_news=is_new or self.may_skip)
         if stand_in is None or skeleton is None:
             self.run_skipped_calls()
             return self._run(call, plain_arguments, module, args, kwargs)
@@ -174,7 +176,7 @@ class ModuleCalls:
     def _activity_of(self, model: _Model, mode: tuple[bool, bool], is_trainable: bool) -> Activity | None:
         """None for a part of the training step, such as a frozen teacher's pass."""
         course, (is_training, has_gradients) = self.course, mode
-        if course.is_in_step or (mode in model.modes_in_step and course.activity is course.training):
+        if course.is_in_forward_pass or (mode in model.modes_in_step and course.activity is course.training):
             return None
         if has_gradients and is_trainable and (is_training or mode in model.modes_in_step):
             return None

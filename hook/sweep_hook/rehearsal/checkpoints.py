@@ -34,6 +34,14 @@ def install(on_save: OnSave) -> None:
     def save_file(save: Callable[..., None], tensors: dict[str, Any], filename: Any, metadata: Any = None) -> None:
         return _save_sparse(tensors, filename, metadata) if on_save() else save(tensors, filename, metadata)
 
+    def save_shards(save: Callable[..., Any], state_dict: Any, storage_writer: Any, *args: Any, **kwargs: Any) -> Any:
+        """The one emulated rank has too few shards for a checkpoint that PyTorch would accept."""
+        if not on_save():
+            return save(state_dict, storage_writer, *args, **kwargs)
+        os.makedirs(getattr(storage_writer, "path", "."), exist_ok=True)
+        return torch.distributed.checkpoint.Metadata({})
+
+    on_import("torch.distributed.checkpoint.state_dict_saver", lambda it: wrap(it, "_save_state_dict", save_shards))
     wrap(torch.serialization, "save", save)
     torch.save = torch.serialization.save
     on_import("safetensors.torch", lambda module: wrap(module, "save_file", save_file))

@@ -45,6 +45,7 @@ class Course:
         self.is_skipping = False
         self.may_skip_steps = self.shortcuts >= Shortcuts.REPEATED_CALLS
         self.is_in_step = False  # Whether a forward pass of this step has begun.
+        self.is_in_forward_pass = False  # Whether one has begun since the last backward pass.
         self.has_skipped_call = False  # Whether a forward pass of this step was skipped.
         self._real_steps: set[int] = set()  # The coming steps that must run, counted as the budget does.
         self._last_new_step = 0
@@ -114,9 +115,9 @@ class Course:
         self._usual_training = self._usual_training or self.training
         self._rename_training(Activity(name, self.training.line, detail))
 
-    def begin(self, activity: Activity, is_a_guess: bool = False) -> None:
+    def begin(self, activity: Activity, is_a_guess: bool = False, is_news: bool = True) -> None:
         """Ends the present passage, unless it is of the same activity. The next call may correct a guess."""
-        if activity.name in activities.BETWEEN_STEPS and self.has_begun:
+        if is_news and activity.name in activities.BETWEEN_STEPS and self.has_begun:
             self.budget.note_news()
         self.stop_skipping()
         is_corrected = self._is_activity_a_guess and activity.name in (activities.VALIDATION, activities.SAMPLING)
@@ -132,7 +133,7 @@ class Course:
             if self.training.line is None:
                 self._rename_training(self.training._replace(line=activities.current_line()))
             self.begin(self.training)
-        self.is_in_step = True
+        self.is_in_step = self.is_in_forward_pass = True
 
     def end_step(self) -> None:
         held_bytes = self.held_bytes()
@@ -146,7 +147,7 @@ class Course:
         self.step += 1
         self.growth.add(self.step, held_bytes, is_like_last=self._last_new_step < self.budget.steps)
         self.budget.count_step()
-        self.is_in_step = self.has_skipped_call = self._is_activity_a_guess = False
+        self.is_in_step = self.is_in_forward_pass = self.has_skipped_call = self._is_activity_a_guess = False
         self._step_peak_bytes = 0
         if self.budget.steps == link.STEPS:
             self.training_peak_bytes = self._highest_step_peak_bytes

@@ -221,7 +221,7 @@ class Pass:
     def _follow_pass_without_steps(self, data: _Data) -> None:
         """Ends a pass such as a validation, and takes the memory that the rest of it would have kept."""
         course = self._course
-        if not course.is_in_step:
+        if not course.is_in_forward_pass:
             course.gradients.release()
         self._held.append((self.delivered, course.held_bytes()))
         growth_bytes = growth.slope(self._held[len(self._held) // 2 :]) * ((self._length or 0) - self.delivered - 1)

@@ -32,6 +32,7 @@ def install(wrap_when_rehearsing: Callable[[Any, str, Callable[..., Any]], None]
     for package in ("lightning.pytorch", "pytorch_lightning"):
         module_name = f"{package}.loops.training_epoch_loop"
         watch(module_name, "_TrainingEpochLoop", "_should_check_val_fx", _ask_lightning_for_validation)
+        watch(f"{package}.strategies.strategy", "_ForwardRedirection", "__call__", _call_through_wrapper)
     for module_name, owner in _AUGMENTERS.items():
         watch(module_name, owner, "__next__", _next_of_augmenter)
 
@@ -76,6 +77,28 @@ def _ask_lightning_for_validation(rehearsal: Rehearsal, ask: Callable[..., bool]
     if epoch is not None and epoch.delivered == epoch.last_batch:
         return bool(loop._should_check_val_epoch())
     return ask(loop, *args)
+
+
+def _call_through_wrapper(
+    rehearsal: Rehearsal,
+    call: Callable[..., Any],
+    owner: Any,
+    wrapper: Any,
+    module: Any,
+    step: str,
+    /,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    """Under DDP and FSDP, Lightning makes a step the module's `forward` for one call, which a skipped call never ends.
+
+    A validation step must run, since callbacks need what it logs.
+    """
+    forward, rehearsal.calls.may_skip = module.forward, step == "training_step"
+    try:
+        return call(owner, wrapper, module, step, *args, **kwargs)
+    finally:
+        module.forward, rehearsal.calls.may_skip = forward, True
 
 
 _batches_of_augmenters: weakref.WeakKeyDictionary[Any, RepeatedBatch | None] = weakref.WeakKeyDictionary()

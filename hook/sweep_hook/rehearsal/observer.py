@@ -46,7 +46,7 @@ class Rehearsal:
         self.schedule = Schedule(self.course, self.loaders)
         self.is_all_declared = False  # Whether a framework has declared every step at which something can happen.
         self.on_leaving_step: Callable[[], None] = lambda: None
-        self._calls = ModuleCalls(self.course, self._between_steps)
+        self.calls = ModuleCalls(self.course, self._between_steps)
         self._unread_loaders = unread_loaders
         self._training_functions: set[str] = set()
         self._largest_results: dict[Any, int] = {}  # By an op, its line and whether gradients were on.
@@ -69,19 +69,21 @@ class Rehearsal:
         if event is Event.OPTIMIZER_CREATED and course.has_begun:
             course.run_steps(0)
         elif event is Event.BACKWARD_START:
-            self._calls.before_backward()
+            self.calls.before_backward()
             if not course.has_begun:
                 self._training_functions.update(activities.function_names())
             course.begin_forward_pass()
             self.before_differentiating(())
-        elif event is Event.BACKWARD_END and course.has_skipped_call:
-            course.gradients.attach()
+        elif event is Event.BACKWARD_END:
+            course.is_in_forward_pass = False
+            if course.has_skipped_call:
+                course.gradients.attach()
             if not course.is_skipping:
                 course.gradients.release()
 
     def before_differentiating(self, sources: Any) -> None:
         """`sources` are those of `torch.autograd.grad`. No stand-in depends on a parameter."""
-        if self._calls.is_inside or torch._C._current_graph_task_id() != -1:
+        if self.calls.is_inside or torch._C._current_graph_task_id() != -1:
             return
         if any(isinstance(source, torch.nn.Parameter) for source in sources):
             self.course.may_skip_steps = False
@@ -89,13 +91,13 @@ class Rehearsal:
         if line not in self._differentiating_lines:
             self._differentiating_lines.add(line)
             self.course.found_new_training()
-        self._calls.run_skipped_calls()
+        self.calls.run_skipped_calls()
 
     def on_step(self, updates: int) -> None:
         """A step has several updates if it has waited in vain for an optimizer."""
         course, budget = self.course, self.course.budget
         self.loaders.before_end_of_step()
-        self._calls.end_step()
+        self.calls.end_step()
         course.step += updates - 1
         course.end_step()
         if budget.steps == link.STEPS:
@@ -173,7 +175,7 @@ class Rehearsal:
             return
         course.ballast.on_op(op.name, args, result)
         size = result.nbytes
-        if self._calls.is_inside or self._updates_under_way or size < _NOTABLE_OP_SHARE * course.training_peak_bytes:
+        if self.calls.is_inside or self._updates_under_way or size < _NOTABLE_OP_SHARE * course.training_peak_bytes:
             return
         key = op, _calling_line(), torch.is_grad_enabled()
         largest = self._largest_results.get(key, 0)
@@ -185,10 +187,10 @@ class Rehearsal:
     def _on_new_op(self, is_larger: bool) -> None:
         course = self.course
         is_named = activities.named_by_stack(self._training_functions) is not None
-        is_apart = is_named or self.loaders.is_after_epoch or not torch.is_grad_enabled()
-        if is_apart and not course.is_in_step:
+        is_apart = is_named or self.loaders.is_after_epoch or not (torch.is_grad_enabled() or course.is_in_step)
+        if is_apart and not course.is_in_forward_pass:
             course.begin(self._between_steps(False), is_a_guess=not is_named)
-        elif self.loaders.is_reading_other_data() and not course.is_in_step:
+        elif self.loaders.is_reading_other_data() and not course.is_in_forward_pass:
             course.stop_skipping()  # The call of the model will show whether this is a validation or new training data.
         elif course.activity.name in activities.BETWEEN_STEPS and not is_larger:
             course.budget.note_news()
