@@ -207,7 +207,8 @@ pub(super) fn with_activities(mut trial: Trial, plan: &Plan, hook_report: &HookR
 
     let highest = most_demanding(&activities).filter(|it| it.name != Kind::Training);
     if let Some(highest) = highest.filter(|it| Some(it.needed_bytes) > trial.needed_bytes) {
-        let needed_bytes = trace.as_ref().and_then(Trace::need).unwrap_or(0).max(highest.needed_bytes);
+        let trace = trace.map(|trace| trace.needing_at_least(highest.needed_bytes));
+        let needed_bytes = trace.as_ref().and_then(Trace::need).unwrap_or(highest.needed_bytes);
         let reserved_bytes = trace.as_ref().and_then(|trace| trace.reserved_under(u64::MAX));
         (trial.needed_bytes, trial.reserved_bytes) = (Some(needed_bytes), reserved_bytes.max(Some(needed_bytes)));
         // What grows is kept in as many blocks as there are steps, and that number falls as the batch rises.

@@ -79,6 +79,12 @@ impl Trace {
         Some(self.needed_bytes(self.reserved_under(u64::MAX)?))
     }
 
+    /// Counts as unrecorded what it takes to bring the need up to this.
+    pub fn needing_at_least(mut self, bytes: u64) -> Self {
+        self.unrecorded_bytes += bytes.saturating_sub(self.need().unwrap_or(bytes));
+        self
+    }
+
     pub fn for_its_size_alone(self) -> Self {
         Self { is_for_its_size_alone: true, ..self }
     }

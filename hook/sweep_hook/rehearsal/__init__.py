@@ -23,6 +23,7 @@ from . import activities, checkpoints, frameworks
 from .calls import is_in_compiled_code
 from .epochs import Pass
 from .observer import Rehearsal
+from .updates import Updates
 
 if TYPE_CHECKING:
     from ..torch.profile import ProfileObserver
@@ -50,8 +51,13 @@ class RehearsalObserver(StepObserver):
         wrap(torch.utils.data.DataLoader, "__iter__", self._iterate)
         wrap_step = torch.optim.Optimizer.profile_hook_step
         torch.optim.Optimizer.profile_hook_step = staticmethod(lambda step: wrap_step(self._skippable(step)))  # type: ignore[method-assign,assignment]
-        self._wrap_when_rehearsing(torch.nn.utils, "clip_grad_norm_", _clip_gradients)
-        self._wrap_when_rehearsing(torch.amp.GradScaler, "_unscale_grads_", _unscale_gradients)
+        for owner, name, method in (
+            (torch.nn.utils, "clip_grad_norm_", Updates.clip),
+            (torch.amp.GradScaler, "unscale_", Updates.unscale),
+            (torch.amp.GradScaler, "step", Updates.scaled_step),
+            (torch.amp.GradScaler, "update", Updates.update_scale),
+        ):
+            self._wrap_when_rehearsing(owner, name, functools.partial(_call_updates, method))
         self._wrap_when_rehearsing(torch.autograd, "grad", _differentiate)
         checkpoints.install(lambda: self._current is not None and self._current.is_here() and self._current.on_save())
         frameworks.install(self._wrap_when_rehearsing)
@@ -91,7 +97,7 @@ class RehearsalObserver(StepObserver):
         def skippable(*args: Any, **kwargs: Any) -> Any:
             if is_in_compiled_code() or self._current is None:
                 return step(*args, **kwargs)
-            return self._current.update(step, *args, **kwargs)
+            return self._current.updates.step(step, *args, **kwargs)
 
         return skippable
 
@@ -121,12 +127,5 @@ def _differentiate(
     return grad(outputs, inputs, *args, **kwargs)
 
 
-def _clip_gradients(rehearsal: Rehearsal, clip: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    return torch.empty((), device="cuda") if rehearsal.course.is_skipping else clip(*args, **kwargs)
-
-
-def _unscale_gradients(
-    rehearsal: Rehearsal, unscale: Callable[..., Any], scaler: Any, optimizer: Any, scale: Any, found: Any, *args: Any
-) -> Any:
-    """`found` is the flag for gradients that are not finite, which is still zero."""
-    return {found.device: found} if rehearsal.course.is_skipping else unscale(scaler, optimizer, scale, found, *args)
+def _call_updates(method: Callable[..., Any], rehearsal: Rehearsal, /, *args: Any, **kwargs: Any) -> Any:
+    return method(rehearsal.updates, *args, **kwargs)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import struct
+import sys
 from typing import Any, Callable
 
 import torch
@@ -39,7 +40,7 @@ def install(on_save: OnSave) -> None:
         if not on_save():
             return save(state_dict, storage_writer, *args, **kwargs)
         os.makedirs(getattr(storage_writer, "path", "."), exist_ok=True)
-        return torch.distributed.checkpoint.Metadata({})
+        return sys.modules["torch.distributed.checkpoint.metadata"].Metadata({})
 
     on_import("torch.distributed.checkpoint.state_dict_saver", lambda it: wrap(it, "_save_state_dict", save_shards))
     wrap(torch.serialization, "save", save)

@@ -26,6 +26,7 @@ from .calls import ModuleCalls
 from .course import Course
 from .epochs import Loaders
 from .schedule import Schedule
+from .updates import Updates
 
 # An op outside the model is looked at if its result takes this share of a training step's peak.
 _NOTABLE_OP_SHARE = 0.005
@@ -42,7 +43,7 @@ class Rehearsal:
         self, settings: dict[str, Any], recording: Recording | None, unread_loaders: dict[int, sites.Line]
     ) -> None:
         self.course = Course(settings, recording)
-        self.loaders = Loaders(self.course)
+        self.loaders, self.updates = Loaders(self.course), Updates(self.course)
         self.schedule = Schedule(self.course, self.loaders)
         self.is_all_declared = False  # Whether a framework has declared every step at which something can happen.
         self.on_leaving_step: Callable[[], None] = lambda: None
@@ -52,7 +53,6 @@ class Rehearsal:
         self._largest_results: dict[Any, int] = {}  # By an op, its line and whether gradients were on.
         self._differentiating_lines: set[Any] = set()
         self._saving_lines: set[sites.Line | None] = set()
-        self._updates_under_way = 0
         self._ops_before_step = 0
         self._pid = os.getpid()
         tracker.listeners.append(self._on_op)
@@ -112,26 +112,6 @@ class Rehearsal:
             if budget.pace is Pace.OVER:
                 self._finish()
 
-    def update(self, step: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-        """Stands for an optimizer's own `step`. Lightning runs both passes in its closure."""
-        course = self.course
-        closure = args[0] if args else kwargs.get("closure")
-        if not course.gradients.knows(optimizer):
-            course.found_new_training(activities.NEW_OPTIMIZER)
-        if course.is_skipping:
-            with torch.enable_grad():
-                loss = closure() if callable(closure) else None
-            if course.is_skipping:
-                return loss
-            if callable(closure):
-                args, kwargs = (), {"closure": _first_result_known(closure, loss)}
-        self._updates_under_way += not callable(closure)
-        try:
-            return step(optimizer, *args, **kwargs)
-        finally:
-            self._updates_under_way -= not callable(closure)
-            course.gradients.note_trained(optimizer)
-
     def on_save(self) -> bool:
         course = self.course
         if course.has_begun and threading.current_thread() is threading.main_thread():
@@ -175,7 +155,7 @@ class Rehearsal:
             return
         course.ballast.on_op(op.name, args, result)
         size = result.nbytes
-        if self.calls.is_inside or self._updates_under_way or size < _NOTABLE_OP_SHARE * course.training_peak_bytes:
+        if self.calls.is_inside or self.updates.under_way or size < _NOTABLE_OP_SHARE * course.training_peak_bytes:
             return
         key = op, _calling_line(), torch.is_grad_enabled()
         largest = self._largest_results.get(key, 0)
@@ -220,11 +200,6 @@ def _protect_from_now_on() -> None:
     listener.revoke_network_allowance()
     if not link.GUARD["overlay"]:
         originals.protect()
-
-
-def _first_result_known(closure: Callable[[], Any], loss: Any) -> Callable[[], Any]:
-    results = [loss]
-    return lambda: results.pop() if results else closure()
 
 
 def _calling_line() -> tuple[Any, int]:
