@@ -137,6 +137,9 @@ impl SubjectRunner<'_> {
         let does_not_fit = self.is_emulated() && trial.status == Status::Oom && !has_stepped;
         let shortfall = if does_not_fit { Shortfall::of_script_at(batch, self)? } else { None };
 
+        // The profile itself says where the peak is.
+        let shortfall = shortfall.map(|shortfall| Shortfall { activity: None, ..shortfall });
+
         let failure = (!trial.passed()).then(|| (trial.status, trial.message.clone().unwrap_or_default()));
         let why_not_followed = match self.facts.framework.as_ref().map(|framework| &*framework.name) {
             _ if trial.script().is_not_emulated => None,

@@ -67,10 +67,12 @@ impl SubjectRunner<'_> {
         let (trial, _) = self.run_script(settings, Some(batch), None)?;
         let limit_bytes = self.placement.limit_bytes.unwrap_or(u64::MAX);
         let trial = self.with_coverage(trial, settings);
-        Ok(match rehearsed.filter(Trial::passed) {
+        let trial = match rehearsed.filter(Trial::passed) {
             Some(rehearsed) => with_later_activities(trial, &rehearsed, limit_bytes),
             None => trial,
-        })
+        };
+        let is_rehearsed = self.confirmation.is_none() && self.rehearsals.scout_for(batch).is_some();
+        Ok(with_place_of_failure(trial, limit_bytes, is_rehearsed))
     }
 
     pub(super) fn rehearsal_for(&self, settings: &ScriptSettings, batch: Option<usize>) -> Option<Rehearsal> {
@@ -183,6 +185,23 @@ impl SubjectRunner<'_> {
         }
         trial
     }
+}
+
+/// Begins the message of a trial that ran out of memory with the line, and with the activity if that is known.
+/// `is_rehearsed` says that a trial without activities does nothing but train.
+fn with_place_of_failure(trial: Trial, limit_bytes: u64, is_rehearsed: bool) -> Trial {
+    let script = trial.script().into_owned();
+    let (Status::Oom, Some(line), Some(message)) = (trial.status, &script.failed_line, &trial.message) else {
+        return trial;
+    };
+    let is_too_large = |activity: &&Activity| activity.needed_bytes > limit_bytes;
+    let activity = script.activities.iter().find(is_too_large).map(|activity| activity.name);
+    let place = match (activity.or(is_rehearsed.then_some(Kind::Training)), script.steps) {
+        (Some(name), _) => format!("{name} at {line}"),
+        (None, Some(steps @ 1..)) => format!("after step {steps}, at {line}"),
+        (None, _) => format!("at {line}"),
+    };
+    Trial { message: Some(format!("{place}: {message}")), ..trial }
 }
 
 fn report_of(run: Option<Run>) -> Option<RehearsalReport> {

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::failure::Cause;
-use super::{End, FIRST_STEPS, HookReport, Plan, Run, rehearsal};
+use super::{End, HookReport, Plan, Run, rehearsal};
 use crate::host::size::show;
 use crate::trace::LARGE_PAGE_BYTES;
 use crate::trial::death::{self, LOG_LINE_CHARS, LOG_LINES};
@@ -27,6 +27,7 @@ pub(crate) fn trial_of(plan: &Plan, run: &Run, has_gpu: bool) -> Trial {
         is_module: plan.module.is_some(),
         refusal: hook_report.refusal.clone(),
         own_fraction: hook_report.own_fraction,
+        failed_line: hook_report.failed_line.clone(),
         keeps_gradients: plan.accumulation_steps > 1 || accumulation_steps > 1,
         own_accumulation_steps: if plan.keeps_gradients {
             accumulation_steps
@@ -48,13 +49,6 @@ pub(crate) fn trial_of(plan: &Plan, run: &Run, has_gpu: bool) -> Trial {
         (None, None) => failure(plan, run, error, has_gpu),
     };
     if let Some((status, cause)) = failure {
-        let cause = match hook_report.failed_line.as_ref().filter(|_| status == Status::Oom) {
-            Some(line) => match trial.script().steps.unwrap_or(0) {
-                ..FIRST_STEPS => format!("training at {line}: {cause}"),
-                steps => format!("after step {steps}, at {line}: {cause}"),
-            },
-            None => cause,
-        };
         let message = if status.is_fault() { with_last_lines(&cause, run) } else { shortened(&cause) };
         return trial.failed(status, message);
     }

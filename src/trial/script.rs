@@ -24,6 +24,9 @@ pub(crate) struct ScriptTrial {
     /// What the sweep had seen of the run by then.
     #[serde(skip)]
     pub coverage: Option<Rc<Coverage>>,
+    /// The user's line at which memory ran out, as `file:number`.
+    #[serde(skip)]
+    pub failed_line: Option<String>,
     /// The reserved peak of its first steps alone.
     #[serde(skip)]
     pub first_steps_reserved_bytes: Option<u64>,

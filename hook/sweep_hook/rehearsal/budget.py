@@ -12,8 +12,8 @@ _REAL_STEPS_PER_STEP = 0.01
 _STEPWISE_SHARE = 0.6
 # What happens between two epochs takes about as long as this many skipped steps.
 _STEPS_PER_EPOCH = 5
-# When the budget is used up, this share of it is added for a last look at the end of the run.
-_CLOSING_SHARE = 0.15
+# From this share on, it goes to the end of the run.
+_CLOSING_SHARE = 0.85
 # A route is followed for a few more steps than it needs, since another batch size can shift it.
 _ROUTE_MARGIN_STEPS = 4
 
@@ -74,7 +74,7 @@ class Budget:
             share = max((self.steps + _STEPS_PER_EPOCH * self.epochs) / self.allowed_steps, work_share)
             if not self._goes_beyond_route:
                 self.pace = Pace(self.pace + 1) if any(self._route[self.pace + 1 :]) else Pace.OVER
-            elif share >= (_STEPWISE_SHARE, 1, 1 + _CLOSING_SHARE)[self.pace]:
+            elif share >= (_STEPWISE_SHARE, _CLOSING_SHARE, 1)[self.pace]:
                 self.pace = Pace(self.pace + 1)
 
     def hurry(self, pace: Pace) -> None:

@@ -40,7 +40,7 @@ class Course:
         self.total_steps: int | None = None  # The length of the real run, once that is known.
         self.coverage: dict[str, Any] = {}  # More fields for `send_coverage`.
         self.before_end: Callable[[], None] = lambda: None
-        self._until_bytes: float = settings["until_bytes"] or float("inf")
+        self._until_bytes: float = (1 - _NOTABLE_SHARE) * (settings["until_bytes"] or float("inf"))
 
         self.is_skipping = False
         self.may_skip_steps = self.shortcuts >= Shortcuts.REPEATED_CALLS
@@ -242,8 +242,9 @@ class Course:
 
     def _end_skipped_step(self, held_bytes: int) -> None:
         """A skipped step would have peaked as the last real one did, plus what memory has gained since."""
+        rate = int(self.growth.within_epoch() or 0)
         if self._held_at_real_step is None:
-            self._held_at_real_step = held_bytes - (self.ballast.added_bytes - self._ballast_at_real_step)
+            self._held_at_real_step = held_bytes - rate - (self.ballast.added_bytes - self._ballast_at_real_step)
         peak_bytes = self._real_peak_bytes + held_bytes - self._held_at_real_step
         activity = Activity(activities.GROWTH, self.training.line)
         # Code that is not skipped, such as a compiled function, may have gone higher by itself.
@@ -254,7 +255,8 @@ class Course:
         if self.is_notable(peak_bytes - self._highest_step_peak_bytes):
             self.note_skipped(activity, peak_bytes)
             self.budget.note_news()
-            if self.is_worth_rerun(peak_bytes, self._highest_step_peak_bytes):
+            is_sought = peak_bytes + 2 * rate >= self._until_bytes  # A profile shows only steps that ran.
+            if is_sought or self.is_worth_rerun(peak_bytes, self._highest_step_peak_bytes):
                 self._rename_training(activity)
                 self.run_steps(1)
 

@@ -153,7 +153,7 @@ def names_in(frame: FrameType) -> Iterator[dict[str, Any]]:
         yield names
         return
     yield dict(names)
-    if isinstance(names, dict) and frame.f_trace is None:
+    if isinstance(names, dict):
         names.clear()
 
 

@@ -38,11 +38,14 @@ class Moves:
 
     def __init__(self) -> None:
         self._waiting: list[Move] = []
+        self._other_tracer: Any = None
 
     def is_waiting(self, move: Move) -> bool:
         return move in self._waiting
 
     def add(self, move: Move) -> None:
+        if not self._waiting:
+            self._other_tracer = sys.gettrace()
         self._waiting.append(move)
         sys.settrace(self._on_call)
         frame: FrameType | None = sys._getframe()
@@ -55,7 +58,7 @@ class Moves:
         if move in self._waiting:
             self._waiting.remove(move)
             if not self._waiting:
-                sys.settrace(None)
+                sys.settrace(self._other_tracer)
 
     def _on_call(self, frame: FrameType, event: str, argument: object) -> Any:
         return self._on_line if any(move.code is frame.f_code for move in self._waiting) else None

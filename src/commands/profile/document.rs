@@ -12,7 +12,7 @@ use crate::cli::Format;
 use crate::host::size::show;
 use crate::report::{self, Document, Part};
 use crate::script::Omitted;
-use crate::trial::Source;
+use crate::trial::{Activity, Source, Trial};
 
 pub(super) fn build(report: &ProfileReport, flags: &Flags) -> Document {
     let mut header = report::header(&report.placement, report.source, &report.run_info);
@@ -84,7 +84,9 @@ fn answer(report: &ProfileReport) -> Vec<String> {
         return sentences;
     };
 
-    let place = describe_place(snapshot);
+    let later_peak = report.rehearsed.as_ref().and_then(Trial::later_peak);
+    let shown_activity = later_peak.filter(|_| report.source == Source::Estimated && !snapshot.out_of_memory);
+    let place = describe_place(snapshot, shown_activity);
     let held = match snapshot.allocator_bytes {
         Some(bytes) => format!("{} allocated ({bytes} bytes, {})", show(bytes), report.source.label()),
         None => format!("{} in tensors", show(snapshot.tensor_bytes())),
@@ -100,7 +102,8 @@ fn answer(report: &ProfileReport) -> Vec<String> {
             sentences.push("With --estimate you see the whole peak that it would have reached.".into());
         }
     } else {
-        let until_failure = if report.allocated_bytes.is_none() { " until then" } else { "" };
+        let until_failure =
+            if report.allocated_bytes.is_none() && shown_activity.is_none() { " until then" } else { "" };
         sentences.push(format!("The peak{until_failure} is {held}, {place}."));
         if let Some(bytes) = report.reserved_bytes {
             let roughly = if report.source == Source::Estimated { "about " } else { "" };
@@ -112,7 +115,12 @@ fn answer(report: &ProfileReport) -> Vec<String> {
             sentences.push(format!("It needs {}, the least limit under which it runs.", show(bytes)));
         }
     }
-    sentences.extend(later_peak(report));
+    if let Some(activity) = later_peak.filter(|_| report.source != Source::Estimated) {
+        let bytes = show(activity.allocated_bytes);
+        sentences.push(format!(
+            "The whole run peaks later, at an estimated {bytes} in the {activity}; --estimate profiles that."
+        ));
+    }
     if let Some(bytes) = snapshot.unexplained_bytes().filter(|&bytes| bytes != 0) {
         let direction = if bytes > 0 { "less" } else { "more" };
         let gap = bytes.unsigned_abs();
@@ -120,18 +128,6 @@ fn answer(report: &ProfileReport) -> Vec<String> {
     }
     sentences.extend(describe_omissions(report.analysis.omitted));
     sentences
-}
-
-/// Says which activity holds the run's peak, if that comes after the first steps.
-fn later_peak(report: &ProfileReport) -> Option<String> {
-    let activity = report.rehearsed.as_ref()?.later_peak()?;
-    Some(match report.source {
-        Source::Estimated => format!("That is the peak of the whole run, in the {activity}."),
-        _ => format!(
-            "The whole run peaks later, at an estimated {} in the {activity}; --estimate profiles that.",
-            show(activity.allocated_bytes)
-        ),
-    })
 }
 
 fn describe_omissions(omitted: Omitted) -> Vec<String> {
@@ -153,9 +149,12 @@ fn describe_omissions(omitted: Omitted) -> Vec<String> {
     sentences
 }
 
-/// For example, "in the backward pass of step 2, at train.py:40".
-fn describe_place(snapshot: &Snapshot) -> String {
+/// For example, "in the backward pass of step 2, at train.py:40". `activity` is given if it follows the first steps.
+fn describe_place(snapshot: &Snapshot, activity: Option<&Activity>) -> String {
     let phase = match snapshot.phase {
+        _ if let Some(Activity { name, step, .. }) = activity => {
+            format!("in the run's {name}{}", step.map(|step| format!(" at step {step}")).unwrap_or_default())
+        }
         Phase::Setup | Phase::Validation => format!("in {}", snapshot.phase),
         Phase::Optimizer => format!("in the optimizer of step {}", snapshot.step),
         phase => format!("in the {phase} pass of step {}", snapshot.step),
