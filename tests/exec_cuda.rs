@@ -241,3 +241,17 @@ fn cuda_keeps_a_scripts_own_fraction_of_the_gpu_that_is_planned_for() {
         assert!((share - 0.25).abs() < 0.005, "{report:#}");
     }
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn cuda_a_measured_step_stands_beside_an_estimated_validation() {
+    let report = on_cuda(&Scratch::new(), "--batch-sizes 64 4096 --memory 1GiB", &case("late_spike"));
+    let row = trial(&report, 64);
+    let figures = |name: &str| [0, 1].map(|index| row["activities"][index][name].clone());
+    assert_eq!([figures("name"), figures("source")], [["training", "validation"], ["measured", "estimated"]]);
+    assert!(row["source"] == "measured" && row["sources"]["needed_bytes"] == "estimated", "{row:#}");
+    let real = on_cuda(&Scratch::new(), "--batch-sizes 64 --steps 6", &case("late_spike"));
+    let (estimated, measured) = (number(&row["allocated_bytes"]), number(&trial(&real, 64)["allocated_bytes"]));
+    assert!(estimated.abs_diff(measured) < measured / 20, "{estimated} for {measured}");
+    assert_eq!(trial(&report, 4096)["status"], "oom");
+}

@@ -73,7 +73,10 @@ class StepCounter:
         self.on_step(self.count)
         if not link.ON_GPU and "live_bytes" not in memory:
             memory["live_bytes"] = host_memory.heap_bytes()
-        send = link.end_trial if self.count == link.STEPS and link.REHEARSAL is None else link.send
+        is_rehearsed = link.REHEARSAL is not None and "reserved_bytes" in memory  # Only PyTorch on a GPU has that.
+        if link.REHEARSAL is not None and not is_rehearsed and self.count == link.STEPS:
+            link.send("rehearsal_over")
+        send = link.end_trial if self.count == link.STEPS and not is_rehearsed else link.send
         send(
             "step",
             framework=self.framework,

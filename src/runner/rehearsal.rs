@@ -52,7 +52,10 @@ impl SubjectRunner<'_> {
     /// One trial under the limit, over the whole run.
     pub(super) fn run_whole(&mut self, settings: &ScriptSettings, batch: usize) -> Result<Trial, Interrupted> {
         let is_rehearsed = self.confirmation.is_none() && self.rehearsal_for(settings, Some(batch)).is_some();
-        let rehearsed = if is_rehearsed { self.emulate_unlimited(settings, Some(batch), true)? } else { None };
+        // Beside a real GPU, a command is emulated only once it is known to use PyTorch.
+        let is_known = self.is_emulated() || !self.rehearsals.scouts.is_empty();
+        let mut rehearsed =
+            if is_rehearsed && is_known { self.emulate_unlimited(settings, Some(batch), true)? } else { None };
         let limit_bytes = self.placement.limit_bytes.unwrap_or(u64::MAX);
         if let Some(rehearsed) = &rehearsed {
             let is_decided = match rehearsed.script().first_steps_reserved_bytes {
@@ -65,6 +68,9 @@ impl SubjectRunner<'_> {
             }
         }
         let (trial, _) = self.run_script(settings, Some(batch), None)?;
+        if is_rehearsed && !is_known && trial.passed() && self.facts.uses("pytorch") {
+            rehearsed = self.emulate_unlimited(settings, Some(batch), true)?;
+        }
         let limit_bytes = self.placement.limit_bytes.unwrap_or(u64::MAX);
         let trial = self.with_coverage(trial, settings);
         let trial = match rehearsed.filter(Trial::passed) {
@@ -175,6 +181,7 @@ impl SubjectRunner<'_> {
         let reason = match (&settings.rehearsal_steps, &self.rehearsals.obstacle) {
             (Err(reason), _) => Some(*reason),
             _ if self.placement.emulation.is_none() => Some("only a known GPU can be emulated to rehearse it"),
+            _ if self.facts.uses("jax") => Some("only PyTorch can be emulated to rehearse it"),
             (_, obstacle) => obstacle.as_deref(),
         };
         let first_steps = script.steps.filter(|&steps| steps > 0).zip(reason);

@@ -373,12 +373,13 @@ impl Events {
             Event::Rehearsed(progress) => {
                 hook_report.rehearsal.iter_mut().for_each(|it| it.progress = progress.clone())
             }
+            Event::RehearsalOver => hook_report.rehearsal.iter_mut().for_each(|it| it.is_over = true),
             event if !is_within_trial && !(is_rehearsing && event.is_of_profile()) => {
                 if let Some(rehearsal) = &mut hook_report.rehearsal {
                     apply_after_first_steps(rehearsal, event);
                 }
             }
-            Event::Workspace { .. } | Event::Guess(_) | Event::RehearsalOver => {}
+            Event::Workspace { .. } | Event::Guess(_) => {}
             Event::Imported { framework: name, version } => {
                 let framework = Framework { name, version };
                 hook_report.framework.get_or_insert_with(|| framework.clone());
@@ -454,7 +455,6 @@ fn apply_after_first_steps(rehearsal: &mut RehearsalReport, event: Event) {
     match event {
         _ if rehearsal.is_over => {}
         Event::Allocations { history, .. } => append(&mut rehearsal.later_history, history),
-        Event::RehearsalOver => rehearsal.is_over = true,
         Event::Raised { text: reason, .. } | Event::GaveUp { reason } | Event::NotEmulated { reason } => {
             (rehearsal.error, rehearsal.is_over) = (reason.lines().next().map(Into::into), true);
         }

@@ -23,7 +23,7 @@ pub(super) fn of(trials: &[Trial], steps: usize, gpus: usize) -> Vec<Warning> {
         trials.iter().filter_map(|trial| trial.script.as_ref()?.coverage.as_deref()).find(|it| it.is_rehearsed);
     let last_pass = passes.last().filter(|_| coverage.is_none_or(|coverage| !coverage.has_reached_end));
     let warnings = [
-        passes.iter().rev().find_map(|trial| still_rising(trial)).filter(|_| coverage.is_none()),
+        passes.iter().rev().find_map(|trial| still_rising(trial)).filter(|_| last_pass.is_some()),
         not_delivered(trials),
         leaves_one_sample(trials),
         passes.iter().rev().find_map(|trial| steps_differ(trial)).filter(|_| coverage.is_none()),

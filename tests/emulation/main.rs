@@ -1,7 +1,9 @@
 //! Users' scripts on the emulated GPU. They need `CUDA_PYTHON`, a Python with PyTorch for CUDA, but no GPU.
 #![cfg(all(target_os = "linux", target_env = "gnu"))]
 
+mod accumulation;
 mod architectures;
+mod checkpoints;
 mod forks;
 mod host_limits;
 mod inspections;
@@ -9,6 +11,7 @@ mod own_limit;
 mod proposals;
 mod ranks;
 mod refusals;
+mod rehearsal;
 mod replay;
 mod several_gpus;
 mod stand_in;

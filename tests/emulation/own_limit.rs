@@ -24,7 +24,7 @@ fn the_lower_of_the_scripts_limit_and_the_cap_holds_in_every_step() {
     let words = format!("{} {{batch}}", case_path("own_fraction"));
     for (flags, cap_bytes) in [("", u64::MAX), ("--memory 12GiB", 12 * GIB)] {
         let scratch = Scratch::new();
-        let report = scratch.emulate("exec", &format!("--batch-sizes 8 {flags}"), &words).exits(0).json();
+        let report = scratch.emulate("exec", &format!("--batch-sizes 8 --steps 3 {flags}"), &words).exits(0).json();
         let limit_bytes = quarter_of(&report).min(cap_bytes);
         assert_eq!(report["limit_bytes"], limit_bytes);
         let log = log_of(trial(&report, 8));

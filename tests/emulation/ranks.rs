@@ -72,7 +72,7 @@ fn collectives_give_their_true_values_in_a_job_of_sixteen() {
 #[ignore = "needs PyTorch for CUDA"]
 fn a_job_of_64_gpus_on_eight_nodes_is_one_process_that_waits_for_no_other() {
     let launcher = format!("{TORCHRUN} --nnodes 8 --nproc-per-node 8");
-    let (report, log) = estimate("", &format!("{launcher} {} ddp --batch-size {{batch}}", script("layers")));
+    let (report, log) = estimate("--steps 3", &format!("{launcher} {} ddp --batch-size {{batch}}", script("layers")));
     assert_eq!(report["gpus"], 64);
     assert_eq!(log.matches("loss").count(), 2, "each process prints after its first two steps:\n{log}");
 }

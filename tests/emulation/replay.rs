@@ -20,7 +20,7 @@ fn pythons() -> Vec<String> {
 fn estimate(python: &str, flags: &str, own_limit: &str) -> Value {
     let script = std::path::absolute("tests/cases/random_allocations.py").unwrap();
     let words = format!("{python} '{}' {{batch}} {own_limit}", script.display());
-    Run::of(&mut Scratch::new().sweep("exec", &format!("--estimate {flags}"), &words)).json()
+    Run::of(&mut Scratch::new().sweep("exec", &format!("--estimate --steps 3 {flags}"), &words)).json()
 }
 
 #[test]

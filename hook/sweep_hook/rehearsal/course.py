@@ -61,8 +61,8 @@ class Course:
         self._passage_peak_bytes = self._step_peak_bytes = 0
         self._highest_peak_bytes = self._highest_step_peak_bytes = 0
         self._real_peak_bytes = 0  # That of the last step that ran whole.
-        self._ballast_at_real_step = 0
-        self._held_at_real_step: int | None = None  # The first skipped step sets it, since those hold a little else.
+        self._held_at_real_step = 0
+        self._ballast_at_real_step: int | None = None  # It is None once a skipped step has followed.
 
     @property
     def has_begun(self) -> bool:
@@ -142,7 +142,7 @@ class Course:
         else:
             self._end_passage()
             self._highest_step_peak_bytes = max(self._highest_step_peak_bytes, self._step_peak_bytes)
-            self._real_peak_bytes, self._held_at_real_step = self._step_peak_bytes, None
+            self._real_peak_bytes, self._held_at_real_step = self._step_peak_bytes, held_bytes
             self._ballast_at_real_step = self.ballast.added_bytes
         self.step += 1
         self.growth.add(self.step, held_bytes, is_like_last=self._last_new_step < self.budget.steps)
@@ -243,8 +243,9 @@ class Course:
     def _end_skipped_step(self, held_bytes: int) -> None:
         """A skipped step would have peaked as the last real one did, plus what memory has gained since."""
         rate = int(self.growth.within_epoch() or 0)
-        if self._held_at_real_step is None:
-            self._held_at_real_step = held_bytes - rate - (self.ballast.added_bytes - self._ballast_at_real_step)
+        if self._ballast_at_real_step is not None:  # What a skipped step holds beyond a real one is no growth.
+            without_growth = held_bytes - rate - (self.ballast.added_bytes - self._ballast_at_real_step)
+            self._held_at_real_step, self._ballast_at_real_step = max(self._held_at_real_step, without_growth), None
         peak_bytes = self._real_peak_bytes + held_bytes - self._held_at_real_step
         activity = Activity(activities.GROWTH, self.training.line)
         # Code that is not skipped, such as a compiled function, may have gone higher by itself.

@@ -59,7 +59,13 @@ class Growth:
 
     def across_epochs(self) -> float:
         """What a script frees at the end of each epoch does not count here. The first epoch's start is warm-up."""
-        return slope(self._by_epoch[1:]) if len(self._by_epoch) > 3 else self.within_epoch() or 0.0
+        if len(self._by_epoch) < 2:
+            return self.within_epoch() or 0.0
+        (step, held_bytes), (next_step, next_bytes) = self._by_epoch[-2:]
+        last_rate = max(0.0, (next_bytes - held_bytes) / max(1, next_step - step))
+        return (
+            slope(self._by_epoch[1:]) if len(self._by_epoch) > 3 else min(last_rate, self.within_epoch() or last_rate)
+        )
 
 
 class Ballast:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import math
+import multiprocessing.util
 import os
 import sys
 import threading
@@ -17,6 +18,7 @@ from ..emulation import sealing, suspects, tracker, values
 from ..emulation.ops import Op
 from ..guard import listener
 from ..observer import Event
+from ..patching import wrap
 from ..torch import sites
 from ..torch.cuda_history import Recording
 from . import activities, host_data, originals
@@ -54,10 +56,14 @@ class Rehearsal:
         self._differentiating_lines: set[Any] = set()
         self._saving_lines: set[sites.Line | None] = set()
         self._ops_before_step = 0
+        self._has_failed = False
         self._pid = os.getpid()
         tracker.listeners.append(self._on_op)
         tracker.handlers["aten"] = self._run_op
+        wrap(sys, "exit", self._note_exit_status)
         atexit.register(self._on_exit)
+        if multiprocessing.parent_process() is not None:  # If it was forked, it calls no atexit function.
+            multiprocessing.util.Finalize(None, self._on_exit, exitpriority=-sys.maxsize)
         self.course.send_coverage()
 
     def is_here(self) -> bool:
@@ -185,10 +191,17 @@ class Rehearsal:
         self._send_coverage()
         self.course.finish()
 
+    def _note_exit_status(self, exit: Callable[..., None], status: object = None) -> None:
+        self._has_failed = bool(status)
+        exit(status)
+
     def _on_exit(self) -> None:
+        """A script that has failed must exit, so that sweep reads its error. After any other, a wrapper would go on."""
         with contextlib.suppress(Exception):  # The script may be ending because the device has failed.
             if self.is_here():
                 self.course.coverage["has_exited"] = True
+                if self.course.has_begun and not (self._has_failed or hasattr(sys, "last_value")):
+                    self._finish()
                 self.course.send_last_passage()
                 self._send_coverage()
 

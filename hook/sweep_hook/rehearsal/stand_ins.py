@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import weakref
 from typing import Any, Callable, NamedTuple
@@ -66,7 +67,7 @@ class StandIn:
         """The result, and its tensors. A backward pass goes on through them into `inputs`."""
         with _disable_current_modes():
             if any(output.requires_grad for output in self._outputs):
-                tensors = _Linked.apply(self._outputs, skipped, _LEAF, *(it for it in inputs if it.requires_grad))
+                tensors = _Linked.apply(self._outputs, skipped, _leaf(), *(it for it in inputs if it.requires_grad))
             else:
                 tensors = [output.make() for output in self._outputs]
         return self._skeleton.build([output.dress(it) for output, it in zip(self._outputs, tensors)]), list(tensors)
@@ -121,7 +122,10 @@ def is_plain(tensor: Any) -> bool:
     return tensor.layout is torch.strided and not (is_wrapper or is_transformed or tensor.is_nested or tensor.is_meta)
 
 
-_LEAF = torch.zeros((), device="cpu", requires_grad=True)  # It stands for the parameters, and never gets a gradient.
+@functools.lru_cache(maxsize=None)
+def _leaf() -> Any:
+    """It stands for the parameters, and never gets a gradient."""
+    return torch.zeros((), device="cpu", requires_grad=True)
 
 
 class _Linked(torch.autograd.Function):
