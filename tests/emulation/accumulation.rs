@@ -21,7 +21,7 @@ fn an_effective_batch_is_run_with_the_scripts_accumulation_or_with_its_gradients
             &format!("{{batch}} {steps}"),
             0,
         );
-        number(&trial(&report, 4)["allocated_bytes"]) / MIB
+        (number(&trial(&report, 4)["allocated_bytes"]) + MIB / 2) / MIB
     };
     assert_eq!(peak_mib("", "{accumulation}"), 29332);
     assert_eq!(["{accumulation}", "1"].map(|steps| peak_mib("--effective-batch 32", steps)), [36501; 2]);
