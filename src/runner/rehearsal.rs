@@ -26,7 +26,9 @@ struct Scout {
     batch: usize,
     route: Route,
     has_news: bool,
-    /// The line of its training step.
+    /// Whether going as far again, at a larger batch, could show anything more.
+    is_worth_repeating: bool,
+    /// Its first steps, whose line holds for any batch.
     training: Option<Activity>,
     coverage: Rc<Coverage>,
 }
@@ -40,8 +42,7 @@ impl Rehearsals {
     /// `None` if nothing new can come of a rehearsal at this batch.
     fn plan(&self, batch: usize, steps: usize) -> Option<Rehearsal> {
         let scout = self.scout_for(batch);
-        let is_dull = |scout: &Scout| !scout.has_news && scout.coverage.has_reached_end;
-        let goes_beyond_route = scout.is_none_or(|it| batch >= 2 * it.batch.max(1) && !is_dull(it));
+        let goes_beyond_route = scout.is_none_or(|it| batch >= 2 * it.batch.max(1) && it.is_worth_repeating);
         let (route, shortcuts) = (scout.map(|it| it.route).unwrap_or_default(), self.shortcuts.unwrap_or_default());
         let is_needed = self.obstacle.is_none() && (goes_beyond_route || scout.is_some_and(|it| it.has_news));
         is_needed.then_some(Rehearsal { steps, shortcuts, route, goes_beyond_route, until_bytes: None })
@@ -105,7 +106,7 @@ impl SubjectRunner<'_> {
             return self.after_failed_start(trial, report.progress.has_started.then_some(plan), settings, adds_facts);
         }
         // An error may come of a shortcut. The attempt that gets furthest decides, once, which ones the script bears.
-        if report.error.is_some() && self.rehearsals.shortcuts.is_none() {
+        if report.has_raised && self.rehearsals.shortcuts.is_none() {
             for shortcuts in Shortcuts::FROM_MOST.into_iter().skip(1) {
                 let (other, run) = self.attempt(with(Rehearsal { shortcuts, ..rehearsal }), adds_facts)?;
                 let Some(other_report) = report_of(run).filter(|_| other.passed()) else { break };
@@ -120,12 +121,15 @@ impl SubjectRunner<'_> {
             self.rehearsals.shortcuts = Some(rehearsal.shortcuts);
         }
         if rehearsal.goes_beyond_route {
+            let coverage = Rc::new(report.coverage(rehearsal.steps));
+            let has_news = report.has_news() || trial.script().activities.len() > 1;
             self.rehearsals.scouts.push(Scout {
                 batch: trial.batch,
                 route: report.progress.route,
-                has_news: report.has_news() || trial.script().activities.len() > 1,
+                has_news,
+                is_worth_repeating: report.error.is_none() && (has_news || !coverage.has_reached_end),
                 training: trial.script().activities.first().cloned(),
-                coverage: Rc::new(report.coverage(rehearsal.steps)),
+                coverage,
             });
         }
         let mut trial = self.with_coverage(trial, settings);

@@ -374,7 +374,7 @@ impl Events {
                 hook_report.rehearsal.iter_mut().for_each(|it| it.progress = progress.clone())
             }
             Event::RehearsalOver => hook_report.rehearsal.iter_mut().for_each(|it| it.is_over = true),
-            event if !is_within_trial && !(is_rehearsing && event.is_of_profile()) => {
+            event if !(is_within_trial || (is_rehearsing && event.is_of_profile())) => {
                 if let Some(rehearsal) = &mut hook_report.rehearsal {
                     apply_after_first_steps(rehearsal, event);
                 }

@@ -99,6 +99,8 @@ pub(crate) struct RehearsalReport {
     pub(super) is_over: bool,
     /// What ended it early. The first steps had passed by then, so it does not fail the trial.
     pub error: Option<String>,
+    /// Whether that was the script's own error, which a shortcut may have caused, and no lack of time or memory.
+    pub has_raised: bool,
 }
 
 impl RehearsalReport {

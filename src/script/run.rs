@@ -81,6 +81,7 @@ impl Run {
             _ => self.error().map(|(_, text)| text),
         };
         if let Some(rehearsal) = &mut self.hook_report.rehearsal {
+            rehearsal.has_raised = rehearsal.error.is_none() && error.is_some() && matches!(self.end, End::Exited(_));
             rehearsal.error = rehearsal.error.take().or(error);
             (self.hook_report.failure, self.end) = (None, End::Stepped);
         }

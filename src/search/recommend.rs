@@ -214,8 +214,14 @@ impl Policy {
             return listed.next();
         }
         let largest = allowed().find(is_sound)?;
+        // Where much of the memory is fixed, the headroom costs many samples. Rounding must not then cost a quarter in all.
+        let uses_gpu = |size: usize| passes.last().is_none_or(|fitting| 4 * size >= 3 * fitting.size());
+        let mut multiple = self.rounding_multiple(largest);
+        while uses_gpu(largest) && !uses_gpu(largest - largest % multiple) {
+            multiple /= 2;
+        }
         let within_a_fifth = allowed().skip_while(|&size| size > largest).take_while(|&size| 5 * size >= 4 * largest);
-        let round_sizes = within_a_fifth.filter(|size| size.is_multiple_of(self.rounding_multiple(largest)));
+        let round_sizes = within_a_fifth.filter(|size| size.is_multiple_of(multiple));
         // If the nearest round size is not sound, one further down is taken only if that costs little.
         let affordable = round_sizes.enumerate().take_while(|&(index, size)| index == 0 || 25 * size >= 24 * largest);
         affordable.map(|(_, size)| size).find(is_sound).or(Some(largest))

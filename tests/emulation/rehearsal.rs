@@ -81,6 +81,7 @@ fn a_validation_far_beyond_the_budget_is_found_at_its_step() {
         ("after_long_epoch", 1_000_000),
         ("after_counted_epoch", 70_000),
         ("by_global_step", 25_000),
+        ("in_a_helper", 30_000),
         ("in_while_loop", 20_000),
         ("in_late_epoch", 140_000),
         ("on_endless_stream", 5000),

@@ -8,6 +8,8 @@ is new runs as it always does: a validation, a thawed layer, another shape. src/
 from __future__ import annotations
 
 import functools
+import sys
+import time
 from typing import TYPE_CHECKING, Any, Callable, Iterator
 
 import torch
@@ -59,6 +61,7 @@ class RehearsalObserver(StepObserver):
         ):
             self._wrap_when_rehearsing(owner, name, functools.partial(_call_updates, method))
         self._wrap_when_rehearsing(torch.autograd, "grad", _differentiate)
+        self._wrap_when_rehearsing(time, "sleep", _sleep)
         checkpoints.install(lambda: self._current is not None and self._current.is_here() and self._current.on_save())
         frameworks.install(self._wrap_when_rehearsing)
 
@@ -125,6 +128,12 @@ def _differentiate(
     inputs = inputs if isinstance(inputs, (torch.Tensor, dict, GradientEdge)) else tuple(inputs)
     rehearsal.before_differentiating(inputs if type(inputs) is tuple else [inputs])
     return grad(outputs, inputs, *args, **kwargs)
+
+
+def _sleep(rehearsal: Rehearsal, sleep: Callable[[float], None], seconds: float) -> None:
+    """A pause in each of the script's steps would add up to minutes. A library's pause waits for something."""
+    caller = sites.user_file_name(sys._getframe(3).f_code.co_filename)
+    sleep(0 if caller and rehearsal.course.has_begun else seconds)
 
 
 def _call_updates(method: Callable[..., Any], rehearsal: Rehearsal, /, *args: Any, **kwargs: Any) -> Any:

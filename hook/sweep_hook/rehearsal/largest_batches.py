@@ -25,9 +25,9 @@ _MAX_SAMPLES = 20_000
 _MAX_BYTES = 1 << 31
 _FIRST_SAMPLES = 64
 # Of a shuffled data set, a batch is taken that only this share of runs will exceed. The headroom is for those.
-_SHARE_OF_WORSE_RUNS = 0.15
+_SHARE_OF_WORSE_RUNS = 0.05
 # To find it, the batches of this many runs are drawn, unless they hold more samples than this.
-_DRAWN_RUNS = 40
+_DRAWN_RUNS = 100
 _MAX_DRAWN_SAMPLES = 4_000_000
 # A function that collates at a random size is called this often.
 _RANDOM_COLLATIONS = 16

@@ -34,42 +34,45 @@ def leave_loop(line: int, function: str, frame: FrameType) -> None:
 
 
 class Moves:
-    """Only a trace function can make a move. One is set only while a move waits, since it slows the script."""
+    """Only a trace function can make a move, or see a function's names as it returns. It slows the script."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_wanted: Callable[[CodeType], bool], on_return: Callable[[FrameType], None]) -> None:
+        """`on_return` gets each returning frame whose code `is_wanted`."""
+        self._is_wanted, self._on_return = is_wanted, on_return
         self._waiting: list[Move] = []
-        self._other_tracer: Any = None
+
+    def start(self) -> None:
+        sys.settrace(self._on_call)
 
     def is_waiting(self, move: Move) -> bool:
         return move in self._waiting
 
     def add(self, move: Move) -> None:
-        if not self._waiting:
-            self._other_tracer = sys.gettrace()
         self._waiting.append(move)
-        sys.settrace(self._on_call)
         frame: FrameType | None = sys._getframe()
         while frame is not None:
             if frame.f_code is move.code:
-                frame.f_trace = self._on_line
+                frame.f_trace = self._in_frame
             frame = frame.f_back
 
     def cancel(self, move: Move) -> None:
         if move in self._waiting:
             self._waiting.remove(move)
-            if not self._waiting:
-                sys.settrace(self._other_tracer)
+
+    def _is_traced(self, code: CodeType) -> bool:
+        return self._is_wanted(code) or bool(self._waiting and any(move.code is code for move in self._waiting))
 
     def _on_call(self, frame: FrameType, event: str, argument: object) -> Any:
-        return self._on_line if any(move.code is frame.f_code for move in self._waiting) else None
+        return self._in_frame if self._is_traced(frame.f_code) else None
 
-    def _on_line(self, frame: FrameType, event: str, argument: object) -> Any:
+    def _in_frame(self, frame: FrameType, event: str, argument: object) -> Any:
         due = [move for move in self._waiting if move.code is frame.f_code and frame.f_lineno in move.lines]
         if due and event == "line":
             with contextlib.suppress(Exception):  # The counter may be a property, or Python may refuse the jump.
                 due[0].make(frame)
             self.cancel(due[0])
-        if any(move.code is frame.f_code for move in self._waiting):
-            return self._on_line
-        frame.f_trace = None
-        return None
+        elif event == "return" and self._is_wanted(frame.f_code):
+            self._on_return(frame)
+        if not self._is_traced(frame.f_code):
+            frame.f_trace = None
+        return frame.f_trace

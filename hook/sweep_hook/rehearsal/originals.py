@@ -24,6 +24,7 @@ _kept: set[str] = set()  # The originals that the script takes to be gone.
 def protect() -> None:
     wrap(builtins, "open", _open)
     io.open = builtins.open
+    wrap(os, "open", _open_descriptor)
     wrap(torch.serialization, "_open_zipfile_writer", _open_archive)
     for name in ("remove", "unlink", "rmdir"):
         wrap(os, name, _remove)
@@ -61,12 +62,18 @@ def _claim(path: Any) -> None:
 
 
 def _open(open_file: Callable[..., Any], file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
-    if "w" in mode and not kwargs.get("opener"):
-        if _is_original(file):
-            file = os.devnull
-        else:
+    if not set(mode).isdisjoint("wax") and not kwargs.get("opener"):
+        if not _is_original(file):
             _claim(file)
+        elif "w" in mode:
+            file = os.devnull
     return open_file(file, mode, *args, **kwargs)
+
+
+def _open_descriptor(open_descriptor: Callable[..., int], path: Any, flags: int, *args: Any, **kwargs: Any) -> int:
+    if flags & os.O_CREAT and not _is_original(path):
+        _claim(path)
+    return open_descriptor(path, flags, *args, **kwargs)
 
 
 def _open_archive(open_archive: Callable[[Any], Any], file: Any) -> Any:

@@ -11,7 +11,7 @@ import collections
 import functools
 import sys
 from types import CodeType, FrameType
-from typing import Callable, Hashable, NamedTuple
+from typing import Any, Callable, Hashable, NamedTuple
 
 from ..torch import sites
 from . import loops
@@ -22,6 +22,8 @@ from .moves import Move, Moves, leave_loop
 
 # So many steps follow a jump to the end of an epoch or a run, so that one can run with the memory that was projected.
 _STEPS_BEFORE_END = 2
+# A counter must be seen to rise twice, and one in a function between the steps is first seen a step late.
+_STEPS_TO_WATCH = 3
 # A move is given up after this many steps, since its line may lie in a branch that is not taken.
 _STEPS_FOR_A_MOVE = 3
 _STEPS_FOR_A_MOVE_BY_EPOCH = 20
@@ -32,6 +34,7 @@ class _Counter:
 
     def __init__(self) -> None:
         self.value: int | None = None
+        self.step = -1  # At which it was last read.
         self.changes: list[tuple[int, int]] = []  # The last two values that it rose to, each with its step.
         self.rises_in_a_row = 0
 
@@ -41,7 +44,7 @@ class _Counter:
         has_risen = self.value is not None and value > self.value
         self.changes = [*self.changes[-1:], (value, step)] if has_risen else [] if has_restarted else self.changes
         self.rises_in_a_row = self.rises_in_a_row + 1 if has_risen else 0
-        self.value = value
+        self.value, self.step = value, step
         return has_restarted
 
     def counts_steps(self) -> bool:
@@ -74,7 +77,8 @@ class Schedule:
     def __init__(self, course: Course, loaders: Loaders) -> None:
         self._course, self._loaders = course, loaders
         self.on_closing: list[Callable[[], None]] = []  # Each makes a framework end its run.
-        self._moves = Moves()
+        self._moves = Moves(self._is_helper_with_conditions, self._read_conditions)
+        self._is_helper: dict[CodeType, bool] = {}
         self._loops: dict[Hashable, _RunningLoop] = {}
         self._counters: dict[Hashable, _Counter] = {}
         self._due: dict[Hashable, _Due | None] = {}  # None once it is done, or if it never comes.
@@ -95,10 +99,11 @@ class Schedule:
         if not is_allowed or steps < self._pauses_until:
             return
         running = [loop for frame in loops.frames() for loop in self._read(frame)]
+        self._moves.start()
         self._steps_watched += 1
         # One rise does not yet tell a loop over steps from one over epochs.
         is_loop_forming = any(loop.counter.rises_in_a_row == 1 and loop.last_step is None for loop in running[:1])
-        if self._steps_watched > 2 and not is_loop_forming and course.knows_growth():
+        if self._steps_watched > _STEPS_TO_WATCH and not is_loop_forming and course.knows_growth():
             self._move_on(running)
 
     def _move_on(self, running: list[_RunningLoop]) -> None:
@@ -166,28 +171,37 @@ class Schedule:
         self._pauses_until = sys.maxsize
 
     def _read(self, frame: FrameType) -> list[_RunningLoop]:
-        """Reads the frame's counters, and returns the loops that it is in, innermost first."""
-        source, step = loops.source_of(frame.f_code), self._course.step
-        conditions = source.conditions if sites.user_file_name(frame.f_code.co_filename) else []
-        around = [loop for loop in reversed(source.loops) if frame.f_lineno in loop.lines]
-        if not (around or conditions):
+        """Reads the counters of a frame around the step, and returns the loops that it is in, innermost first."""
+        self._is_helper[frame.f_code] = False
+        around = [loop for loop in reversed(loops.source_of(frame.f_code).loops) if frame.f_lineno in loop.lines]
+        if not (around or _conditions_of(frame.f_code)):
             return []
         running = []
         with loops.names_in(frame) as names:
-            number_of = functools.partial(loops.number_of, frame=frame, names=names)
             for loop in around:
-                value, values = number_of(loop.counter), loops.range_of(loop, frame, names)
+                value, values = loops.number_of(loop.counter, frame, names), loops.range_of(loop, frame, names)
                 if value is not None and values is not None:
                     running.append(self._read_loop(frame.f_code, loop, value, values))
-            for condition in conditions:
-                for operand in condition.operands if (frame.f_code, condition.expression) not in self._due else ():
-                    value, counter = number_of(operand), self._counters.setdefault(operand, _Counter())
-                    if value is not None:
-                        counter.see(value, step)
+            self._read_conditions(frame, names)
+        return running
+
+    def _is_helper_with_conditions(self, code: CodeType) -> bool:
+        """Such a function is called between two steps, as `maybe_validate(step)` or a callback is."""
+        if code not in self._is_helper:
+            self._is_helper[code] = bool(_conditions_of(code))
+        return self._is_helper[code]
+
+    def _read_conditions(self, frame: FrameType, names: dict[str, Any] | None = None) -> None:
+        step, names = self._course.step, dict(frame.f_locals) if names is None else names
+        for condition in _conditions_of(frame.f_code):
+            for operand in condition.operands if (frame.f_code, condition.expression) not in self._due else ():
+                counter = self._counters.setdefault(operand, _Counter())
+                value = loops.number_of(operand, frame, names) if counter.step != step else None
+                if value is not None:
+                    counter.see(value, step)
                     if len(counter.changes) == 2 and counter.changes[1][1] == step:
                         turn = loops.next_turn(condition, operand, frame, names)
                         self._add_due(frame.f_code, condition, operand, counter, turn)
-        return running
 
     def _read_loop(self, code: CodeType, loop: loops.Loop, value: int, values: range) -> _RunningLoop:
         key = code, loop.lines
@@ -209,9 +223,14 @@ class Schedule:
         due = None
         if value is not None and step is not None:
             move = Move(code, condition.lines, functools.partial(loops.assign, operand, value))
-            due = _Due(step, counter.counts_steps(), move)
+            due = _Due(step, counter.changes[1][1] - counter.changes[0][1] == 1, move)
         self._due[code, condition.expression] = due
 
 
 def _step_of(item: tuple[Hashable, _Due]) -> int:
     return item[1].step
+
+
+def _conditions_of(code: CodeType) -> list[loops.Condition]:
+    """A library's conditions are left alone: moving its counters could break more than it shows."""
+    return loops.source_of(code).conditions if sites.user_file_name(code.co_filename) else []

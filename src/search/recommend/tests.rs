@@ -28,6 +28,16 @@ fn headroom_is_a_share_of_the_limit_and_the_reserve_comes_on_top() {
 }
 
 #[test]
+fn rounding_and_headroom_together_cost_no_more_than_a_quarter() {
+    let with = |headroom_percent| {
+        let policy = Policy { margin: Margin { headroom_percent, reserve_bytes: 0 }, round: true, ..policy(69) };
+        recommended(&policy, &FakeRunner::new(69).trials(&[69, 70]))
+    };
+    // The headroom alone leaves 61, 54 and 47.
+    assert_eq!([10.0, 20.0, 30.0].map(with), [56, 52, 40].map(Some));
+}
+
+#[test]
 fn a_size_that_was_not_run_says_so() {
     let recommendation = policy(100).answer(&FakeRunner::new(100).trials(&[100, 101])).recommendation.unwrap();
     assert!(!recommendation.tried);

@@ -63,6 +63,16 @@ def by_global_step() -> None:
                 validate()
 
 
+def in_a_helper() -> None:
+    def maybe_validate(count: int) -> None:
+        if count % 30_000 == 0:
+            validate()
+
+    for count, (images,) in enumerate(batches(100_000), 1):
+        step(images)
+        maybe_validate(count)
+
+
 def in_while_loop() -> None:
     count = 0
     while count < 600_000:
