@@ -9,7 +9,9 @@ impl Sweep {
     fn telling_trial(&self) -> Option<&Trial> {
         let rehearsed = || self.trials.iter().filter(|trial| !trial.script().activities.is_empty());
         let size = self.recommended_size().or(self.largest_size()).or(lowest_failure(&self.trials).map(Trial::size));
-        rehearsed().min_by_key(|trial| trial.size().abs_diff(size.unwrap_or(usize::MAX)))
+        rehearsed().min_by_key(|trial| {
+            (trial.script().activities.len() == 1, trial.size().abs_diff(size.unwrap_or(usize::MAX)))
+        })
     }
 
     pub(crate) fn coverage(&self) -> Option<&Coverage> {

@@ -1,13 +1,16 @@
 //! Gives a script's trial the rest of its run, from a rehearsal on an emulated GPU with no limit.
 //!
-//! The first rehearsal goes as far as its budget allows, and so does one at any batch that is smaller or far larger.
-//! The others follow its route only to the last thing that was new, and are left out if there was none.
+//! The first rehearsal is a scout, and goes as far as its budget allows. If the training steps never changed in it, the
+//! others hurry to the work that it found between them. Otherwise they follow its route to the last thing that was new,
+//! and a smaller batch needs a scout of its own. They are left out if nothing was new.
 
 use std::rc::Rc;
 
 use super::SubjectRunner;
 use crate::host::interrupt::Interrupted;
-use crate::script::{Plan, RecordingMode, Records, Rehearsal, RehearsalReport, Route, Run, ScriptSettings, Shortcuts};
+use crate::script::{
+    Plan, RecordingMode, Records, Rehearsal, RehearsalReport, Route, Run, ScriptSettings, Shortcuts, Stop,
+};
 use crate::trial::{Activity, Coverage, Kind, Source, Status, Trial};
 
 /// What a sweep's rehearsals have shown, which holds on any GPU.
@@ -19,12 +22,18 @@ pub(crate) struct Rehearsals {
     shortcuts: Option<Shortcuts>,
     /// Why the script cannot be rehearsed, once that is known.
     obstacle: Option<String>,
+    /// Whether most trials only look for the largest batch, so that their activities are not reported.
+    pub is_for_search: bool,
+    /// The batches at which no later activity came near the training's need.
+    led_by_training: Vec<usize>,
 }
 
 #[derive(Clone)]
 struct Scout {
     batch: usize,
     route: Route,
+    /// Its work between steps, if hurrying to that is enough.
+    sought: Vec<Stop>,
     has_news: bool,
     /// Whether going as far again, at a larger batch, could show anything more.
     is_worth_repeating: bool,
@@ -36,7 +45,8 @@ struct Scout {
 impl Rehearsals {
     /// A larger batch gets through the data sooner, so the route of a smaller one holds for it too.
     fn scout_for(&self, batch: usize) -> Option<&Scout> {
-        self.scouts.iter().filter(|scout| scout.batch <= batch).max_by_key(|scout| scout.batch)
+        let holds = |scout: &&Scout| scout.batch <= batch || !scout.sought.is_empty();
+        self.scouts.iter().filter(holds).max_by_key(|scout| scout.batch)
     }
 
     /// `None` if nothing new can come of a rehearsal at this batch.
@@ -44,15 +54,35 @@ impl Rehearsals {
         let scout = self.scout_for(batch);
         let goes_beyond_route = scout.is_none_or(|it| batch >= 2 * it.batch.max(1) && it.is_worth_repeating);
         let (route, shortcuts) = (scout.map(|it| it.route).unwrap_or_default(), self.shortcuts.unwrap_or_default());
+        let sought = scout.map(|it| it.sought.clone()).unwrap_or_default();
         let is_needed = self.obstacle.is_none() && (goes_beyond_route || scout.is_some_and(|it| it.has_news));
-        is_needed.then_some(Rehearsal { steps, shortcuts, route, goes_beyond_route, until_bytes: None })
+        is_needed.then_some(Rehearsal { steps, shortcuts, route, goes_beyond_route, sought, until_bytes: None })
+    }
+
+    /// Whether a search can do without a rehearsal here, since training needed by far the most at a batch nearby.
+    fn is_needless_at(&self, batch: usize) -> bool {
+        self.is_for_search && self.led_by_training.iter().any(|&other| 4 * batch.max(other) <= 5 * batch.min(other))
     }
 }
 
 impl SubjectRunner<'_> {
+    /// Gives a trial of a search the later activities that it has done without.
+    pub fn complete(&mut self, trial: &mut Trial) -> Result<(), Interrupted> {
+        let settings = self.subject.script().filter(|it| self.rehearsal_for(it, Some(trial.batch)).is_some());
+        let is_omitted = trial.script().activities.len() == 1 && self.rehearsals.is_needless_at(trial.batch);
+        if let Some(settings) = settings.filter(|_| is_omitted && self.confirmation.is_none())
+            && let Some(rehearsed) = self.emulate_unlimited(settings, Some(trial.batch), true)?.filter(Trial::passed)
+        {
+            *trial = with_later_activities(trial.clone(), &rehearsed, u64::MAX);
+        }
+        Ok(())
+    }
+
     /// One trial under the limit, over the whole run.
     pub(super) fn run_whole(&mut self, settings: &ScriptSettings, batch: usize) -> Result<Trial, Interrupted> {
-        let is_rehearsed = self.confirmation.is_none() && self.rehearsal_for(settings, Some(batch)).is_some();
+        let is_rehearsed = self.confirmation.is_none()
+            && !self.rehearsals.is_needless_at(batch)
+            && self.rehearsal_for(settings, Some(batch)).is_some();
         // Beside a real GPU, a command is emulated only once it is known to use PyTorch.
         let is_known = self.is_emulated() || !self.rehearsals.scouts.is_empty();
         let mut rehearsed =
@@ -100,15 +130,23 @@ impl SubjectRunner<'_> {
             return Ok(self.with_coverage(trial, settings));
         };
         let with = |rehearsal| Plan { rehearsal: Some(rehearsal), ..plan.clone() };
-        let (mut trial, run) = self.attempt(with(rehearsal), adds_facts)?;
+        let (mut trial, run) = self.attempt(with(rehearsal.clone()), adds_facts)?;
         let mut report = report_of(run).unwrap_or_default();
         if !trial.passed() {
             return self.after_failed_start(trial, report.progress.has_started.then_some(plan), settings, adds_facts);
         }
+        // What hurrying has missed, the route leads to. A long validation may leave no budget for the checkpoint after it.
+        let found = report.stops();
+        let has_missed =
+            |stop: &Stop| !(found.contains(stop) || (report.progress.is_overdrawn && stop.is_checkpoint()));
+        if rehearsal.sought.iter().any(has_missed) {
+            self.rehearsals.scouts.iter_mut().for_each(|scout| scout.sought.clear());
+            return self.rehearse(settings, plan, adds_facts);
+        }
         // An error may come of a shortcut. The attempt that gets furthest decides, once, which ones the script bears.
         if report.has_raised && self.rehearsals.shortcuts.is_none() {
             for shortcuts in Shortcuts::FROM_MOST.into_iter().skip(1) {
-                let (other, run) = self.attempt(with(Rehearsal { shortcuts, ..rehearsal }), adds_facts)?;
+                let (other, run) = self.attempt(with(Rehearsal { shortcuts, ..rehearsal.clone() }), adds_facts)?;
                 let Some(other_report) = report_of(run).filter(|_| other.passed()) else { break };
                 let is_clean = other_report.error.is_none();
                 if other_report.progress.last_step + usize::from(is_clean) > report.progress.last_step {
@@ -123,14 +161,23 @@ impl SubjectRunner<'_> {
         if rehearsal.goes_beyond_route {
             let coverage = Rc::new(report.coverage(rehearsal.steps));
             let has_news = report.has_news() || trial.script().activities.len() > 1;
+            let is_of_steps = |it: &Activity| !it.name.is_always_listed() && it.step.is_some();
+            let may_hurry = coverage.has_reached_end && !trial.script().activities.iter().any(is_of_steps);
             self.rehearsals.scouts.push(Scout {
+                sought: if may_hurry { report.stops() } else { Vec::new() },
                 batch: trial.batch,
                 route: report.progress.route,
                 has_news,
-                is_worth_repeating: report.error.is_none() && (has_news || !coverage.has_reached_end),
+                is_worth_repeating: report.error.is_none() && !coverage.has_reached_end,
                 training: trial.script().activities.first().cloned(),
                 coverage,
             });
+        }
+        if let [training, later @ ..] = &trial.script().activities[..]
+            && self.values.is_none()
+            && later.iter().all(|it| 5 * it.needed_bytes <= 4 * training.needed_bytes)
+        {
+            self.rehearsals.led_by_training.push(trial.batch);
         }
         let mut trial = self.with_coverage(trial, settings);
         if let Some(script) = trial.script.as_mut().filter(|_| report.error.is_some()) {
@@ -146,8 +193,11 @@ impl SubjectRunner<'_> {
         batch: Option<usize>,
         rehearsed: &Trial,
     ) -> Result<(Trial, Option<Records>), Interrupted> {
-        let rehearsal =
-            self.rehearsal_for(settings, batch).map(|it| Rehearsal { until_bytes: rehearsed.allocated_bytes, ..it });
+        let rehearsal = self.rehearsal_for(settings, batch).map(|it| Rehearsal {
+            until_bytes: rehearsed.allocated_bytes,
+            sought: Vec::new(),
+            ..it
+        });
         let plan = self.unlimited_plan(settings, batch).expect("it has been emulated");
         let (trial, run) = self.attempt(Plan { rehearsal, inspection: Some(RecordingMode::Profile), ..plan }, true)?;
         let judged =

@@ -241,7 +241,7 @@ impl Events {
             is_waiting_for_template: false,
             fork: None,
             hook_report: HookReport {
-                rehearsal: plan.rehearsal.map(|_| RehearsalReport::new()),
+                rehearsal: plan.rehearsal.as_ref().map(|_| RehearsalReport::new()),
                 ..HookReport::default()
             },
         })

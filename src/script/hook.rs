@@ -38,7 +38,7 @@ const HUB_VARIABLES: [(&str, &str); 2] = [("HF_HUB_DISABLE_XET", "1"), ("HF_HUB_
 #[derive(Serialize)]
 struct Settings<'a> {
     steps: usize,
-    rehearsal: Option<Rehearsal>,
+    rehearsal: Option<&'a Rehearsal>,
     keeps_gradients: bool,
     batch: Option<usize>,
     inspection: Option<RecordingMode>,
@@ -139,7 +139,7 @@ pub(super) fn attach(
     let user_folder = env::current_dir().unwrap_or_default();
     let settings = Settings {
         steps: plan.steps,
-        rehearsal: plan.rehearsal,
+        rehearsal: plan.rehearsal.as_ref(),
         keeps_gradients: plan.keeps_gradients,
         batch: plan.batch,
         inspection: plan.inspection,

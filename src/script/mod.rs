@@ -45,7 +45,7 @@ pub(crate) use module::ModuleSummary;
 pub(crate) use program::{find, folder};
 pub(crate) use protection_request::{AllowedHost, Protection, ProtectionChoice, ProtectionRequest, Withheld};
 pub(crate) use records::{Allocations, HostRequests, LeakClues, LeakStep, Omitted, Records};
-pub(crate) use rehearsal::{Rehearsal, RehearsalReport, Route, Shortcuts};
+pub(crate) use rehearsal::{Rehearsal, RehearsalReport, Route, Shortcuts, Stop};
 pub(crate) use run::{Attempt, End, Run};
 use serde::{Deserialize, Serialize};
 pub(crate) use settings::ScriptSettings;

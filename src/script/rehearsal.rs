@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{HookReport, Plan};
+use super::{FIRST_STEPS, HookReport, Plan};
 use crate::host::size::show;
 use crate::trace::{History, Trace};
 use crate::trial::{Activity, Coverage, Kind, Source, Trial, most_demanding};
@@ -14,7 +14,7 @@ use crate::trial::{Activity, Coverage, Kind, Source, Trial, most_demanding};
 /// A later training step is listed if it allocates more than the first ones by one part in so many.
 const NOTABLE_RISE: u64 = 200;
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Rehearsal {
     /// `--rehearse`.
     pub steps: usize,
@@ -22,8 +22,20 @@ pub(crate) struct Rehearsal {
     pub route: Route,
     /// Otherwise it ends where the route does.
     pub goes_beyond_route: bool,
+    /// If there are any, it hurries from the start, and ends once it has been through these.
+    pub sought: Vec<Stop>,
     /// It ends with the first passage that allocates this much.
     pub until_bytes: Option<u64>,
+}
+
+/// Work between two steps: its activity, and the file and the line at which it begins.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Stop(Kind, Option<String>, Option<u32>);
+
+impl Stop {
+    pub fn is_checkpoint(&self) -> bool {
+        self.0 == Kind::Checkpoint
+    }
 }
 
 /// For each of the hook's three paces, after how many steps an earlier rehearsal found nothing new any more.
@@ -68,6 +80,8 @@ pub(crate) struct Progress {
     pub route: Route,
     /// Whether the hook has begun to follow the script for it.
     pub has_started: bool,
+    /// Whether the budget ended it between two steps, or within one.
+    pub is_overdrawn: bool,
     total_steps: Option<usize>,
     /// How many it went through after the first.
     epochs: usize,
@@ -111,6 +125,17 @@ impl RehearsalReport {
     /// Whether anything after the first steps was new.
     pub fn has_news(&self) -> bool {
         self.progress.route != Route::default() || self.error.is_some()
+    }
+
+    /// Each once.
+    pub fn stops(&self) -> Vec<Stop> {
+        let mut stops = Vec::new();
+        for passage in self.passages.iter().filter(|it| it.name != Kind::Training && it.name.is_always_listed()) {
+            let stop = Stop(passage.name, passage.file.clone(), passage.line);
+            // What comes before the first step comes again later, when the optimizer has its state.
+            stops.extend((passage.step >= FIRST_STEPS && !stops.contains(&stop)).then_some(stop));
+        }
+        stops
     }
 
     pub fn coverage(&self, allowed_steps: usize) -> Coverage {

@@ -5,7 +5,7 @@ use std::path::absolute;
 
 use serde_json::{Value, json};
 
-use crate::support::scripts::{Scratch, case_path};
+use crate::support::scripts::{Scratch, case_path, cuda_python};
 use crate::support::{MIB, assert_has, number, trial};
 
 fn script(name: &str) -> String {
@@ -92,6 +92,21 @@ fn a_validation_far_beyond_the_budget_is_found_at_its_step() {
         assert!(peak_mib(&report) > 1024 && report["not_reached"] == json!([]), "{name}: {report:#}");
     }
     assert_eq!(activity(&of_loop("beyond_the_end"), "validation"), None);
+}
+
+#[test]
+#[ignore = "needs PyTorch for CUDA"]
+fn later_trials_hurry_to_what_the_first_has_found_in_every_supported_pytorch() {
+    let pythons = std::env::var("PYTORCH_VERSIONS").unwrap_or_default();
+    for python in pythons.split_whitespace().map(String::from).chain([cuda_python()]) {
+        let (scratch, words) =
+            (Scratch::new(), format!("'{python}' {} by_global_step {{batch}}", script("runs/loops")));
+        let report =
+            scratch.exec("--estimate --gpu h100-80gb --batch-sizes 8 4 32 --rehearse 300", &words).exits(0).json();
+        let has_validation = |batch| number(&trial(&report, batch)["allocated_bytes"]) > batch * 64 * MIB;
+        assert!([8, 4, 32].into_iter().all(has_validation) && report["not_reached"] == json!([]), "{report:#}");
+        assert_eq!(fs::read_dir(scratch.path("logs")).unwrap().count(), 3, "no trial is run again");
+    }
 }
 
 #[test]

@@ -31,8 +31,8 @@ class Budget:
     def __init__(self, settings: dict[str, Any]) -> None:
         """`Rehearsal` in src/script/rehearsal.rs has the fields of the settings."""
         self.allowed_steps: int = settings["steps"]
-        self._route: list[int] = settings["route"]
-        self._goes_beyond_route: bool = settings["goes_beyond_route"]
+        self._route: list[int] = [0] * len(Pace) if settings["sought"] else settings["route"]
+        self._goes_beyond_route: bool = settings["goes_beyond_route"] or bool(settings["sought"])
         self.pace = Pace.STEPWISE
         self.steps = 0  # Those that the script has gone through.
         self.epochs = 0

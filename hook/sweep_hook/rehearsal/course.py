@@ -9,7 +9,7 @@ from .. import link
 from ..torch.cuda_history import Recording
 from . import activities
 from .activities import Activity, Passages
-from .budget import Budget
+from .budget import Budget, Pace
 from .gradients import Gradients
 from .growth import Ballast, Growth
 from .meter import Meter
@@ -41,6 +41,9 @@ class Course:
         self.coverage: dict[str, Any] = {}  # More fields for `send_coverage`.
         self.before_end: Callable[[], None] = lambda: None
         self._until_bytes: float = (1 - _NOTABLE_SHARE) * (settings["until_bytes"] or float("inf"))
+
+        self._sought = {Activity(name, (file, line) if file else None) for name, file, line in settings["sought"]}
+        self._is_seeking = bool(self._sought)
 
         self.is_skipping = False
         self.may_skip_steps = self.shortcuts >= Shortcuts.REPEATED_CALLS
@@ -162,6 +165,8 @@ class Course:
             self.stop_skipping()
         elif not self.is_skipping:
             self._start_skipping()
+        if self._is_seeking and self.has_begun and not is_new and self.budget.steps > link.STEPS + 1:
+            self.budget.hurry(Pace.BY_EPOCHS if self._sought else Pace.OVER)
 
     def begin_epoch(self) -> None:
         self.budget.epochs += self.growth.begin_epoch()
@@ -228,6 +233,7 @@ class Course:
             self._step_peak_bytes = max(self._step_peak_bytes, peak_bytes)
         self._highest_peak_bytes = max(self._highest_peak_bytes, peak_bytes)
         if self.has_begun:
+            self._sought.discard(self.activity)
             self.send_coverage()
             if self._highest_peak_bytes >= self._until_bytes:
                 self.activity, self.is_in_step = self.training, False

@@ -156,6 +156,7 @@ class Rehearsal:
         if threading.current_thread() is not threading.main_thread() or torch._C._current_graph_task_id() != -1:
             return
         if budget.is_overdrawn():
+            course.coverage["is_overdrawn"] = True
             self._finish()
         if not result.is_cuda:
             return

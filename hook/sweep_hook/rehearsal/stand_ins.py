@@ -98,7 +98,8 @@ class SkippedCall:
         """The gradients of the inputs that need one, with None for each that did not run."""
         sources = [tensor for tensor in self.inputs if tensor.requires_grad]
         pairs = [pair for pair in zip(self.outputs, gradients) if pair[1] is not None and pair[0].requires_grad]
-        keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph()
+        # PyTorch 2.4 tells only whether the pass builds a graph of its own.
+        keeps_graph = getattr(torch._C._autograd, "_get_current_graph_task_keep_graph", torch.is_grad_enabled)()
         if not keeps_graph:
             self.forget()
         if not pairs:

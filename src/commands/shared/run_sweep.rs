@@ -7,7 +7,7 @@ use crate::host::interrupt;
 use crate::report::{Baseline, Report, RunInfo, Sweep};
 use crate::runner::placement::Placement;
 use crate::runner::{Method, Shortfall, Subject, SubjectRunner, ValueAxis};
-use crate::search::{Batches, Driver, Sizes, SweepOutcome};
+use crate::search::{Answer, Batches, Driver, Sizes, SweepOutcome};
 use crate::trial::console::Console;
 use crate::trial::exit::{Exit, Stop};
 use crate::trial::warning::Warning;
@@ -87,7 +87,12 @@ pub(super) fn sweep_subjects(
 
 fn sweep_subject(runner: &mut SubjectRunner, request: &SweepRequest, console: &Console) -> Result<Report, Stop> {
     let policy = request.policy(&runner.placement, runner.is_emulated());
-    let outcome = driver(runner, request, console).run(policy);
+    runner.rehearsals.is_for_search = request.batches.is_search();
+    let mut outcome = driver(runner, request, console).run(policy);
+    let recommended = outcome.answer.as_ref().and_then(Answer::recommended_size);
+    if let Some(trial) = outcome.trials.iter_mut().find(|trial| Some(trial.size()) == recommended) {
+        outcome.interrupted = runner.complete(trial).err();
+    }
     let mut report = report_of(runner, outcome, request, console)?;
 
     // With several GPUs, their table is the advice.
