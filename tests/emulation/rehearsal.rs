@@ -91,14 +91,16 @@ fn a_validation_far_beyond_the_budget_is_found_at_its_step() {
         assert!(number(&validation["step"]).abs_diff(step) <= 2 && validation["line"] == 37, "{name}: {validation}");
         assert!(peak_mib(&report) > 1024 && report["not_reached"] == json!([]), "{name}: {report:#}");
     }
-    assert_eq!(activity(&of_loop("beyond_the_end"), "validation"), None);
+    for name in ["beyond_the_end", "beyond_a_prefetched_epoch"] {
+        assert_eq!(activity(&of_loop(name), "validation"), None, "{name}");
+    }
 }
 
 #[test]
 #[ignore = "needs PyTorch for CUDA"]
 fn later_trials_hurry_to_what_the_first_has_found_in_every_supported_pytorch() {
     let pythons = std::env::var("PYTORCH_VERSIONS").unwrap_or_default();
-    for python in pythons.split_whitespace().map(String::from).chain([cuda_python()]) {
+    for python in pythons.split_terminator(':').map(String::from).chain([cuda_python()]) {
         let (scratch, words) =
             (Scratch::new(), format!("'{python}' {} by_global_step {{batch}}", script("runs/loops")));
         let report =

@@ -72,6 +72,7 @@ class Loaders:
         self.course = course
         self.data: dict[Hashable, _Data] = {}
         self.batches_per_step = 1
+        self.steps_without_pass = math.inf
         self.is_after_epoch = False  # Whether a pass has ended since the last batch or step.
         self.read_last: Callable[[], Pass | None] = lambda: None
         self.training: Callable[[], Pass | None] = lambda: None  # The pass from which the steps take their batches.
@@ -92,6 +93,7 @@ class Loaders:
             if training.data is not None:
                 training.data.is_trained_on = True
         self.is_after_epoch = False
+        self.steps_without_pass = self.steps_without_pass + 1 if training is None else 0
 
 
 class Pass:

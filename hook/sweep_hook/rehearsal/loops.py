@@ -205,6 +205,8 @@ def next_turn(condition: Condition, counter: ast.expr, frame: FrameType, names: 
 
 def assign(counter: ast.expr, value: int, frame: FrameType) -> None:
     """Only a trace function may call this: Python takes a change of a local name from nowhere else."""
+    if (number_of(counter, frame, dict(frame.f_locals)) or 0) >= value:
+        return
     is_global = isinstance(counter, ast.Name) and counter.id not in frame.f_locals
     statement = ast.fix_missing_locations(ast.Module([ast.Assign([_as(ast.Store, counter)], ast.Constant(value))], []))
     exec(compile(statement, "", "exec"), frame.f_globals, frame.f_globals if is_global else frame.f_locals)

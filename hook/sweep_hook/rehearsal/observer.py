@@ -198,6 +198,7 @@ class Rehearsal:
 
     def _on_exit(self) -> None:
         """A script that has failed must exit, so that sweep reads its error. After any other, a wrapper would go on."""
+        sys.settrace(None)
         with contextlib.suppress(Exception):  # The script may be ending because the device has failed.
             if self.is_here():
                 self.course.coverage["has_exited"] = True

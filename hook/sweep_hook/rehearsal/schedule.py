@@ -111,6 +111,8 @@ class Schedule:
         course = self._course
         inner = next((loop for loop in running if loop.is_by_step), None)
         epoch = self._loaders.training() if inner is None else None
+        if inner is None and epoch is None and self._loaders.steps_without_pass <= _STEPS_BEFORE_END:
+            return  # A script that reads ahead has dropped its loader's pass before the epoch's last steps.
         epoch_end = inner.last_step if inner else epoch.last_step() if epoch else None
         outer = running[-1] if running and running[-1].last_step is not None else None
         if outer is not None:
@@ -120,7 +122,7 @@ class Schedule:
         is_closing = (course.budget.pace >= Pace.CLOSING or not has_epochs) and not is_waiting
         horizon = (course.total_steps if is_closing else epoch_end) or sys.maxsize
 
-        in_reach = ((key, due) for key, due in self._due.items() if due and course.step < due.step <= horizon)
+        in_reach = ((key, due) for key, due in self._due.items() if due and due.step <= horizon)
         key, due = min((it for it in in_reach if it[1].is_by_step or is_closing), key=_step_of, default=(None, None))
         if due is not None:
             self._due[key] = None
@@ -154,7 +156,8 @@ class Schedule:
             self._after(patience, functools.partial(self._moves.cancel, due.move))
         self._awaited = due.move
         self._pauses_until = course.budget.steps + (_STEPS_FOR_A_MOVE if due.is_by_step else 0)
-        self._counters.clear()
+        for counter in self._counters.values():
+            counter.changes = []  # The jump is no sign of how fast it rises.
 
     def _close(self, total_steps: int, running: list[_RunningLoop], epoch: Pass | None) -> None:
         """Goes to the end of the run, and on to what follows it."""
@@ -194,14 +197,17 @@ class Schedule:
     def _read_conditions(self, frame: FrameType, names: dict[str, Any] | None = None) -> None:
         step, names = self._course.step, dict(frame.f_locals) if names is None else names
         for condition in _conditions_of(frame.f_code):
-            for operand in condition.operands if (frame.f_code, condition.expression) not in self._due else ():
+            key = frame.f_code, condition.expression
+            for operand in condition.operands if self._due.get(key, True) else ():
                 counter = self._counters.setdefault(operand, _Counter())
                 value = loops.number_of(operand, frame, names) if counter.step != step else None
-                if value is not None:
-                    counter.see(value, step)
-                    if len(counter.changes) == 2 and counter.changes[1][1] == step:
-                        turn = loops.next_turn(condition, operand, frame, names)
-                        self._add_due(frame.f_code, condition, operand, counter, turn)
+                if value is None:
+                    continue
+                if counter.see(value, step) and key in self._due:
+                    self._due[key] = None  # Its counter has begun again, and so never gets there.
+                elif key not in self._due and len(counter.changes) == 2 and counter.changes[1][1] == step:
+                    turn = loops.next_turn(condition, operand, frame, names)
+                    self._add_due(frame.f_code, condition, operand, counter, turn)
 
     def _read_loop(self, code: CodeType, loop: loops.Loop, value: int, values: range) -> _RunningLoop:
         key = code, loop.lines

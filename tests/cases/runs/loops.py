@@ -104,10 +104,27 @@ def on_endless_stream() -> None:
 
 
 def beyond_the_end() -> None:
-    for count in range(1, 50_001):
-        step(blank())
-        if count % 80_000 == 0:
-            validate()
+    for _ in range(4):
+        for count in range(1, 50_001):
+            step(blank())
+            if count % 80_000 == 0:
+                validate()
+
+
+def beyond_a_prefetched_epoch() -> None:
+    def prefetched(loader: DataLoader) -> Iterator[Tensor]:
+        last = None
+        for (images,) in loader:
+            if last is not None:
+                yield last
+            last = images
+        yield last
+
+    for _ in range(3):
+        for index, images in enumerate(prefetched(batches(5000))):
+            if index >= 5000:
+                validate()
+            step(images)
 
 
 def kept_for_an_epoch() -> None:
