@@ -32,8 +32,9 @@ pub(crate) struct Rehearsals {
 struct Scout {
     batch: usize,
     route: Route,
-    /// Its work between steps, if hurrying to that is enough.
-    sought: Vec<Stop>,
+    stops: Vec<Stop>,
+    /// Whether hurrying to those is enough, at any batch.
+    may_hurry: bool,
     has_news: bool,
     /// Whether going as far again, at a larger batch, could show anything more.
     is_worth_repeating: bool,
@@ -45,7 +46,7 @@ struct Scout {
 impl Rehearsals {
     /// A larger batch gets through the data sooner, so the route of a smaller one holds for it too.
     fn scout_for(&self, batch: usize) -> Option<&Scout> {
-        let holds = |scout: &&Scout| scout.batch <= batch || !scout.sought.is_empty();
+        let holds = |scout: &&Scout| scout.batch <= batch || scout.may_hurry;
         self.scouts.iter().filter(holds).max_by_key(|scout| scout.batch)
     }
 
@@ -53,8 +54,11 @@ impl Rehearsals {
     fn plan(&self, batch: usize, steps: usize) -> Option<Rehearsal> {
         let scout = self.scout_for(batch);
         let goes_beyond_route = scout.is_none_or(|it| batch >= 2 * it.batch.max(1) && it.is_worth_repeating);
-        let (route, shortcuts) = (scout.map(|it| it.route).unwrap_or_default(), self.shortcuts.unwrap_or_default());
-        let sought = scout.map(|it| it.sought.clone()).unwrap_or_default();
+        let (route, shortcuts) = (
+            scout.filter(|it| !it.may_hurry).map(|it| it.route).unwrap_or_default(),
+            self.shortcuts.unwrap_or_default(),
+        );
+        let sought = scout.map(|it| it.stops.clone()).unwrap_or_default();
         let is_needed = self.obstacle.is_none() && (goes_beyond_route || scout.is_some_and(|it| it.has_news));
         is_needed.then_some(Rehearsal { steps, shortcuts, route, goes_beyond_route, sought, until_bytes: None })
     }
@@ -139,8 +143,8 @@ impl SubjectRunner<'_> {
         let found = report.stops();
         let has_missed =
             |stop: &Stop| !(found.contains(stop) || (report.progress.is_overdrawn && stop.is_checkpoint()));
-        if rehearsal.sought.iter().any(has_missed) {
-            self.rehearsals.scouts.iter_mut().for_each(|scout| scout.sought.clear());
+        if rehearsal.sought.iter().any(has_missed) && self.rehearsals.scouts.iter().any(|scout| scout.may_hurry) {
+            self.rehearsals.scouts.iter_mut().for_each(|scout| scout.may_hurry = false);
             return self.rehearse(settings, plan, adds_facts);
         }
         // An error may come of a shortcut. The attempt that gets furthest decides, once, which ones the script bears.
@@ -164,7 +168,8 @@ impl SubjectRunner<'_> {
             let is_of_steps = |it: &Activity| !it.name.is_always_listed() && it.step.is_some();
             let may_hurry = coverage.has_reached_end && !trial.script().activities.iter().any(is_of_steps);
             self.rehearsals.scouts.push(Scout {
-                sought: if may_hurry { report.stops() } else { Vec::new() },
+                stops: report.stops(),
+                may_hurry: may_hurry && !report.stops().is_empty(),
                 batch: trial.batch,
                 route: report.progress.route,
                 has_news,
@@ -240,7 +245,14 @@ impl SubjectRunner<'_> {
         };
         let first_steps = script.steps.filter(|&steps| steps > 0).zip(reason);
         let first_steps = first_steps.map(|(steps, reason)| Rc::new(Coverage::of_first_steps(steps, reason)));
-        script.coverage = scout.map(|scout| scout.coverage.clone()).or(first_steps);
+        let of_scout = |scout: &Scout| match scout.batch == trial.batch {
+            true => scout.coverage.clone(),
+            false => Rc::new(Coverage {
+                covered: format!("at batch {}, {}", scout.batch, scout.coverage.covered),
+                ..(*scout.coverage).clone()
+            }),
+        };
+        script.coverage = scout.map(of_scout).or(first_steps);
         if script.activities.is_empty() && self.confirmation.is_none() {
             script.activities.extend(training);
         }

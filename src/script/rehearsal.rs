@@ -22,7 +22,7 @@ pub(crate) struct Rehearsal {
     pub route: Route,
     /// Otherwise it ends where the route does.
     pub goes_beyond_route: bool,
-    /// If there are any, it hurries from the start, and ends once it has been through these.
+    /// It hurries on from the end of the route until it has been through these.
     pub sought: Vec<Stop>,
     /// It ends with the first passage that allocates this much.
     pub until_bytes: Option<u64>,

@@ -31,8 +31,9 @@ class Budget:
     def __init__(self, settings: dict[str, Any]) -> None:
         """`Rehearsal` in src/script/rehearsal.rs has the fields of the settings."""
         self.allowed_steps: int = settings["steps"]
-        self._route: list[int] = [0] * len(Pace) if settings["sought"] else settings["route"]
-        self._goes_beyond_route: bool = settings["goes_beyond_route"] or bool(settings["sought"])
+        self._route: list[int] = settings["route"]
+        self._goes_beyond_route: bool = settings["goes_beyond_route"]
+        self.is_seeking = bool(settings["sought"])  # Whether work that an earlier rehearsal has found is still to come.
         self.pace = Pace.STEPWISE
         self.steps = 0  # Those that the script has gone through.
         self.epochs = 0
@@ -72,10 +73,13 @@ class Budget:
             self.ops = int(_STEPWISE_SHARE * self._allowed_ops)
         elif self.pace < Pace.OVER and self._steps_by_pace[self.pace] >= self._least_steps():
             share = max((self.steps + _STEPS_PER_EPOCH * self.epochs) / self.allowed_steps, work_share)
-            if not self._goes_beyond_route:
-                self.pace = Pace(self.pace + 1) if any(self._route[self.pace + 1 :]) else Pace.OVER
-            elif share >= (_STEPWISE_SHARE, _CLOSING_SHARE, 1)[self.pace]:
+            is_on_route = any(self._route[self.pace + 1 :]) or (self.is_seeking and self.pace is Pace.STEPWISE)
+            if share >= (_STEPWISE_SHARE, _CLOSING_SHARE, 1)[self.pace] or (
+                is_on_route and not self._goes_beyond_route
+            ):
                 self.pace = Pace(self.pace + 1)
+            elif not (self._goes_beyond_route or self.is_seeking):
+                self.pace = Pace.OVER
 
     def hurry(self, pace: Pace) -> None:
         self.pace = max(self.pace, pace)

@@ -9,7 +9,7 @@ from .. import link
 from ..torch.cuda_history import Recording
 from . import activities
 from .activities import Activity, Passages
-from .budget import Budget, Pace
+from .budget import Budget
 from .gradients import Gradients
 from .growth import Ballast, Growth
 from .meter import Meter
@@ -43,7 +43,6 @@ class Course:
         self._until_bytes: float = (1 - _NOTABLE_SHARE) * (settings["until_bytes"] or float("inf"))
 
         self._sought = {Activity(name, (file, line) if file else None) for name, file, line in settings["sought"]}
-        self._is_seeking = bool(self._sought)
 
         self.is_skipping = False
         self.may_skip_steps = self.shortcuts >= Shortcuts.REPEATED_CALLS
@@ -165,8 +164,6 @@ class Course:
             self.stop_skipping()
         elif not self.is_skipping:
             self._start_skipping()
-        if self._is_seeking and self.has_begun and not is_new and self.budget.steps > link.STEPS + 1:
-            self.budget.hurry(Pace.BY_EPOCHS if self._sought else Pace.OVER)
 
     def begin_epoch(self) -> None:
         self.budget.epochs += self.growth.begin_epoch()
@@ -234,6 +231,7 @@ class Course:
         self._highest_peak_bytes = max(self._highest_peak_bytes, peak_bytes)
         if self.has_begun:
             self._sought.discard(self.activity)
+            self.budget.is_seeking = bool(self._sought)
             self.send_coverage()
             if self._highest_peak_bytes >= self._until_bytes:
                 self.activity, self.is_in_step = self.training, False
