@@ -33,6 +33,8 @@ struct Scout {
     batch: usize,
     route: Route,
     stops: Vec<Stop>,
+    /// How the training steps changed in a way that took more memory.
+    changes: Vec<Kind>,
     /// Whether hurrying to those is enough, at any batch.
     may_hurry: bool,
     has_news: bool,
@@ -147,6 +149,14 @@ impl SubjectRunner<'_> {
             self.rehearsals.scouts.iter_mut().for_each(|scout| scout.may_hurry = false);
             return self.rehearse(settings, plan, adds_facts);
         }
+        // A route that misses what its scout has found does not hold for this batch, which then scouts for itself.
+        let changes = report.changes_of_training();
+        let is_lost = |scout: &Scout| scout.changes.iter().any(|kind| !changes.contains(kind));
+        if !rehearsal.goes_beyond_route && self.rehearsals.scout_for(trial.batch).is_some_and(is_lost) {
+            rehearsal = Rehearsal { goes_beyond_route: true, route: Route::default(), ..rehearsal };
+            let (scouted, run) = self.attempt(with(rehearsal.clone()), adds_facts)?;
+            (trial, report) = (scouted, report_of(run).unwrap_or_default());
+        }
         // An error may come of a shortcut. The attempt that gets furthest decides, once, which ones the script bears.
         if report.has_raised && self.rehearsals.shortcuts.is_none() {
             for shortcuts in Shortcuts::FROM_MOST.into_iter().skip(1) {
@@ -167,8 +177,10 @@ impl SubjectRunner<'_> {
             let has_news = report.has_news() || trial.script().activities.len() > 1;
             let is_of_steps = |it: &Activity| !it.name.is_always_listed() && it.step.is_some();
             let may_hurry = coverage.has_reached_end && !trial.script().activities.iter().any(is_of_steps);
+            let is_listed = |kind: &Kind| trial.script().activities.iter().any(|it| it.name == *kind);
             self.rehearsals.scouts.push(Scout {
                 stops: report.stops(),
+                changes: report.changes_of_training().into_iter().filter(is_listed).collect(),
                 may_hurry: may_hurry && !report.stops().is_empty(),
                 batch: trial.batch,
                 route: report.progress.route,

@@ -38,9 +38,14 @@ impl Stop {
     }
 }
 
-/// For each of the hook's three paces, after how many steps an earlier rehearsal found nothing new any more.
+/// How far an earlier rehearsal went until it found nothing new any more.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Route([usize; 3]);
+pub(crate) struct Route {
+    /// At each of the hook's three paces.
+    steps: [usize; 3],
+    /// Those at the first pace count too, although a rehearsal that follows the route may spend no steps there.
+    epochs: usize,
+}
 
 /// What a rehearsal may leave out. Each allows those before it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -125,6 +130,12 @@ impl RehearsalReport {
     /// Whether anything after the first steps was new.
     pub fn has_news(&self) -> bool {
         self.progress.route != Route::default() || self.error.is_some()
+    }
+
+    /// The ways in which the training steps changed, as by thawed layers.
+    pub fn changes_of_training(&self) -> Vec<Kind> {
+        let is_change = |kind: &Kind| matches!(kind, Kind::ThawedLayers | Kind::NewOptimizer | Kind::OtherShapes);
+        self.passages.iter().map(|passage| passage.name).filter(is_change).collect()
     }
 
     /// Each once.

@@ -113,6 +113,15 @@ fn later_trials_hurry_to_what_the_first_has_found_in_every_supported_pytorch() {
 
 #[test]
 #[ignore = "needs PyTorch for CUDA"]
+fn a_later_trial_gets_to_the_epoch_in_which_the_first_found_other_shapes() {
+    let words = format!("{} progressive_resizing --batch-size {{batch}}", script("runs/habits"));
+    let report = estimate("--batch-sizes 13 78", &words);
+    let [small, large] = [13, 78].map(|batch| number(&trial(&report, batch)["allocated_bytes"]));
+    assert!(large > 5 * small, "{report:#}");
+}
+
+#[test]
+#[ignore = "needs PyTorch for CUDA"]
 fn growth_is_projected_for_as_long_as_the_script_keeps_it() {
     let step_mib = peak_mib(&estimate(
         "--batch-sizes 16 --steps 3",

@@ -26,12 +26,13 @@ class Pace(enum.IntEnum):
 
 
 class Budget:
-    """A route says for each pace how many steps an earlier rehearsal went through until it found its last news."""
+    """A route says how far an earlier rehearsal went until it found its last news: `Route` in rehearsal.rs."""
 
     def __init__(self, settings: dict[str, Any]) -> None:
         """`Rehearsal` in src/script/rehearsal.rs has the fields of the settings."""
         self.allowed_steps: int = settings["steps"]
-        self._route: list[int] = settings["route"]
+        self._route: list[int] = settings["route"]["steps"]
+        self._route_epochs: int = settings["route"]["epochs"]
         self._goes_beyond_route: bool = settings["goes_beyond_route"]
         self.is_seeking = bool(settings["sought"])  # Whether work that an earlier rehearsal has found is still to come.
         self.pace = Pace.STEPWISE
@@ -41,6 +42,7 @@ class Budget:
         self._allowed_ops = float("inf")
         self._steps_by_pace = [0] * len(Pace)
         self._news_by_pace = [0] * len(Pace)
+        self._epochs_until_news = 0
 
     def start(self, ops_per_real_step: int) -> None:
         """Called after the trial's first steps, which are free."""
@@ -56,13 +58,15 @@ class Budget:
 
     def note_news(self) -> None:
         self._news_by_pace[self.pace] = self._steps_by_pace[self.pace] + 1
+        if self.pace > Pace.STEPWISE:
+            self._epochs_until_news = self.epochs
 
-    def route_taken(self) -> list[int]:
+    def route_taken(self) -> dict[str, Any]:
         """Closing goes by the length of the epochs before it, so news there needs those too."""
         route = self._news_by_pace[: Pace.OVER]
         if route[Pace.CLOSING]:
             route[Pace.BY_EPOCHS] = self._steps_by_pace[Pace.BY_EPOCHS]
-        return route
+        return {"steps": route, "epochs": self._epochs_until_news}
 
     def count_step(self) -> None:
         self.steps += 1
@@ -74,11 +78,11 @@ class Budget:
         elif self.pace < Pace.OVER and self._steps_by_pace[self.pace] >= self._least_steps():
             share = max((self.steps + _STEPS_PER_EPOCH * self.epochs) / self.allowed_steps, work_share)
             is_on_route = any(self._route[self.pace + 1 :]) or (self.is_seeking and self.pace is Pace.STEPWISE)
-            if share >= (_STEPWISE_SHARE, _CLOSING_SHARE, 1)[self.pace] or (
-                is_on_route and not self._goes_beyond_route
-            ):
+            lacks_epochs = self.pace is Pace.BY_EPOCHS and 0 < self._route_epochs >= self.epochs
+            goes_on = self._goes_beyond_route or lacks_epochs
+            if share >= (_STEPWISE_SHARE, _CLOSING_SHARE, 1)[self.pace] or (is_on_route and not goes_on):
                 self.pace = Pace(self.pace + 1)
-            elif not (self._goes_beyond_route or self.is_seeking):
+            elif not (goes_on or self.is_seeking):
                 self.pace = Pace.OVER
 
     def hurry(self, pace: Pace) -> None:
