@@ -212,6 +212,8 @@ impl SubjectRunner<'_> {
     ) -> Result<(Trial, Option<Records>), Interrupted> {
         let rehearsal = self.rehearsal_for(settings, batch).map(|it| Rehearsal {
             until_bytes: rehearsed.allocated_bytes,
+            route: Route::default(),
+            goes_beyond_route: true,
             sought: Vec::new(),
             ..it
         });
