@@ -8,10 +8,12 @@ impl Sweep {
     /// The trial that the answer is about: that of the recommended size, or else of the size that decided against one.
     fn telling_trial(&self) -> Option<&Trial> {
         let rehearsed = || self.trials.iter().filter(|trial| !trial.script().activities.is_empty());
+        rehearsed().min_by_key(|trial| (trial.script().activities.len() == 1, self.distance_from_answer(trial)))
+    }
+
+    pub(super) fn distance_from_answer(&self, trial: &Trial) -> usize {
         let size = self.recommended_size().or(self.largest_size()).or(lowest_failure(&self.trials).map(Trial::size));
-        rehearsed().min_by_key(|trial| {
-            (trial.script().activities.len() == 1, trial.size().abs_diff(size.unwrap_or(usize::MAX)))
-        })
+        trial.size().abs_diff(size.unwrap_or(usize::MAX))
     }
 
     pub(crate) fn coverage(&self) -> Option<&Coverage> {

@@ -13,6 +13,10 @@ pub(crate) fn describe_shortfall(shortfall: &Shortfall) -> Vec<String> {
     let Shortfall { batch, needed_bytes, missing_bytes, remedies, larger_gpus, .. } = shortfall;
     let subject = batch.map_or("The script".into(), |batch| format!("Batch {batch}"));
     let mut lines = vec![match needed_bytes.zip(*missing_bytes) {
+        Some((needed, missing)) if let Some(low) = shortfall.needed_bytes_low => {
+            let (low, needed, missing) = (show(low), show(needed), show(missing));
+            format!("{subject} needs an estimated {low} to {needed}, and the high end is {missing} too much.")
+        }
         Some((needed, missing)) => {
             format!("{subject} needs an estimated {}, which is {} too much.", show(needed), show(missing))
         }

@@ -7,6 +7,7 @@ mod csv;
 mod document;
 mod gpus;
 mod grid;
+mod guesses;
 mod header;
 pub(crate) mod html;
 mod json;
@@ -23,11 +24,12 @@ pub(crate) use baseline::Baseline;
 pub(crate) use document::{Document, Part, Publication};
 pub(crate) use gpus::{GpuReport, GpuRow};
 pub(crate) use grid::{Grid, or_absent, plain};
+pub(crate) use guesses::guesses_in_words;
 pub(crate) use header::{header, header_of_variants};
 pub(crate) use html::line_chart;
 pub(crate) use json::{SCHEMA, head as json_head, merged};
 pub(crate) use run_info::RunInfo;
-pub(crate) use sentences::{conclusion, guesses_in_words};
+pub(crate) use sentences::conclusion;
 
 use crate::cli::OutputFlags;
 use crate::config::OwnBatch;
@@ -37,7 +39,6 @@ use crate::host::overhead::COMMUNICATION_BYTES;
 use crate::host::size::mib;
 use crate::runner::Shortfall;
 use crate::runner::placement::Placement;
-use crate::script::Guess;
 use crate::search::{Answer, Batches, Cluster, EmulatedJob, HostBound, Recommendation};
 use crate::trial::exit::Exit;
 use crate::trial::warning::Warning;
@@ -113,17 +114,6 @@ impl Report {
     /// The description of the first variant. Read from it only what all variants share.
     fn run_info(&self) -> &RunInfo {
         &self.sweeps[0].run_info
-    }
-
-    /// The emulator's guesses in all variants, each once.
-    fn guesses(&self) -> Vec<Guess> {
-        let mut guesses = Vec::new();
-        for guess in self.sweeps.iter().flat_map(|sweep| &sweep.run_info.guesses) {
-            if !guesses.contains(guess) {
-                guesses.push(guess.clone());
-            }
-        }
-        guesses
     }
 
     fn emulated_architecture(&self) -> Option<u32> {

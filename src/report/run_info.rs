@@ -8,7 +8,8 @@ use super::plain;
 use crate::config::job::Job;
 use crate::config::vary::Variant;
 use crate::runner::{Subject, SubjectRunner};
-use crate::script::{Guess, Protection, ScriptSettings, Withheld};
+use crate::script::{Protection, ScriptSettings, Withheld};
+use crate::trial::Guess;
 
 /// What is not known of a script is `None`.
 #[derive(Clone, Default)]

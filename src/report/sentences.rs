@@ -3,10 +3,9 @@
 use sweep_engine::Target;
 
 use super::advice::{ACCUMULATION_IN_PYTORCH, describe_shortfall};
-use super::{Part, Report, RunInfo, Sweep, own_batch};
+use super::{Part, Report, Sweep, own_batch};
 use crate::host::size::show;
 use crate::runner::placement::CapOrigin;
-use crate::script::Guess;
 use crate::trial::{Status, lowest_failure, not_emulated};
 
 pub(super) const MORE_HOST_MEMORY: &str = "Run sweep with more host memory (check `ulimit -v` and the job's --mem), or ask only about sizes that the host holds.";
@@ -18,17 +17,6 @@ pub(super) fn logs<'a>(report: &'a Report, title_prefix: &'a str) -> impl Iterat
         let title = sweep.run_info.variant.qualify(format!("Last output of {}:", sweep.name_of(trial)));
         Some(Part::Log { title: format!("{title_prefix}{title}"), text: log.into() })
     })
-}
-
-/// A sentence, and then a line for each value that the emulator made up. `None` if there is none.
-pub(crate) fn guesses_in_words(run_info: &RunInfo) -> Option<Vec<String>> {
-    guesses_of(&run_info.guesses)
-}
-
-pub(super) fn guesses_of(guesses: &[Guess]) -> Option<Vec<String>> {
-    let opening = "The emulator guessed these values, and a real run's may need other memory:".to_owned();
-    let lines = guesses.iter().map(|guess| format!("{}:{}: {}", guess.file, guess.line, guess.what));
-    (!guesses.is_empty()).then(|| [opening].into_iter().chain(lines).collect())
 }
 
 /// The headline of each variant, and then the reasons and the advice.
@@ -72,7 +60,14 @@ pub(super) fn headline(report: &Report, sweep: &Sweep) -> String {
         _ if let Some(words) = sweep.host_bound_in_words() => no_answer(report, &words),
         (_, Some(batch)) if report.is_of_one_batch() => one_batch_fits(report, sweep, batch),
         (_, Some(largest)) => {
-            let about = if sweep.is_interpolated() { "about " } else { "" };
+            let may_be_more = lowest_failure(&sweep.trials).is_some_and(|it| it.fails_by_guess(report.limit_bytes()));
+            let about = if may_be_more {
+                "at least "
+            } else if sweep.is_interpolated() {
+                "about "
+            } else {
+                ""
+            };
             let is_exact = report.batches.is_search() && (sweep.is_interpolated() || sweep.next_failure().is_some());
             let caveat = if is_exact { "" } else { ", of those tried" };
             let verb = if sweep.coverage().is_some_and(|it| it.has_reached_end) { "lasts" } else { "fits" };
@@ -140,7 +135,10 @@ fn nothing_fits(report: &Report, sweep: &Sweep) -> String {
         return no_answer(report, "no size was tried");
     };
     let is_about_memory = !trial.status.is_fault() && trial.status != Status::TooSmall;
+    let is_in_doubt = trial.fails_by_guess(report.limit_bytes());
     let verdict = match (report.is_of_one_batch(), is_about_memory) {
+        (true, true) if is_in_doubt => format!("Batch {} may not fit", trial.batch),
+        (false, true) if is_in_doubt => format!("No {} is sure to fit", report.size_name()),
         (true, true) => format!("Batch {} does not fit", trial.batch),
         (true, false) => format!("Batch {} did not pass", trial.batch),
         (false, true) => format!("No {} fits", report.size_name()),
@@ -169,6 +167,9 @@ fn reasons(report: &Report, sweep: &Sweep) -> Vec<String> {
     if report.batches.is_search() {
         lines.push(match sweep.next_failure() {
             Some(next) if let Some(why) = next.script().undelivered => format!("No larger size was tested: {why}."),
+            Some(next) if next.fails_by_guess(report.limit_bytes()) => {
+                format!("The next size, {}, gives OOM at the high end of the guesses.", next.size())
+            }
             Some(next) => format!("The next size, {}, gives {}.", next.size(), next.status.label()),
             None => "The search went no higher, and more may fit.".into(),
         });

@@ -1,6 +1,6 @@
 //! A sweep as a document: its answer, and a table of its trials.
 
-use super::{Document, Grid, Part, Report, activities, header, html, sentences};
+use super::{Document, Grid, Part, Report, activities, guesses_in_words, header, html, sentences};
 use crate::cli::Format;
 use crate::host::size::mib;
 
@@ -9,7 +9,7 @@ const BAR_WIDTH: usize = 16;
 pub(super) fn document(report: &Report, format: Format, is_terminal: bool) -> Document {
     let mut parts = vec![Part::Answer(sentences::conclusion(report))];
     parts.extend(report.sweeps.iter().flat_map(activities::parts));
-    parts.extend(sentences::guesses_of(&report.guesses()).map(Part::Lines));
+    parts.extend(guesses_in_words(&report.guesses()).map(Part::Lines));
     if format == Format::Html {
         parts.extend(html::batches::figures(report).into_iter().map(Part::Figure));
     }
@@ -32,10 +32,12 @@ fn trials_table(report: &Report, format: Format, is_terminal: bool) -> Grid {
         // The advice or the activities above the table say that such a figure is an estimate.
         let marked =
             |field, bytes| format!("{}{}", if trial.sources.contains_key(field) { "~" } else { "" }, mib(bytes));
+        let doubt = if trial.fails_by_guess(report.limit_bytes()) { "?" } else { "" };
         let cells = [
             ("batch", Some(trial.batch.to_string())),
-            ("status", Some(trial.status.label().into())),
+            ("status", Some(format!("{}{doubt}", trial.status.label()))),
             ("allocated MiB", trial.allocated_bytes.map(|bytes| marked("allocated_bytes", bytes))),
+            ("at low end", trial.allocated_bytes_low.map(mib)),
             ("reserved MiB", trial.reserved_bytes.map(|bytes| marked("reserved_bytes", bytes))),
             ("needs MiB", trial.needed_bytes.filter(|_| shows_needs).map(|bytes| marked("needed_bytes", bytes))),
             ("s/step", trial.step_seconds.map(|seconds| format!("{seconds:.4}"))),

@@ -120,8 +120,10 @@ impl SubjectRunner<'_> {
     ) -> Result<Observed<T>, Stop> {
         self.console.begin("running the script".into());
         let is_rehearsed = self.rehearsal_for(settings, batch).is_some();
-        let rehearsed =
-            if is_rehearsed { self.emulate_unlimited(settings, batch, true)?.filter(Trial::passed) } else { None };
+        // An estimate finds the high end of the guesses, at which the inspection then runs.
+        let estimate =
+            if is_rehearsed || self.is_emulated() { self.unlimited(self.subject, batch, true)? } else { None };
+        let rehearsed = estimate.filter(|it| is_rehearsed && it.passed());
         let (trial, records) = match rehearsed.as_ref().filter(|it| self.is_emulated() && it.later_peak().is_some()) {
             Some(rehearsed) => self.profile_later_peak(settings, batch, rehearsed)?,
             None => self.run_script(settings, batch, Some(mode))?,

@@ -3,6 +3,7 @@
 mod change;
 mod confirmation;
 mod engine;
+mod guesses;
 mod inspection;
 pub(crate) mod placement;
 mod rehearsal;
@@ -13,6 +14,7 @@ mod subject;
 use std::path::PathBuf;
 
 use confirmation::Confirmation;
+use guesses::Guesses;
 pub(crate) use inspection::Observed;
 pub(crate) use placement::Method;
 use placement::Placement;
@@ -51,6 +53,7 @@ pub(crate) struct SubjectRunner<'a> {
     /// How many samples a script is to accumulate for each update.
     accumulated_samples: Option<usize>,
     pub rehearsals: Rehearsals,
+    guesses: Guesses,
     /// These two are empty for a built-in model.
     pub facts: ScriptFacts,
     pub log_folder: PathBuf,
@@ -77,6 +80,7 @@ impl<'a> SubjectRunner<'a> {
             samples_until_failure: 0,
             accumulated_samples: None,
             rehearsals: Rehearsals::default(),
+            guesses: Guesses::default(),
             facts,
             log_folder,
         };
@@ -105,7 +109,8 @@ impl<'a> SubjectRunner<'a> {
                 Ok(engine::estimate(job, batch, &self.placement)?.under(self.placement.limit_bytes.unwrap_or(u64::MAX)))
             }
             (Subject::Script(settings), _) => {
-                let trial = self.run_whole(settings, batch)?;
+                let trial = self.at_both_ends(settings, Some(batch), |it| it.run_whole(settings, batch).map(Some))?;
+                let trial = trial.expect("every trial gives a record");
                 self.samples_until_failure =
                     self.samples_until_failure.max(confirmation::samples_until_failure(&trial));
                 Ok(trial)
@@ -125,7 +130,9 @@ impl<'a> SubjectRunner<'a> {
             Subject::Engine { job, .. } => {
                 batch.filter(|_| !job.is_stock).map(|batch| engine::estimate(job, batch, &self.placement)).transpose()
             }
-            Subject::Script(settings) => self.emulate_unlimited(settings, batch, is_swept),
+            Subject::Script(settings) => {
+                self.at_both_ends(settings, batch, |it| it.emulate_unlimited(settings, batch, is_swept))
+            }
         }
     }
 

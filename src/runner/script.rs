@@ -90,7 +90,7 @@ impl SubjectRunner<'_> {
     }
 
     pub(super) fn unlimited_plan(&self, settings: &ScriptSettings, batch: Option<usize>) -> Option<Plan> {
-        let emulation = Some(Emulation { is_unlimited: true, ..self.placement.emulation.clone()? });
+        let emulation = Some(Emulation { is_unlimited: true, ..self.emulation_in(&self.placement)? });
         Some(Plan { emulation, cap_bytes: None, limit_bytes: u64::MAX, ..self.plan(settings, batch, &self.placement) })
     }
 
@@ -133,9 +133,13 @@ impl SubjectRunner<'_> {
             fresh: settings.fresh,
             is_proposal: false,
             protection: ProtectionRequest { edits: settings.filled_edits(), ..settings.protection.clone() },
-            emulation: placement.emulation.clone().filter(|_| self.is_emulated()),
+            emulation: self.emulation_in(placement).filter(|_| self.is_emulated()),
             module: settings.module.as_ref().map(|module| json!(module.job)),
         }
+    }
+
+    fn emulation_in(&self, placement: &Placement) -> Option<Emulation> {
+        Some(Emulation { ends: self.guesses.highest_ends(), ..placement.emulation.clone()? })
     }
 
     /// The run is `None` if the worker was lost. With `adds_facts`, it is one of those that the report describes.

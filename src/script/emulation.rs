@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 use crate::host::output;
+use crate::trial::{GuessEnd, GuessKey};
 
 static LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/emulator.so"));
 
@@ -38,14 +39,8 @@ pub(crate) struct Emulation {
     pub l2_bytes: u64,
     /// How many ranks the one process stands for. With 1, the command's own launcher decides.
     pub ranks: usize,
-}
-
-/// A value that the emulator made up, and that decided a shape or a branch.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Guess {
-    pub file: String,
-    pub line: u32,
-    pub what: String,
+    /// The guesses that the trial holds at an end. The first entry for a guess counts.
+    pub ends: Vec<(GuessKey, GuessEnd)>,
 }
 
 /// The emulator's files. Dropping it removes them.

@@ -10,7 +10,6 @@ use sweep_engine::Precision;
 use sweep_engine::history;
 
 use super::Plan;
-use super::emulation::Guess;
 use super::failure::{self, Cause};
 use super::module::ModuleSummary;
 use super::protection_request::Withheld;
@@ -18,7 +17,7 @@ use super::rank::{Peaks, Rank, Step};
 use super::records::{Allocator, HistoryEvent, LeakStep, Omitted, Records};
 use super::rehearsal::{Passage, Progress, RehearsalReport};
 use crate::trace::History;
-use crate::trial::Loader;
+use crate::trial::{Guess, Loader};
 
 /// How much of an event that cannot be read is shown to the user.
 const QUOTED_BYTES: usize = 60;
@@ -365,7 +364,8 @@ impl Events {
             Event::Withheld(request) => _ = hook_report.withheld.insert(request),
             Event::Workspace { bytes } if is_within_trial || is_rehearsing => _ = hook_report.workspaces.insert(bytes),
             Event::Guess(guess) if is_within_trial || is_rehearsing => {
-                hook_report.guesses.extend((!hook_report.guesses.contains(&guess)).then_some(guess));
+                let is_new = !hook_report.guesses.iter().any(|other| other.is_same_as(&guess));
+                hook_report.guesses.extend(is_new.then_some(Guess { is_late: !is_within_trial, ..guess }));
             }
             Event::Passage(passage) => {
                 hook_report.rehearsal.iter_mut().for_each(|it| it.passages.push(passage.clone()))

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use sweep_engine::Precision;
 
-use super::{Framework, Guess, ModuleSummary, Protection, Run, Withheld};
+use super::{Framework, ModuleSummary, Protection, Run, Withheld};
+use crate::trial::Guess;
 use crate::trial::console::Console;
 use crate::trial::warning::Warning;
 
@@ -15,7 +16,7 @@ pub(crate) struct ScriptFacts {
     /// The weakest that any trial ran under. A worker that is started anew chooses again.
     pub protection: Option<Protection>,
     missed_edits: bool,
-    /// Those of all emulated trials, each once.
+    /// Those that mattered to the last trial.
     pub guesses: Vec<Guess>,
     pub withheld: BTreeSet<Withheld>,
     pub module: Option<ModuleSummary>,
@@ -40,11 +41,6 @@ impl ScriptFacts {
             self.framework.clone_from(&hook_report.framework);
         }
         self.precision = hook_report.precision.or(self.precision);
-        for guess in &hook_report.guesses {
-            if !self.guesses.contains(guess) {
-                self.guesses.push(guess.clone());
-            }
-        }
     }
 
     pub fn uses(&self, framework: &str) -> bool {

@@ -35,7 +35,7 @@ mod verdict;
 
 use std::time::Duration;
 
-pub(crate) use emulation::{Emulation, Guess};
+pub(crate) use emulation::Emulation;
 pub(crate) use events::{Framework, HookReport};
 pub(crate) use executor::ScriptExecutor;
 pub(crate) use facts::ScriptFacts;

@@ -24,6 +24,12 @@ pub(crate) fn trial_of(plan: &Plan, run: &Run, has_gpu: bool) -> Trial {
         perhaps_memory,
         is_not_emulated: not_emulated.is_some(),
         has_made_up_value: hook_report.has_made_up_value || !hook_report.guesses.is_empty(),
+        guesses: hook_report.guesses.clone(),
+        requested_bytes: hook_report
+            .history
+            .as_ref()
+            .map_or(0, |it| it.requested_bytes().try_into().unwrap_or(u64::MAX)),
+        had_no_limit: plan.limit_bytes == u64::MAX,
         is_module: plan.module.is_some(),
         refusal: hook_report.refusal.clone(),
         own_fraction: hook_report.own_fraction,

@@ -6,6 +6,7 @@ pub(crate) mod death;
 pub(crate) mod exit;
 #[cfg(test)]
 pub(crate) mod fake;
+mod guess;
 mod runner;
 mod script;
 pub(crate) mod statistics;
@@ -16,6 +17,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 pub(crate) use activity::{Activity, Coverage, Kind, most_demanding};
+pub(crate) use guess::{Guess, GuessEnd, GuessKey, GuessKind};
 pub(crate) use runner::Runner;
 pub(crate) use script::{Loader, ScriptTrial, Undelivered};
 use serde::{Deserialize, Serialize};
@@ -112,6 +114,9 @@ pub(crate) struct Trial {
     pub reserved_bytes: Option<u64>,
     /// The least limit under which the trial runs. A trial that ran out of memory may have an estimate of it.
     pub needed_bytes: Option<u64>,
+    /// These two are at the low end of the emulator's guesses, and the others at the high end. `None` if that is the same.
+    pub allocated_bytes_low: Option<u64>,
+    pub needed_bytes_low: Option<u64>,
     /// Only for PyTorch on a GPU, real or emulated, with its allocator's default settings.
     #[serde(skip)]
     pub trace: Option<Rc<Trace>>,
@@ -141,6 +146,8 @@ impl Trial {
             allocated_bytes: None,
             reserved_bytes: None,
             needed_bytes: None,
+            allocated_bytes_low: None,
+            needed_bytes_low: None,
             trace: None,
             context_bytes: None,
             host_bytes: None,
@@ -180,6 +187,16 @@ impl Trial {
             Some(trace) if self.reserved_bytes > Some(limit_bytes) => trace.reserved_under(limit_bytes).is_some(),
             _ => self.needed_bytes <= Some(limit_bytes),
         }
+    }
+
+    /// Whether it ran out of memory, but might not have if the emulator had guessed otherwise.
+    pub fn fails_by_guess(&self, limit_bytes: Option<u64>) -> bool {
+        let is_unbounded = |guess: &Guess| guess.kind.is_some() && guess.bytes.is_none();
+        let may_fit = match self.needed_bytes_low {
+            Some(bytes) => Some(bytes) <= limit_bytes,
+            None => self.script().guesses.iter().any(is_unbounded),
+        };
+        self.status == Status::Oom && may_fit
     }
 
     /// What becomes of an estimate that had no limit, under this one.

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Activity, Coverage};
+use super::{Activity, Coverage, Guess};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub(crate) struct ScriptTrial {
@@ -72,6 +72,14 @@ pub(crate) struct ScriptTrial {
     /// Whether the emulator had made up a value that it read.
     #[serde(skip)]
     pub has_made_up_value: bool,
+    /// At first all that the hook has reported, and then only those that matter, largest first.
+    #[serde(skip)]
+    pub guesses: Vec<Guess>,
+    /// The sum of its first steps' allocations, or 0 if they have no trace.
+    #[serde(skip)]
+    pub requested_bytes: u64,
+    #[serde(skip)]
+    pub had_no_limit: bool,
     /// The share of the GPU's total memory to which the script or its environment limits PyTorch's allocator.
     #[serde(skip)]
     pub own_fraction: Option<f64>,

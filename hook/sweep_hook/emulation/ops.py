@@ -19,6 +19,20 @@ _SELECTING = {"index", "masked_select", "nonzero"}
 # These read the size of their result back from the GPU.
 _COUNTING = {"_unique", "_unique2", "unique_dim", "unique_consecutive", "unique_dim_consecutive", "bincount"}
 _COUNTING |= {"repeat_interleave"}
+# In the sets below, a name stands for the op's in-place form too.
+_COMPARING = {"eq", "ne", "lt", "le", "gt", "ge"}
+# These give indices. Those of the second set do so only when they are given a dimension.
+_CHOOSING = {"argmax", "argmin", "multinomial"}
+_CHOOSING_ALONG = {"topk", "sort", "max", "min", "kthvalue", "median", "mode"}
+# These put values at the places that a mask or indices name.
+_PLACING = {"where", "masked_fill", "masked_scatter", "index_put", "_index_put_impl", "index_fill", "index_copy"}
+_PLACING |= {"index_add", "scatter", "scatter_add"}
+# Like the pointwise ops, these go through their operands once.
+_ONE_PASS = {"_to_copy", "clone", "copy", "cat", "stack", "repeat", "flip", "roll", "constant_pad_nd", "tril", "triu"}
+_ONE_PASS |= {"sum", "mean", "amax", "amin", "any", "all", "cumsum", "count_nonzero", "gather", "index_select"}
+_ONE_PASS |= _FILLING | _SELECTING | _COMPARING | _CHOOSING | _CHOOSING_ALONG | _PLACING
+# These pointwise ops turn a NaN into a number.
+_DROPPING_NAN = {"nan_to_num", "sign", "sgn", "fmax", "fmin", "heaviside"}
 
 
 class Op:
@@ -41,6 +55,13 @@ class Op:
         self.is_filling = self.name in _FILLING
         self.is_selecting = self.name in _SELECTING
         self.is_counting = self.name in _COUNTING
+        family = self.name.rstrip("_")
+        self.is_comparing = family in _COMPARING
+        self.is_choosing = family in _CHOOSING or (family in _CHOOSING_ALONG and "dim" in self.argument_names)
+        self.is_placing = family in _PLACING
+        self.is_product = family == "mul"
+        self.is_one_pass = torch.Tag.pointwise in function.tags or family in _ONE_PASS or self.is_filling
+        self.keeps_nan = self.is_one_pass and family not in _DROPPING_NAN
         self.is_random = torch.Tag.nondeterministic_seeded in function.tags
         self.keeps_uniform = not self.is_random and (
             torch.Tag.pointwise in function.tags or self.name in ("any", "all")

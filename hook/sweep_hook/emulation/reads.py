@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import warnings
 from typing import Any, Callable
@@ -10,10 +11,14 @@ import torch
 from torch._compile import _disable_dynamo
 
 from ..patching import wrap
-from . import library, reporting, sealing, suspects, values
+from . import comparisons, ends, library, reporting, sealing, usage, values
 from .calls import Call
+from .ends import End, Kind
 from .ops import Op, tensors_in
 from .values import Certainty, Layout, Unavailable
+
+# What a number is at the ends of its guess. A loss in nats, a norm or a duration seldom lies outside these.
+_TYPICAL_NUMBERS = {End.LOW: 1e-4, End.HIGH: 20.0}
 
 
 class _Running(threading.local):
@@ -48,17 +53,50 @@ def _before_reading(certainty: Certainty) -> None:
         sealing.before_made_up_value()
 
 
+def _read(tensor: Any, is_selecting: bool) -> tuple[Any, Certainty]:
+    """A GPU tensor's values on the CPU, or None if they are made up. Reports the guesses that went into them."""
+    comparisons.open_if_unknown(tensor)
+    if values.is_made_up(tensor) and not values.is_integral(tensor.dtype):
+        return None, Certainty.MADE_UP
+    try:
+        if is_selecting:
+            comparisons.settle(tensor)
+        operand = values.operand_of(tensor)
+        on_cpu = operand.on_cpu(comparisons.evaluation_of_condition(operand))
+    except Unavailable:
+        return None, Certainty.MADE_UP
+    for site in sorted(operand.contents.choices if operand.contents else (), key=repr):
+        ends.report(Kind.CHOICE, site)
+    return on_cpu, operand.certainty
+
+
+def _read_for_script(tensor: Any) -> tuple[Any, Certainty]:
+    """Makes up what is not known, at the end that the trial is to hold."""
+    is_integral, is_condition = values.is_integral(tensor.dtype), tensor.dtype is torch.bool and tensor.numel() == 1
+    with reporting.silenced() if tensor.numel() == 1 and usage.is_only_shown() else contextlib.nullcontext():
+        on_cpu, certainty = _read(tensor, is_selecting=is_integral and not is_condition)
+        on_cpu = values.make_up(Layout.of(tensor)) if on_cpu is None else on_cpu
+        if certainty < Certainty.GUESSED or not tensor.numel():
+            return on_cpu, certainty
+        kind = Kind.CONDITION if tensor.dtype is torch.bool else Kind.INTEGER if is_integral else Kind.NUMBER
+        end = ends.guess(kind, reporting.current_site())
+    if end is None or tensor.numel() > values.MAX_FLOAT_VALUES:
+        return on_cpu, certainty
+    typical = _TYPICAL_NUMBERS[end]
+    at_end = torch.full_like(on_cpu, int(typical)) if is_integral else values.make_up(Layout.of(tensor)) * 2 * typical
+    return at_end, certainty
+
+
 def _nonzero(mask: Any) -> Any:
-    count, certainty = mask.numel(), values.operand_of(mask).certainty
-    if certainty is not Certainty.MADE_UP:
-        on_cpu, certainty = values.read(mask)
-        if certainty is not Certainty.MADE_UP:
-            count = int(torch.count_nonzero(on_cpu))
+    on_cpu, certainty = _read(mask, is_selecting=True)
     if mask.numel():
         _before_reading(certainty)
     if certainty is Certainty.MADE_UP:
-        reporting.guess("a mask depends on values that the GPU computes, and was taken to select every element")
-    elif certainty is Certainty.GUESSED:
+        is_low = ends.guess(Kind.MASK, reporting.current_site()) is End.LOW
+        count = min(mask.numel(), 1) if is_low else mask.numel()
+    else:
+        count = int(torch.count_nonzero(on_cpu))
+    if certainty is Certainty.GUESSED:
         reporting.guess("a mask depends on indices that were made up")
     elif certainty is Certainty.IF_FINITE:
         reporting.guess("a mask was computed as if every value were finite")
@@ -73,18 +111,15 @@ def _item(tensor: Any) -> Any:
             return True
         if values.is_integral(tensor.dtype):
             return _read_back()
-    on_cpu, certainty = values.read(tensor)
-    number = on_cpu.item()
-    if is_inside_op and type(number) is not int:  # An integer may decide a shape, which the script sees in any case.
+    # An integer may decide a shape, which the script sees in any case.
+    is_for_op = is_inside_op and (tensor.dtype is torch.bool or not values.is_integral(tensor.dtype))
+    with reporting.silenced() if is_for_op else contextlib.nullcontext():
+        on_cpu, certainty = _read_for_script(tensor)
+    if is_for_op:
         running.has_read_made_up_value |= not certainty.is_true_of_real_run()
     else:
         _before_reading(certainty)
-    if certainty >= Certainty.GUESSED:
-        if isinstance(number, bool):
-            _report_condition(number)
-        else:
-            suspects.add(number)
-    return number
+    return on_cpu.item()
 
 
 def after_op(result: Any) -> None:
@@ -93,10 +128,6 @@ def after_op(result: Any) -> None:
         results = result if isinstance(result, (list, tuple)) else [result]
         if not all(each is None or getattr(each, "is_cuda", False) for each in results):
             sealing.before_made_up_value()
-
-
-def _report_condition(answer: bool) -> None:
-    reporting.guess(f"a condition depends on values that the GPU computes, and was taken to be {str(answer).lower()}")
 
 
 def _read_back() -> int:
@@ -112,16 +143,13 @@ def copy_to_host(source: Any, copy: Callable[[], Any]) -> Any:
     """Runs an op that copies `source` to the CPU, and puts the values into its result."""
     running.answer = 0
     target = copy()
-    if values.contents_of(source) is None and not Layout.of(source).is_small_enough():
-        sealing.before_made_up_value()
-        suspects.add()  # Zeros serve for what is most often a checkpoint's weights.
+    if values.is_made_up(source) and not Layout.of(source).is_small_enough() and source.numel() > 1:
+        sealing.before_made_up_value()  # Zeros serve for what is most often a checkpoint's weights.
         return target
-    on_cpu, certainty = values.read(source)
+    on_cpu, certainty = _read_for_script(source)
     if source.numel():
         _before_reading(certainty)
     target.copy_(on_cpu)
-    if certainty >= Certainty.GUESSED:
-        suspects.add(on_cpu.item() if on_cpu.numel() == 1 else None)
     return target
 
 
@@ -132,23 +160,24 @@ def compare_whole(call: Call) -> bool:
     except Unavailable:
         answer, certainty = True, Certainty.MADE_UP
     _before_reading(certainty)
-    if certainty >= Certainty.GUESSED:
-        _report_condition(answer)
-    return answer
+    end = ends.guess(Kind.CONDITION, reporting.current_site()) if certainty >= Certainty.POSSIBLE else None
+    return answer if end is None else end is End.HIGH
 
 
-def count(call: Call, run: Callable[[], Any]) -> Any:
+def count(op: Op, arguments: dict[str, Any], run: Callable[[], Any]) -> Any:
     """Runs an op such as `unique`, and gives it the size of its result when it reads that back."""
+    _read(next(tensors_in(list(arguments.values()))), is_selecting=True)
+    call = Call(op, arguments)
     try:
         expected = next(tensors_in(call.result()))
     except Unavailable:
-        reporting.refuse(f"the size of the result of {call.op.name} depends on more values than can be worked out")
+        reporting.refuse(f"the size of the result of {op.name} depends on more values than can be worked out")
     _before_reading(call.certainty)
     if call.certainty >= Certainty.GUESSED:
-        reporting.guess(f"{call.op.name} was given made-up values, which decide the size of its result")
-    size = expected.shape[call.arguments.get("dim") or 0]
-    running.answer = max(size - 1, 0) if call.op.name == "bincount" else size  # That one reads the largest value.
+        reporting.guess(f"{op.name} was given made-up values, which decide the size of its result")
+    size = expected.shape[arguments.get("dim") or 0]
+    running.answer = max(size - 1, 0) if op.name == "bincount" else size  # That one reads the largest value.
     result = run()
     if next(tensors_in(result)).shape != expected.shape:
-        reporting.refuse(f"the emulator cannot give {call.op.name} the size of its result")
+        reporting.refuse(f"the emulator cannot give {op.name} the size of its result")
     return result

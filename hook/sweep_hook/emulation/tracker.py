@@ -13,13 +13,10 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..patching import on_import, wrap
-from . import library, ops, reads, reporting, suspects, values, weights
-from .calls import Call, answer_for_finite_values
+from . import decoding, derivation, library, ops, reads, reporting, values, weights
+from .calls import Call
 from .ops import Op, tensors_in
-from .values import Certainty, Contents, Layout, Unavailable
 
-# A value that waits behind more computations than this, such as a running count, is computed or forgotten.
-_MAX_DEPTH = 40
 _FIRST_CUDNN_WITH_WORKSPACE_SIZES = 90800
 
 # Handlers for ops whose schemas do not tell what they write, by namespace. Each runs the op, and returns its result.
@@ -34,8 +31,8 @@ def install() -> None:
     torch._C._push_on_torch_dispatch_stack(_tracker)
     # `torch.tensor(data, device="cuda")` then copies its data with an op that the tracker sees.
     torch._C._set_only_lift_cpu_tensors(True)
-    wrap(torch.autograd, "backward", _backward)
     wrap(torch._tensor_str, "_str_intern", _format_tensor)
+    decoding.install()
     on_import("torch._inductor.constant_folding", lambda module: wrap(module.ConstantFolder, "run", _fold_constants))
 
 
@@ -63,11 +60,6 @@ def seeing_inner_ops() -> Iterator[None]:
         torch._C._pop_torch_dispatch_stack(None)
 
 
-def _backward(backward: Callable[..., None], *args: Any, **kwargs: Any) -> None:
-    suspects.clear()
-    backward(*args, **kwargs)
-
-
 class _Tracker(TorchDispatchMode):
     supports_higher_order_operators = True
 
@@ -93,9 +85,6 @@ class _Tracker(TorchDispatchMode):
             result = function(*args, **kwargs)
         else:
             result = handlers.get(function.namespace, run_and_record)(op, args, kwargs)
-        if type(result) is torch.Tensor and result.is_cuda and not result.is_nested:
-            is_from_host = op.name == "_to_copy" and args[0].is_cpu
-            suspects.check(args, result, is_from_host)
         for listener in listeners:
             listener(op, args, result)
         return result
@@ -128,7 +117,7 @@ def _run(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if op.name in ("equal", "allclose") and values.is_followed(args[0]):
         return reads.compare_whole(Call(op, op.by_name(args, kwargs)))
     if op.is_counting and values.is_followed(args[0]) and kwargs.get("output_size") is None:
-        return reads.count(Call(op, op.by_name(args, kwargs)), run)
+        return reads.count(op, op.by_name(args, kwargs), run)
     if op.name == "convolution" and args[0].is_cuda:
         _report_old_cudnn()
     if op.name == "_cudnn_rnn":
@@ -158,49 +147,7 @@ def record(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -
         weights.follow(op, arguments, outputs)
         return
 
-    contents: list[Contents | None] = [None] * len(outputs)
-    if _is_worth_keeping(op, arguments, outputs):
-        with contextlib.suppress(Unavailable):
-            contents = _contents_of_outputs(op, args, arguments, outputs)
+    contents = derivation.contents_of_outputs(op, args, arguments, outputs)
     for index, output in enumerate(outputs):
         if contents[index] is not None or (index < len(written) and values.is_followed(output)):
             values.set_contents(output, contents[index])
-
-
-def _is_worth_keeping(op: Op, arguments: dict[str, Any], outputs: list[Any]) -> bool:
-    """Nearly all ops of a step give floats from floats that are not known, and this rules them out quickly."""
-    inputs = (tensor for name, value in arguments.items() if name not in op.ignored for tensor in tensors_in(value))
-    has_integral_output = any(values.is_integral(output.dtype) for output in outputs)
-    for tensor in inputs:
-        if tensor.is_cpu and tensor.layout is torch.strided:
-            continue
-        if not values.is_followed(tensor) or not (has_integral_output or values.contents_of(tensor)):
-            return False
-    return all(map(values.is_followed, outputs))
-
-
-def _contents_of_outputs(
-    op: Op, args: tuple[Any, ...], arguments: dict[str, Any], outputs: list[Any]
-) -> list[Contents | None]:
-    call = Call(op, arguments)
-    if call.certainty is Certainty.MADE_UP and not op.written:
-        answer = answer_for_finite_values(op, args)
-        if answer is not None:
-            return [values.uniform(answer, Certainty.IF_FINITE)]
-    if call.is_uniform() and len(outputs) == 1:
-        return [values.uniform(call.uniform_value(), call.certainty)]
-    return [_contents_of_output(call, index, Layout.of(output)) for index, output in enumerate(outputs)]
-
-
-def _contents_of_output(call: Call, index: int, layout: Layout) -> Contents | None:
-    # Floats that come from made-up values can as well be made up when they are read.
-    if not layout.is_small_enough() or (call.certainty is Certainty.MADE_UP and not layout.is_integral()):
-        return None
-    contents = Contents(call.certainty, functools.partial(call.output_storage, index, layout), call.depth)
-    if call.op.is_filling:
-        contents.launches_at_fill = library.foreign_launches()
-    if call.depth > _MAX_DEPTH:
-        if call.certainty is Certainty.MADE_UP:
-            return None
-        contents.storage()
-    return contents

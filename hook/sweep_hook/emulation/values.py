@@ -9,15 +9,18 @@ from __future__ import annotations
 import copy
 import enum
 import math
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable, Mapping, NamedTuple
 
 import torch
 
+from ..torch.sites import Site
 from . import library, weights
 
 # Larger tensors are not followed. The first limit is for masks, labels and indices, and the second for all else.
 _MAX_INTEGRAL_BYTES = 1 << 30
 MAX_FLOAT_VALUES = 1 << 20
+# More floats are followed through the ops that go through them once, as an assigner's do.
+_MAX_ONE_PASS_FLOAT_VALUES = 1 << 27
 # Computing on more made-up values than this would take seconds.
 _MAX_MADE_UP_VALUES = 1 << 26
 # More made-up values than this repeat along the first dimensions.
@@ -35,8 +38,10 @@ class Certainty(enum.IntEnum):
     EXACT = 0
     IF_FINITE = 1  # Exact as long as the run computes no NaN and no infinity.
     IF_RANKS_ALIKE = 2  # Exact as long as every rank gave a collective the same values as this one.
-    GUESSED = 3  # Known values, at positions that were made up.
-    MADE_UP = 4
+    POSSIBLE = 3  # A real run could have these. They follow from its comparisons and choices of unknown values.
+    GUESSED = 4  # Known values, at positions that were made up.
+    PARTLY_MADE_UP = 5  # Floats of which some are known, such as the zeros of a masked tensor. NaN marks the others.
+    MADE_UP = 6
 
     def is_true_of_real_run(self) -> bool:
         return self <= Certainty.IF_FINITE
@@ -73,27 +78,57 @@ class Layout(NamedTuple):
         limit = _MAX_INTEGRAL_BYTES if self.is_integral() else MAX_FLOAT_VALUES * self.dtype.itemsize
         return bool(self.storage_bytes <= limit)
 
+    def is_small_enough_for_one_pass(self) -> bool:
+        is_in_reach = self.storage_bytes <= _MAX_ONE_PASS_FLOAT_VALUES * self.dtype.itemsize
+        return self.is_small_enough() or (is_in_reach and not self.is_integral())
+
+    def whole_storage(self) -> Layout:
+        return self._replace(size=(self.storage_bytes // self.dtype.itemsize,), stride=(1,), offset=0)
+
     def fills_storage(self) -> bool:
         return bool(math.prod(self.size) * self.dtype.itemsize == self.storage_bytes)
+
+
+class Outcome(NamedTuple):
+    """What a comparison gives for all the elements that are not known."""
+
+    answer: bool
+    has_exception: bool = False  # Whether the first of them gets the other answer, so that no selection is empty.
+
+
+class Evaluation:
+    """One computation of values that depend on comparisons. Made-up values decide those that have no outcome here."""
+
+    def __init__(self, outcomes: Mapping[Site, Outcome] | None = None) -> None:
+        self.outcomes = outcomes or {}
+        self.storages: dict[Contents, Any] = {}
 
 
 class Contents:
     """The values of one storage. They never change: a write gives the storage new `Contents`."""
 
-    def __init__(self, certainty: Certainty, compute: Callable[[], Any], depth: int = 0) -> None:
+    def __init__(self, certainty: Certainty, compute: Callable[[Evaluation], Any], depth: int = 0) -> None:
         """`compute` returns a storage on the CPU. `depth` is how many computations wait behind it, in a row."""
         self.certainty = certainty
         self.depth = depth
+        # Where the script compared unknown values on the way to these, and where it chose among such values.
+        self.comparisons: frozenset[Site] = frozenset()
+        self.choices: frozenset[Site] = frozenset()
+        self.is_mask = False  # Whether these are floats that were made from integers or from zeros.
         self.storage_bytes = 0
         self.uniform: Any = None  # The one value of all elements, for a mask that may be too large to compute.
         # Set for a tensor that was only just filled with a constant, which is how extensions prepare their outputs.
         self.launches_at_fill: int | None = None
-        self._compute: Callable[[], Any] | None = compute
+        self._compute: Callable[[Evaluation], Any] | None = compute
         self._storage: Any = None
 
-    def storage(self) -> Any:
+    def storage(self, evaluation: Evaluation) -> Any:
+        if self._compute is not None and self.comparisons:
+            if self not in evaluation.storages:
+                evaluation.storages[self] = self._compute(evaluation)
+            return evaluation.storages[self]
         if self._compute is not None:
-            self._storage = self._compute()
+            self._storage = self._compute(evaluation)
             self._compute, self.depth = None, 0
         return self._storage
 
@@ -108,7 +143,7 @@ class Operand(NamedTuple):
     def certainty(self) -> Certainty:
         return Certainty.MADE_UP if self.contents is None else self.contents.certainty
 
-    def on_cpu(self) -> Any:
+    def on_cpu(self, evaluation: Evaluation) -> Any:
         """The result must not be written to."""
         if self.contents is None:
             if math.prod(self.layout.size) > _MAX_MADE_UP_VALUES:
@@ -116,18 +151,21 @@ class Operand(NamedTuple):
             return make_up(self.layout)
         if self.contents.uniform is not None:
             return torch.tensor(self.contents.uniform, dtype=self.layout.dtype, device="cpu").expand(self.layout.size)
-        return self.layout.view(self.contents.storage())
+        return self.layout.view(self.contents.storage(evaluation))
 
-    def copy_of_storage(self) -> Any:
+    def copy_of_storage(self, evaluation: Evaluation) -> Any:
         if self.contents is not None and self.contents.uniform is None:
-            return self.contents.storage().clone()
-        values = self.layout.storage_bytes // self.layout.dtype.itemsize
-        whole = self._replace(layout=self.layout._replace(size=(values,), stride=(1,), offset=0))
-        return whole.on_cpu().contiguous().untyped_storage()
+            return self.contents.storage(evaluation).clone()
+        return self._replace(layout=self.layout.whole_storage()).on_cpu(evaluation).contiguous().untyped_storage()
 
 
 def is_integral(dtype: Any) -> bool:
     return not (dtype.is_floating_point or dtype.is_complex)
+
+
+def is_mask(contents: Contents | None, dtype: Any) -> bool:
+    """Whether the values are known, and likely to have zeros that hide other values in a product."""
+    return contents is not None and contents.certainty < Certainty.MADE_UP and (contents.is_mask or is_integral(dtype))
 
 
 def is_followed(value: object) -> bool:
@@ -175,10 +213,10 @@ def operand_of(tensor: Any) -> Operand:
     if tensor.requires_grad or weights.is_patterned(tensor) or not layout.is_small_enough():
         return Operand(layout, None)
     if is_unchanging(tensor):
-        return Operand(Layout.of(tensor), Contents(Certainty.EXACT, tensor.untyped_storage))
+        return Operand(Layout.of(tensor), known(tensor.untyped_storage(), Certainty.EXACT))
     storage = layout.new_storage()
     layout.view(storage).copy_(tensor)
-    return Operand(layout, Contents(Certainty.EXACT, lambda: storage))
+    return Operand(layout, known(storage, Certainty.EXACT))
 
 
 def mark_as_unchanging(tensor: Any) -> None:
@@ -190,19 +228,20 @@ def is_unchanging(tensor: Any) -> bool:
     return bool(getattr(tensor.untyped_storage(), _UNCHANGING, False))
 
 
+def known(storage: Any, certainty: Certainty) -> Contents:
+    return Contents(certainty, lambda _: storage)
+
+
 def uniform(value: Any, certainty: Certainty) -> Contents:
-    contents = Contents(certainty, lambda: None)
+    contents = known(None, certainty)
     contents.uniform = value
     return contents
 
 
-def read(tensor: Any) -> tuple[Any, Certainty]:
-    """A GPU tensor's values on the CPU."""
-    operand = operand_of(tensor)
-    try:
-        return operand.on_cpu(), operand.certainty
-    except Unavailable:
-        return make_up(operand.layout), Certainty.MADE_UP
+def is_made_up(tensor: Any) -> bool:
+    """Whether the script would get made-up values if it read this GPU tensor."""
+    contents = contents_of(tensor)
+    return contents is None or contents.certainty >= Certainty.PARTLY_MADE_UP
 
 
 def make_up(layout: Layout) -> Any:

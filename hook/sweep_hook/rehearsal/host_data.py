@@ -29,7 +29,7 @@ def in_place_of(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], is_skippi
         return None
     dtype: Any = kwargs.get("dtype") or getattr(source, "dtype", torch.get_default_dtype())
     if op.name == "_to_copy":  # The logits of a whole validation could fill a login node.
-        is_made_up = source is not None and values.is_followed(source) and values.contents_of(source) is None
+        is_made_up = source is not None and values.is_followed(source) and values.is_made_up(source)
         return _untouched_zeros(shape, dtype) if is_made_up and dtype.is_floating_point else None
     if not is_skipping:
         return None

@@ -14,7 +14,7 @@ from typing import Any, Callable
 import torch
 
 from .. import link
-from ..emulation import sealing, suspects, tracker, values
+from ..emulation import sealing, tracker, values
 from ..emulation.ops import Op
 from ..guard import listener
 from ..observer import Event
@@ -109,7 +109,6 @@ class Rehearsal:
         if budget.steps == link.STEPS:
             budget.start(budget.ops - self._ops_before_step)
             _protect_from_now_on()
-            suspects.expects_new_sizes = True
             self._send_coverage()
         self._ops_before_step = budget.ops
         if course.has_begun:

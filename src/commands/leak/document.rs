@@ -11,7 +11,7 @@ use crate::report::{self, Document, Grid, Part, or_absent};
 
 pub(super) fn build(report: &LeakReport) -> Document {
     let mut parts = vec![Part::Answer(conclusion::sentences(report))];
-    parts.extend(report::guesses_in_words(&report.run_info).map(Part::Lines));
+    parts.extend(report::guesses_in_words(&report.run_info.guesses).map(Part::Lines));
     parts.extend([Part::Heading("Verdict".into()), Part::Grid(verdict_table(report))]);
     parts.extend(Metric::ALL.into_iter().filter_map(|metric| chart(report, metric)));
     for (stage, _) in &report.stages {

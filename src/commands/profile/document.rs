@@ -31,7 +31,7 @@ pub(super) fn build(report: &ProfileReport, flags: &Flags) -> Document {
     let activities = report.rehearsed.as_ref().map(|trial| trial.script().activities.clone()).unwrap_or_default();
     parts.extend((activities.len() > 1).then(|| Part::Grid(report::activities::table("activity", &activities))));
     parts.extend(report.coverage().map(|coverage| Part::Lines(report::activities::sentences(coverage))));
-    parts.extend(report::guesses_in_words(&report.run_info).map(Part::Lines));
+    parts.extend(report::guesses_in_words(&report.run_info.guesses).map(Part::Lines));
     if let Some((_, log)) = report.failure_message().and_then(|message| message.split_once('\n')) {
         parts.push(Part::Log { title: "What it last printed:".into(), text: log.into() });
     }

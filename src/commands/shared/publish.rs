@@ -46,7 +46,7 @@ fn print_number(report: &Report, exit: Exit) -> Result<Exit, Stop> {
     for (sweep, trial) in report.rows().filter(|(_, trial)| trial.status.is_fault()) {
         say(&format!("{}: {}: {}", sweep.name_of(trial), trial.status.label(), trial.message.as_deref().unwrap_or("")));
     }
-    if let Some(guesses) = report::guesses_in_words(&report.sweeps[0].run_info) {
+    if let Some(guesses) = report::guesses_in_words(&report.guesses()) {
         say(&guesses.join("\n"));
     }
     let sweep = &report.sweeps[0];

@@ -4,7 +4,7 @@ use super::{GpuReport, GpuRow};
 use crate::config::vary::Variant;
 use crate::host::gpus::architecture_name;
 use crate::host::size::mib;
-use crate::report::{Document, Grid, Part, Report, Sweep, activities, header, sentences};
+use crate::report::{Document, Grid, Part, Report, Sweep, activities, guesses_in_words, header, sentences};
 use crate::search::Batches;
 use crate::trial::Source;
 
@@ -18,7 +18,7 @@ pub(super) fn of(report: &GpuReport) -> Document {
         header.retain(|(label, _)| *label != "Figures");
     }
     let mut parts = vec![Part::Answer(conclusion(report))];
-    parts.extend(sentences::guesses_of(&all.guesses()).map(Part::Lines));
+    parts.extend(guesses_in_words(&all.guesses()).map(Part::Lines));
     parts.push(Part::Grid(Grid::of_labelled_cells(report.rows.iter().map(|row| cells(report.any_report(), row)))));
     let coverage = all.sweeps.iter().rev().find_map(Sweep::coverage);
     parts.extend(coverage.map(|coverage| Part::Lines(activities::sentences(coverage))));

@@ -45,5 +45,6 @@ fn describe(name: &str, total_bytes: u64, chip: Chip, ranks: usize) -> Emulation
         shared_memory_bytes,
         l2_bytes,
         ranks,
+        ends: Vec::new(),
     }
 }

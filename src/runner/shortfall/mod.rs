@@ -17,6 +17,8 @@ pub(crate) struct Shortfall {
     pub batch: Option<usize>,
     /// An estimate. `None` if there is none, or if it does not explain the failure.
     pub needed_bytes: Option<u64>,
+    /// At the low end of the emulator's guesses, if that is less.
+    pub needed_bytes_low: Option<u64>,
     pub missing_bytes: Option<u64>,
     /// The activity that needs the most, if the run was rehearsed.
     pub activity: Option<Activity>,
@@ -107,6 +109,7 @@ impl Shortfall {
         Self {
             batch,
             needed_bytes,
+            needed_bytes_low: need.and_then(|need| need.needed_bytes_low),
             missing_bytes: needed_bytes.map(|bytes| bytes - policy.limit_bytes),
             activity: need.and_then(|need| most_demanding(&need.script().activities).cloned()),
             fails_at_any_batch: false,
