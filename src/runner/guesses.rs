@@ -1,7 +1,7 @@
 //! Finds out how much memory hangs on each of the emulator's guesses, and gives a trial its figures at both ends.
 //!
 //! A *probe* is an emulated trial that holds some guesses at an end. Most of what a script reads is only logged, and one
-//! probe of all new guesses shows that. Otherwise they are halved until each that matters stands alone. Every later trial
+//! probe of all new guesses shows that. Otherwise they are split until each that matters stands alone. Every later trial
 //! holds those at the end that takes the most memory, and is followed by a probe of the ends that take the least.
 
 use std::cmp::Reverse;
@@ -14,6 +14,8 @@ use crate::trial::{Guess, GuessEnd, GuessKey, GuessKind, Status, Trial};
 
 /// Beyond so many probes in a sweep, a guess is listed without a size.
 const MOST_PROBES: usize = 40;
+/// Where one guess matters, several mostly do, so halving would take more probes.
+const PARTS_OF_A_GROUP: usize = 8;
 /// A figure has changed if it differs by more than one part in so many.
 const NOTABLE_CHANGE: u64 = 200;
 /// An end can keep a script from ever taking a step, so a probe may take only so many times as long as its trial.
@@ -208,8 +210,8 @@ impl SubjectRunner<'_> {
             return Ok(());
         }
         let [guess] = guesses else {
-            let (first, second) = guesses.split_at(guesses.len() / 2);
-            return [first, second].into_iter().try_for_each(|half| self.examine(probing, half, held, base));
+            let mut parts = guesses.chunks(guesses.len().div_ceil(PARTS_OF_A_GROUP));
+            return parts.try_for_each(|part| self.examine(probing, part, held, base));
         };
 
         let mut figures_of =

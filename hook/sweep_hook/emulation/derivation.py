@@ -79,6 +79,8 @@ def _contents_of_output(call: Call, index: int, layout: Layout) -> Contents | No
     least_made_up = Certainty.PARTLY_MADE_UP if is_single else Certainty.MADE_UP
     if call.certainty >= least_made_up and not layout.is_integral():
         return None
+    if call.certainty is Certainty.MADE_UP and call.op.function.namespace != "aten":
+        return None  # An extension's code for the CPU, such as that of NMS, can take seconds on made-up values.
     if not (call.op.is_one_pass or layout.is_small_enough()):
         return None
     contents = Contents(call.certainty, functools.partial(call.output_storage, index, layout), call.depth)
