@@ -52,10 +52,10 @@ class Call:
         return operand
 
     def _operand(self, name: str, tensor: Any) -> Operand:
-        if name in self.op.ignored:
-            layout = Layout.of(tensor)
-            if name not in self.op.written or layout.fills_storage():
-                return Operand(layout, values.uniform(0, Certainty.EXACT))
+        is_written = name in self.op.written
+        is_overwritten = name in self.op.ignored and (not is_written or Layout.of(tensor).fills_storage())
+        if is_overwritten or (is_written and values.is_blank(tensor)):
+            return Operand(Layout.of(tensor), values.uniform(0, Certainty.EXACT))
         operand = values.operand_of(tensor)
         is_too_costly = not (self.op.is_one_pass or operand.layout.is_small_enough())
         if is_too_costly or (operand.certainty is Certainty.PARTLY_MADE_UP and not self._takes_nan):

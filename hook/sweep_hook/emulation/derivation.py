@@ -24,6 +24,8 @@ def contents_of_outputs(
     op: Op, args: tuple[Any, ...], arguments: dict[str, Any], outputs: list[Any]
 ) -> list[Contents | None]:
     inputs = [tensor for name, value in arguments.items() if name not in op.ignored for tensor in tensors_in(value)]
+    if op.is_placing and op.written and values.is_blank(outputs[0]):
+        inputs = inputs[1:]
     has_integral_output = any(values.is_integral(output.dtype) for output in outputs)
     if _is_worth_keeping(op, inputs, has_integral_output) and all(map(values.is_followed, outputs)):
         for tensor in inputs:

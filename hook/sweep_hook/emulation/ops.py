@@ -51,7 +51,10 @@ class Op:
         self.has_new_results = any(result.alias_info is None for result in schema.returns)
 
         is_view = function.is_view or torch.Tag.inplace_view in function.tags or self.name in _KEEPING
-        self.sets_no_values = is_view or self.name in _UNINITIALIZED
+        self.is_uninitialized = self.name in _UNINITIALIZED
+        self.sets_no_values = is_view or self.is_uninitialized
+        # Autograd takes such an op apart before the tracker sees it, but inference mode leaves autograd out.
+        self.is_composite = function.namespace == "aten" and _is_composite(function)
         self.is_filling = self.name in _FILLING
         self.is_selecting = self.name in _SELECTING
         self.is_counting = self.name in _COUNTING
@@ -83,6 +86,12 @@ def tensors_in(value: Any) -> Iterator[Any]:
     elif isinstance(value, (list, tuple)):
         for item in value:
             yield from tensors_in(item)
+
+
+def _is_composite(function: Any) -> bool:
+    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, function.name())
+    is_dispatched = torch._C._dispatch_has_kernel(function.name())
+    return is_dispatched and has_kernel("CompositeImplicitAutograd") and not (has_kernel("CUDA") or has_kernel("CPU"))
 
 
 def _is_written(argument: Any) -> bool:

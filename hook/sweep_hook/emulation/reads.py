@@ -19,6 +19,8 @@ from .values import Certainty, Layout, Unavailable
 
 # What a number is at the ends of its guess. A loss in nats, a norm or a duration seldom lies outside these.
 _TYPICAL_NUMBERS = {End.LOW: 1e-4, End.HIGH: 20.0}
+# Narrower integers are no sizes. `torch.save` reads every storage as bytes.
+_KINDS_BY_TYPE = {torch.bool: Kind.CONDITION, torch.int32: Kind.INTEGER, torch.int64: Kind.INTEGER}
 
 
 class _Running(threading.local):
@@ -78,7 +80,7 @@ def _read_for_script(tensor: Any) -> tuple[Any, Certainty]:
         on_cpu = values.make_up(Layout.of(tensor)) if on_cpu is None else on_cpu
         if certainty < Certainty.GUESSED or not tensor.numel():
             return on_cpu, certainty
-        kind = Kind.CONDITION if tensor.dtype is torch.bool else Kind.INTEGER if is_integral else Kind.NUMBER
+        kind = _KINDS_BY_TYPE.get(tensor.dtype, Kind.NUMBER)
         end = ends.guess(kind, reporting.current_site())
     if end is None or tensor.numel() > values.MAX_FLOAT_VALUES:
         return on_cpu, certainty
@@ -154,14 +156,15 @@ def copy_to_host(source: Any, copy: Callable[[], Any]) -> Any:
 
 
 def compare_whole(call: Call) -> bool:
-    """Answers `torch.equal` and `torch.allclose`."""
+    """Answers `torch.equal` and `torch.allclose`. They serve checks, whose failure is no end of a healthy run."""
     try:
         answer, certainty = bool(call.result()), call.certainty
     except Unavailable:
         answer, certainty = True, Certainty.MADE_UP
     _before_reading(certainty)
-    end = ends.guess(Kind.CONDITION, reporting.current_site()) if certainty >= Certainty.POSSIBLE else None
-    return answer if end is None else end is End.HIGH
+    if certainty >= Certainty.POSSIBLE:
+        reporting.guess(f"tensors that the GPU computes were taken to be {'equal' if answer else 'unequal'}")
+    return answer
 
 
 def count(op: Op, arguments: dict[str, Any], run: Callable[[], Any]) -> Any:

@@ -81,8 +81,13 @@ class _Tracker(TorchDispatchMode):
             if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
                 return NotImplemented  # A subclass such as DTensor runs first, and calls ops on ordinary tensors.
         op = ops.describe(function)
+        if op.is_composite and all(it.layout is torch.strided and not it.is_nested for it in tensors_in(args)):
+            with seeing_inner_ops():
+                return function._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
         if op.sets_no_values:
             result = function(*args, **kwargs)
+            if op.is_uninitialized and values.is_followed(result):
+                values.mark_as_blank(result)
         else:
             result = handlers.get(function.namespace, run_and_record)(op, args, kwargs)
         for listener in listeners:

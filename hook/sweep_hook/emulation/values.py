@@ -133,6 +133,10 @@ class Contents:
         return self._storage
 
 
+class _Blank(NamedTuple):
+    foreign_launches: int  # A later one may have written to the storage.
+
+
 class Operand(NamedTuple):
     """A tensor's values at one moment."""
 
@@ -181,8 +185,8 @@ def is_followed(value: object) -> bool:
 
 def contents_of(tensor: Any) -> Contents | None:
     storage = tensor.untyped_storage()
-    contents: Contents | None = getattr(storage, _ATTRIBUTE, None)
-    if contents is None or contents.storage_bytes != storage.nbytes():
+    contents = getattr(storage, _ATTRIBUTE, None)
+    if not isinstance(contents, Contents) or contents.storage_bytes != storage.nbytes():
         return None
     may_be_overwritten = contents.launches_at_fill not in (None, library.foreign_launches())
     return None if may_be_overwritten else contents
@@ -193,6 +197,16 @@ def set_contents(tensor: Any, contents: Contents | None) -> None:
     if contents is not None:
         contents.storage_bytes = storage.nbytes()
     setattr(storage, _ATTRIBUTE, contents)
+
+
+def mark_as_blank(tensor: Any) -> None:
+    """Such a storage has no contents, but gets them when known values are written into a part of it."""
+    setattr(tensor.untyped_storage(), _ATTRIBUTE, _Blank(library.foreign_launches()))
+
+
+def is_blank(tensor: Any) -> bool:
+    mark = getattr(tensor.untyped_storage(), _ATTRIBUTE, None)
+    return isinstance(mark, _Blank) and mark.foreign_launches == library.foreign_launches()
 
 
 def limit_certainty(tensor: Any, certainty: Certainty) -> None:
