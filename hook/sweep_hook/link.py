@@ -17,7 +17,6 @@ _BLIND_WAIT_SECONDS = 30
 
 _settings = json.loads(os.environ["SWEEP_HOOK"])
 ON_GPU: bool = _settings["on_gpu"]
-COMMUNICATION_BYTES: int = _settings["communication_bytes"]  # The allowance for NCCL's buffers on each GPU.
 HOST_CAP_BYTES: int | None = _settings["host_cap_bytes"]  # The cap on resident memory, in a trial on the CPU.
 INSPECTION: str | None = _settings["inspection"]  # "profile" or "leak", or None for `sweep exec`.
 USER_FOLDER: str = _settings["user_folder"]  # Where the command was typed.

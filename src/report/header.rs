@@ -24,7 +24,7 @@ pub(super) fn header_without_device(report: &Report) -> Header {
     let mut lines = Vec::new();
     if cluster.is_distributed() {
         let buffers = match placement.communication_bytes {
-            Some(bytes) => format!("{} are set aside for communication (an allowance, not measured)", show(bytes)),
+            Some(bytes) => format!("{} are set aside for each communicator (an allowance, not measured)", show(bytes)),
             None => "communication buffers lie outside the cap and are not counted".into(),
         };
         let is_batch_divided = report.emulated_job().is_some_and(|job| job.divides_batch());

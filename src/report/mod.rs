@@ -35,7 +35,7 @@ use crate::cli::OutputFlags;
 use crate::config::OwnBatch;
 use crate::config::vary::Variant;
 use crate::host::interrupt::Interrupted;
-use crate::host::overhead::COMMUNICATION_BYTES;
+use crate::host::overhead::Communication;
 use crate::host::size::mib;
 use crate::runner::Shortfall;
 use crate::runner::placement::Placement;
@@ -81,7 +81,8 @@ impl Report {
     pub fn with_emulated_gpus(mut self) -> Self {
         if let Some(job) = self.emulated_job() {
             self.cluster.gpus = job.gpus;
-            self.placement.communication_bytes = self.placement.gpu_room.map(|_| COMMUNICATION_BYTES);
+            let allowance = Communication::of(self.placement.architecture());
+            self.placement.communication_bytes = self.placement.gpu_room.map(|_| allowance.communicator_bytes);
         }
         self
     }

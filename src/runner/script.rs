@@ -58,6 +58,11 @@ impl SubjectRunner<'_> {
             }
         }
         self.learn_from(&trial);
+        // Only a trial that passes shows what an emulated job holds beside its allocator, and so what the limit is.
+        let is_limit_unknown = self.placement.gpu_room.is_some_and(|room| !room.is_emulated_job);
+        if trial.status == Status::Oom && trial.is_emulated_job() && is_limit_unknown {
+            self.emulate_unlimited(settings, batch, true)?;
+        }
 
         let is_capped_by_user = self.placement.cap.is_some_and(|cap| cap.origin == CapOrigin::MemoryFlag);
         if self.facts.uses("jax") && trial.passed() && self.has_gpu() && !is_capped_by_user {
@@ -96,9 +101,10 @@ impl SubjectRunner<'_> {
 
     /// Moves the limit to the one that holds in the light of this trial.
     pub fn learn_from(&mut self, trial: &Trial) {
-        // What a size that is too large holds outside the allocator must not lower the limit of the others.
+        // What a size that is too large holds outside the allocator must not lower the limit of the others. The
+        // allowances of an emulated job hold for every size.
         let fits = self.placement.after(trial).limit_bytes.is_none_or(|bytes| trial.runs_under(bytes));
-        let context_bytes = trial.context_bytes.filter(|_| fits);
+        let context_bytes = trial.context_bytes.filter(|_| fits || trial.is_emulated_job());
         self.placement = self.placement.after(&Trial { context_bytes, ..trial.clone() });
         // An emulated GPU of unknown size has memory for anything, so a fraction of it limits nothing.
         let is_own_limit = self.placement.cap.is_some_and(|cap| cap.origin == CapOrigin::Script);

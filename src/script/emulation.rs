@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 use crate::host::output;
+use crate::host::overhead::Communication;
 use crate::trial::{GuessEnd, GuessKey};
 
 static LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/emulator.so"));
@@ -41,6 +42,7 @@ pub(crate) struct Emulation {
     pub ranks: usize,
     /// The guesses that the trial holds at an end. The first entry for a guess counts.
     pub ends: Vec<(GuessKey, GuessEnd)>,
+    pub communication: Communication,
 }
 
 /// The emulator's files. Dropping it removes them.

@@ -17,6 +17,7 @@ use super::rank::{Peaks, Rank, Step};
 use super::records::{Allocator, HistoryEvent, LeakStep, Omitted, Records};
 use super::rehearsal::{Passage, Progress, RehearsalReport};
 use crate::trace::History;
+use crate::trial::warning::StrayMemory;
 use crate::trial::{Guess, Loader};
 
 /// How much of an event that cannot be read is shown to the user.
@@ -120,6 +121,11 @@ enum Event {
     },
     Guess(Guess),
     Withheld(Withheld),
+    StrayMemory(StrayMemory),
+    /// In a rehearsal, an emulated job has come to hold this much outside its allocator.
+    Outside {
+        bytes: u64,
+    },
     Module(Box<ModuleSummary>),
     /// A user's module cannot be trained at any size.
     Refused {
@@ -176,6 +182,7 @@ pub(crate) struct HookReport {
     pub ranks: usize,
     /// The size of the job for which one emulated process stood.
     pub emulated_ranks: Option<usize>,
+    pub stray_memory: Vec<StrayMemory>,
     /// The rank with the highest peak.
     pub largest: Option<Rank>,
     /// In an inspection, the records of the process that the report shows.
@@ -361,6 +368,10 @@ impl Events {
             Event::Forked(fork) => self.fork = Some(fork),
             Event::ImportedTooEarly { package } => hook_report.imported_too_early = Some(package),
             Event::Importing { busy } => self.imports_under_way += if busy { 1 } else { -1 },
+            Event::StrayMemory(stray) => hook_report.stray_memory.push(stray),
+            Event::Outside { bytes } => {
+                self.ranks.entry(pid).and_modify(|it| it.peaks.outside_bytes = it.peaks.outside_bytes.max(Some(bytes)));
+            }
             Event::Withheld(request) => _ = hook_report.withheld.insert(request),
             Event::Workspace { bytes } if is_within_trial || is_rehearsing => _ = hook_report.workspaces.insert(bytes),
             Event::Guess(guess) if is_within_trial || is_rehearsing => {

@@ -61,5 +61,6 @@ impl ScriptFacts {
 fn warn_of(run: &Run, console: &Console) {
     let of_protection = run.protection.warnings.iter().cloned().map(Warning::Protection);
     let of_config = run.hook_report.module.iter().flat_map(|summary| summary.warnings.clone()).map(Warning::Config);
-    of_protection.chain(of_config).for_each(|warning| console.warn(warning));
+    let of_ranks = run.hook_report.stray_memory.iter().cloned().map(Warning::StrayMemory);
+    of_protection.chain(of_config).chain(of_ranks).for_each(|warning| console.warn(warning));
 }

@@ -14,7 +14,6 @@ use serde::Serialize;
 
 use super::emulation::in_front_of_users;
 use super::{AllowedHost, Emulation, PLACEHOLDER, Plan, RecordingMode, Rehearsal};
-use crate::host::overhead::COMMUNICATION_BYTES;
 
 static HOOK_FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/hook");
 
@@ -45,7 +44,6 @@ struct Settings<'a> {
     on_gpu: bool,
     cap_bytes: Option<u64>,
     host_cap_bytes: Option<u64>,
-    communication_bytes: u64,
     emulation: Option<&'a Emulation>,
     free_bytes_by_gpu: BTreeMap<String, u64>,
     user_folder: &'a str,
@@ -146,7 +144,6 @@ pub(super) fn attach(
         on_gpu: gpus.is_some(),
         cap_bytes: plan.cap_bytes.filter(|_| gpus.is_some()),
         host_cap_bytes: plan.cap_bytes.filter(|_| gpus.is_none()),
-        communication_bytes: COMMUNICATION_BYTES,
         emulation: plan.emulation.as_ref(),
         free_bytes_by_gpu: gpus.map(|gpus| gpus.free_bytes).unwrap_or_default(),
         user_folder: &user_folder.to_string_lossy(),

@@ -199,6 +199,11 @@ impl Trial {
         self.status == Status::Oom && may_fit
     }
 
+    /// Whether it is an estimate that stood for several ranks.
+    pub fn is_emulated_job(&self) -> bool {
+        self.source == Source::Estimated && self.script().ranks > Some(1)
+    }
+
     /// What becomes of an estimate that had no limit, under this one.
     pub fn under(&self, limit_bytes: u64) -> Self {
         if self.runs_under(limit_bytes) {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
 use sweep_engine::{Precision, Target};
 
 use super::Undelivered;
@@ -38,6 +39,7 @@ pub(crate) enum Warning {
     OtherArchitecture { gpu: String, here: u32, planned: u32 },
     EndedEarly { taken: usize, asked: usize },
     OneRank,
+    StrayMemory(StrayMemory),
     UnevenEffectiveBatch(String),
     NoReading,
     JaxFraction,
@@ -49,6 +51,43 @@ pub(crate) enum Warning {
     Protection(String),
     InVariant(Variant, Box<Warning>),
     OnGpu(String, Box<Warning>),
+}
+
+/// A line at which the other ranks of a node use a GPU that is not their own.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct StrayMemory {
+    file: String,
+    line: u32,
+    /// How many other ranks do so.
+    ranks: usize,
+    cause: StrayCause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum StrayCause {
+    /// `torch.load` puts tensors back on the GPU from which they were saved.
+    SavedDevice,
+    /// The source names a GPU by its number.
+    FixedDevice,
+    /// The line uses the current GPU, which is GPU 0 until a rank chooses another.
+    BeforeSetDevice,
+}
+
+impl fmt::Display for StrayMemory {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { file, line, ranks, cause } = self;
+        let (what, remedy) = match cause {
+            StrayCause::SavedDevice => ("loads this onto the GPU that saved it", "pass map_location=\"cpu\""),
+            StrayCause::FixedDevice => ("uses the same GPU here", "use the rank's own GPU or the CPU"),
+            StrayCause::BeforeSetDevice => ("uses GPU 0 here", "call torch.cuda.set_device first"),
+        };
+        write!(
+            f,
+            "{file}:{line}: every rank {what}, so the estimate counts the tensors and CUDA contexts of {ranks} more \
+             on that GPU; {remedy}"
+        )
+    }
 }
 
 impl Warning {
@@ -185,6 +224,7 @@ impl fmt::Display for Warning {
                 "the script ran as one process and joined no larger job, so its gradient buckets are not counted; run \
                  it with DDP or FSDP as the job will, or add --reserve",
             ),
+            Self::StrayMemory(stray) => stray.fmt(f),
             Self::UnevenEffectiveBatch(problem) => f.write_str(problem),
             Self::NoReading => f.write_str(
                 "the command was not seen to use the GPU, so nothing is known of its memory or headroom; if it runs \

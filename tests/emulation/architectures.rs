@@ -29,6 +29,8 @@ fn flash_attention_is_chosen_on_an_a100_and_not_on_a_t4() {
 fn sorting_works_on_a_gpu_that_runs_the_kernels_of_an_older_one() {
     let scratch = on_gpu("torch.rand(1 << 20, device='cuda').sort()");
     let words = format!("'{}' train.py {{batch}}", cuda_python());
-    let report = scratch.exec("--gpu l4 --batch-sizes 1", &words).exits(0).json();
-    assert_eq!(report["trials"][0]["status"], "ok");
+    for gpu in ["l4", "b300", "rtx-pro-6000"] {
+        let report = scratch.exec(&format!("--gpu {gpu} --batch-sizes 1"), &words).exits(0).json();
+        assert_eq!(report["trials"][0]["status"], "ok", "{gpu}");
+    }
 }

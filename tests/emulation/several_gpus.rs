@@ -88,3 +88,16 @@ fn batches_of_changing_shape_are_sent_to_a_gpu_by_their_need_and_not_by_their_ca
     assert_eq!(on_t4["trials"][0]["needed_bytes"], advice["needed_bytes"]);
     report(advice["card"].as_str().unwrap()).exits(0);
 }
+
+#[test]
+#[ignore = "needs PyTorch for CUDA"]
+fn each_gpu_of_all_has_its_own_allowance_for_a_launchers_ranks() {
+    let scratch = on_gpu("kept = kept or [torch.distributed.init_process_group('nccl')]");
+    let words = "-m torch.distributed.run --nproc-per-node 2 train.py {batch}";
+    let all = scratch.emulate("exec", "--batch-sizes 1 --steps 2 --gpu all", words).exits(0).json();
+    for (gpu, allowance_mib) in [("l4", 512), ("a100-40gb", 1024), ("rtx-pro-6000", 512), ("b300", 1536)] {
+        let row = row(&all, gpu);
+        let outside_bytes = number(&row["card"]["capacity_bytes"]) - number(&row["limit_bytes"]);
+        assert_eq!(outside_bytes >> 20, 672 + allowance_mib, "{gpu}");
+    }
+}

@@ -20,7 +20,6 @@ os.environ["SWEEP_HOOK"] = json.dumps(
         "on_gpu": False,
         "cap_bytes": None,
         "host_cap_bytes": None,
-        "communication_bytes": 0,
         "emulation": None,
         "free_bytes_by_gpu": {},
         "inspection": None,

@@ -6,8 +6,11 @@ import ctypes
 import sys
 from typing import Callable
 
+_PAGE_BYTES = 2 << 20
+
 _process = ctypes.PyDLL(None)
 _callbacks: list[object] = []  # A callback must outlive the library's use of it.
+_taken: dict[int, int] = {}  # The sizes that `take_memory` holds, by their addresses.
 
 
 def is_loaded() -> bool:
@@ -29,10 +32,22 @@ def set_kernel_architecture(architecture: int) -> None:
     _process.sweep_set_kernel_architecture(architecture)
 
 
-def take_memory(size: int) -> None:
-    """Takes this many bytes of the current GPU for good, outside PyTorch's allocator."""
-    if _process.cudaMalloc(ctypes.byref(ctypes.c_void_p()), ctypes.c_size_t(size)) != 0:
+def take_memory(size: int) -> int:
+    """Takes this many bytes of the current GPU outside PyTorch's allocator, and returns their address."""
+    address = ctypes.c_size_t()
+    if _process.cudaMalloc(ctypes.byref(address), ctypes.c_size_t(size)) != 0:
         raise sys.modules["torch"].cuda.OutOfMemoryError(f"CUDA out of memory: {size} bytes beside the allocator")
+    _taken[address.value] = size + -size % _PAGE_BYTES
+    return address.value
+
+
+def give_back_memory(address: int) -> None:
+    _process.cudaFree(ctypes.c_size_t(address))
+    del _taken[address]
+
+
+def taken_bytes() -> int:
+    return sum(_taken.values())
 
 
 def on_read_back(answer: Callable[[], int]) -> None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Callable
 
 from ..patching import on_import
 from ..torch import sites
+from . import deepspeed, loops
 from .budget import Pace
 from .course import Shortcuts
 from .epochs import RepeatedBatch
@@ -33,6 +34,8 @@ def install(wrap_when_rehearsing: Callable[[Any, str, Callable[..., Any]], None]
         module_name = f"{package}.loops.training_epoch_loop"
         watch(module_name, "_TrainingEpochLoop", "_should_check_val_fx", _ask_lightning_for_validation)
         watch(f"{package}.strategies.strategy", "_ForwardRedirection", "__call__", _call_through_wrapper)
+    watch("deepspeed.runtime.engine", "DeepSpeedEngine", "backward", deepspeed.backward)
+    watch("deepspeed.runtime.engine", "DeepSpeedEngine", "_take_model_step", deepspeed.update)
     for module_name, owner in _AUGMENTERS.items():
         watch(module_name, owner, "__next__", _next_of_augmenter)
 
@@ -50,7 +53,8 @@ def _begin_trainer_step(
         ):
             if strategy == "steps" and every:
                 rehearsal.schedule.declare((state.global_step // every + 1) * every)
-        trainer = sys._getframe(3).f_locals.get("self")
+        with loops.names_in(sys._getframe(3)) as names:
+            trainer = names.get("self")
         classes = (kind for watcher in (trainer, *handler.callbacks) for kind in type(watcher).__mro__)
         # Unless some code of the user's sees the steps, nothing can happen between those that are declared.
         rehearsal.is_all_declared = not any(map(_is_users, classes))

@@ -22,6 +22,10 @@ class Gradients:
         parameters = (parameter for group in optimizer.param_groups for parameter in group["params"])
         self._trained[optimizer] = [parameter for parameter in parameters if parameter.grad is not None]
 
+    def leave_out(self, optimizer: Any) -> None:
+        """For an optimizer whose gradients exist only during its update."""
+        self._trained[optimizer] = []
+
     def knows(self, optimizer: Any) -> bool:
         return optimizer in self._trained
 

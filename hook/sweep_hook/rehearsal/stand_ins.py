@@ -67,7 +67,9 @@ class StandIn:
         """The result, and its tensors. A backward pass goes on through them into `inputs`."""
         with _disable_current_modes():
             if any(output.requires_grad for output in self._outputs):
-                tensors = _Linked.apply(self._outputs, skipped, _leaf(), *(it for it in inputs if it.requires_grad))
+                tensors = _Linked.apply(
+                    self._outputs, skipped, parameters_leaf(), *(it for it in inputs if it.requires_grad)
+                )
             else:
                 tensors = [output.make() for output in self._outputs]
         return self._skeleton.build([output.dress(it) for output, it in zip(self._outputs, tensors)]), list(tensors)
@@ -124,7 +126,7 @@ def is_plain(tensor: Any) -> bool:
 
 
 @functools.lru_cache(maxsize=None)
-def _leaf() -> Any:
+def parameters_leaf() -> Any:
     """It stands for the parameters, and never gets a gradient."""
     return torch.zeros((), device="cpu", requires_grad=True)
 

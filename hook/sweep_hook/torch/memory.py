@@ -66,6 +66,11 @@ class CudaAllocator:
         if free_now or not _is_unlimited():  # An unlimited GPU does not show by how much it is overdrawn.
             outside_bytes = free_before - free_now - self.cuda.memory_reserved(gpu)
             self.peak_outside_bytes = max(self.peak_outside_bytes, outside_bytes)
+        elif link.EMULATION is not None:
+            from ..emulation import library
+
+            outside_bytes = link.EMULATION["context_bytes"] + library.taken_bytes()
+            self.peak_outside_bytes = max(self.peak_outside_bytes, outside_bytes)
 
     def _gpus_in_use(self) -> list[int]:
         if not self.cuda.is_initialized():

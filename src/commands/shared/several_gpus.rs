@@ -144,13 +144,15 @@ fn sweep_generation(
     for (gpu, placement) in gpus.iter().zip(placements) {
         console.set_gpu(&gpu.name);
         runner.placement = placement;
-        match with_own_limit {
-            // A script may work its fraction out from the GPU's size, so only a trial on that GPU shows its limit.
-            Some(estimate) => _ = runner.estimate(estimate.size())?,
-            None => estimates.iter().for_each(|estimate| runner.learn_from(estimate)),
+        // A script may work its fraction out from the GPU's size, so only a trial on that GPU shows its limit.
+        if let Some(estimate) = with_own_limit {
+            runner.estimate(estimate.size())?;
         }
         // The row names the architecture on which its figures were obtained.
         runner.placement.emulation.clone_from(&shared.emulation);
+        if with_own_limit.is_none() {
+            estimates.iter().for_each(|estimate| runner.learn_from(estimate));
+        }
         let policy = policy_of(&runner.placement);
         let trials: Vec<_> = estimates.iter().map(|estimate| estimate.under(policy.limit_bytes)).collect();
         let mut answer = if policy.after_search { policy.prediction(&trials) } else { policy.answer(&trials) };

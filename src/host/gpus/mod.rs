@@ -11,7 +11,8 @@ pub(crate) const HOPPER: u32 = 90;
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct GpuModel {
     pub name: String,
-    /// The total memory as CUDA reports it, which is less than the size in the name.
+    /// The total memory as CUDA reports it, which is less than `nvidia-smi` shows. A workstation's GPU of Ampere or Ada
+    /// has the total with ECC turned on, which takes a sixteenth.
     pub total_bytes: u64,
     pub chip: Chip,
     /// Whether only the memory is known of this GPU, so that the chip is an A100's.
@@ -39,7 +40,7 @@ impl GpuModel {
         Self { name, total_bytes, chip: a100.chip, is_chip_assumed: true, basis: "given".into() }
     }
 
-    /// With another driver or ECC setting, a GPU of this model reports up to 1% less than the table.
+    /// With another driver, a GPU of this model reports up to 1% less than the table.
     pub fn least_reported_bytes(&self) -> u64 {
         self.total_bytes - self.total_bytes / 100
     }
@@ -142,14 +143,14 @@ impl GpuName {
         let mut name = Self::default();
         for word in text.to_lowercase().split(|c: char| !c.is_alphanumeric() && c != '.') {
             let word = word.strip_prefix("rtx").unwrap_or(word);
-            if is_irrelevant(word) {
+            if is_irrelevant(word) || name.is_edition(word) {
                 continue;
             }
             if word.contains("g.") {
                 name.mig_profile = Some(word.into());
             } else if name.model.is_none() {
                 name.model = Some(word.into());
-            } else if matches!(word, "ti" | "nvl" | "ada") {
+            } else if matches!(word, "ti" | "nvl" | "ada") || name.model.as_deref() == Some("pro") {
                 name.model.as_mut()?.push_str(word);
             } else if name.nominal_gib.is_none() {
                 let number = word.trim_end_matches(['g', 'i', 'b']);
@@ -159,6 +160,15 @@ impl GpuName {
             }
         }
         (name.model.is_some() || name.mig_profile.is_some()).then_some(name)
+    }
+
+    /// The editions of these two have the same memory and chip. Elsewhere `Max-Q` names a laptop's smaller GPU.
+    fn is_edition(&self, word: &str) -> bool {
+        match self.model.as_deref() {
+            Some("pro6000") => matches!(word, "blackwell" | "server" | "workstation" | "max" | "q" | "edition"),
+            Some("b300") => word == "ac",
+            _ => false,
+        }
     }
 
     fn matches(&self, gpu: &GpuModel) -> bool {
@@ -217,6 +227,10 @@ mod tests {
             ("NVIDIA H100 NVL", "h100-nvl"),
             ("NVIDIA GH200 480GB", "gh200"),
             ("NVIDIA L40", "l40"),
+            ("NVIDIA B300 SXM6 AC", "b300"),
+            ("NVIDIA RTX PRO 6000 Blackwell Server Edition", "rtx-pro-6000"),
+            ("NVIDIA RTX PRO 6000 Blackwell Max-Q Workstation Edition", "rtx-pro-6000"),
+            ("rtxpro6000-96gb", "rtx-pro-6000"),
             ("NVIDIA A100-SXM4-40GB MIG 1g.5gb", "a100-1g.5gb"),
             ("nvidia_h100_80gb_hbm3_3g.40gb", "h100-3g.40gb"),
         ] {
@@ -237,6 +251,10 @@ mod tests {
             "H200 NVL",
             "RTX 2080",
             "RTX 6000",
+            "NVIDIA RTX PRO 5000 Blackwell",
+            "NVIDIA RTX PRO 6000D Blackwell Workstation Edition",
+            "RTX 4090 Max-Q",
+            "NVIDIA GB300",
             "rtx3080-12gb",
             "rtx3060 8gb",
             "RTX 4090 Laptop GPU",
@@ -244,6 +262,13 @@ mod tests {
             "",
         ] {
             assert!(find(text).unwrap_err().contains("sweep gpus"), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_workstations_gpu_has_less_than_nvidia_smi_shows_with_ecc() {
+        for (name, shown_mib) in [("a4000", 15_352), ("a5000", 23_028), ("a6000", 46_068), ("rtx6000-ada", 46_068)] {
+            assert!(find(name).unwrap().total_bytes < shown_mib * MIB, "{name}");
         }
     }
 
@@ -258,7 +283,7 @@ mod tests {
         let chip = |name, architecture| chip_of(name, architecture).map(|it| (it.architecture, it.multiprocessors));
         assert_eq!(chip("NVIDIA H100 80GB HBM3", Some(90)), Some((90, 132)));
         assert_eq!(chip("Tesla T4", None), Some((75, 40)));
-        assert_eq!(chip("NVIDIA B300", Some(103)), Some((103, 148)));
-        assert_eq!(chip("NVIDIA B300", None), None);
+        assert_eq!(chip("NVIDIA GB300", Some(103)), Some((103, 148)));
+        assert_eq!(chip("NVIDIA GB300", None), None);
     }
 }

@@ -4,7 +4,7 @@ use sweep_engine::{Hardware, POOL_STEP_BYTES, Target};
 
 use super::{Cap, CapOrigin, DeviceRequest, GpuRoom, Method, Placement, TargetDevice, emulated};
 use crate::host::device::DeviceInfo;
-use crate::host::gpus::GpuModel;
+use crate::host::gpus::{AMPERE, GpuModel};
 use crate::host::machine::{self, Gpu};
 use crate::host::overhead::{self, BARE_CONTEXT_BYTES, CONTEXT_BYTES};
 use crate::host::size::show;
@@ -46,7 +46,7 @@ impl Placement {
     pub fn planned(gpu: &GpuModel, request: &DeviceRequest) -> Result<Self, String> {
         Ok(Self {
             planned_gpu: Some(gpu.clone()),
-            communication_bytes: request.communication_bytes(),
+            communication_bytes: request.communication_bytes(gpu.chip.architecture),
             ..Self::unshared(gpu.into(), Some(cap_of_planned_gpu(gpu, gpu.total_bytes, request)?))
         })
     }
@@ -55,8 +55,9 @@ impl Placement {
     pub fn emulated(gpu: &GpuModel, request: &DeviceRequest) -> Result<Self, String> {
         let emulation = Some(emulated::of_model(gpu, request.gpus));
         // The emulator's context is known, so the first trial has the same limit as the later ones.
-        let gpu_room =
-            request.gpu_room(gpu.total_bytes)?.map(|room| GpuRoom { context_bytes: Some(CONTEXT_BYTES), ..room });
+        let gpu_room = request
+            .gpu_room(gpu.total_bytes, gpu.chip.architecture)?
+            .map(|room| GpuRoom { context_bytes: Some(CONTEXT_BYTES), ..room });
         Ok(Self { emulation, gpu_room, ..Self::planned(gpu, request)? }.with_limit_of_room())
     }
 }
@@ -123,7 +124,7 @@ fn for_planned_gpu(
                     device: TargetDevice::from(&info),
                     cap: Some(cap),
                     limit_bytes: Some(cap.bytes),
-                    gpu_room: request.gpu_room(total_bytes)?,
+                    gpu_room: request.gpu_room(total_bytes, gpu.chip.architecture)?,
                     shared,
                     emulation: emulated::of_real_gpu(&info, request),
                     ..planned
@@ -199,7 +200,7 @@ fn emulate_unnamed_gpu(
 
 /// What `total_bytes` of the GPU leave to the allocator, or `--memory` if that is less.
 fn cap_of_planned_gpu(gpu: &GpuModel, total_bytes: u64, request: &DeviceRequest) -> Result<Cap, String> {
-    let taken_bytes = CONTEXT_BYTES + request.communication_bytes().unwrap_or(0);
+    let taken_bytes = CONTEXT_BYTES + request.communication_bytes(gpu.chip.architecture).unwrap_or(0);
     let bytes = overhead::pool_cap(total_bytes.saturating_sub(taken_bytes));
     if bytes == 0 {
         return Err(format!("--gpu: {} has no room beside the {} that CUDA takes", gpu.name, show(taken_bytes)));
@@ -250,17 +251,26 @@ fn on_device(info: &DeviceInfo, request: &DeviceRequest, console: &Console) -> R
         planned_gpu: None,
         cap,
         limit_bytes: Some(cap.map_or(usable_bytes, |cap| cap.bytes.min(usable_bytes))),
-        gpu_room: if is_gpu { request.gpu_room(info.free_bytes + BARE_CONTEXT_BYTES)? } else { None },
+        gpu_room: if is_gpu {
+            request.gpu_room(info.free_bytes + BARE_CONTEXT_BYTES, architecture_of(info))?
+        } else {
+            None
+        },
         own_fraction: None,
-        communication_bytes: request.communication_bytes().filter(|_| is_gpu),
+        communication_bytes: request.communication_bytes(architecture_of(info)).filter(|_| is_gpu),
         shared: is_gpu && warn_if_shared(info, console),
         emulation: emulated::of_real_gpu(info, request),
     })
 }
 
+fn architecture_of(info: &DeviceInfo) -> u32 {
+    TargetDevice::from(info).architecture.unwrap_or(AMPERE)
+}
+
 fn cap_and_usable_on_gpu(info: &DeviceInfo, request: &DeviceRequest) -> Result<(Option<Cap>, u64), String> {
     let free_bytes = info.free_bytes.min(info.capacity_bytes.saturating_sub(CONTEXT_BYTES));
-    let beside_communication = free_bytes.saturating_sub(request.communication_bytes().unwrap_or(0));
+    let beside_communication =
+        free_bytes.saturating_sub(request.communication_bytes(architecture_of(info)).unwrap_or(0));
     let usable_bytes = overhead::pool_cap(beside_communication).max(POOL_STEP_BYTES);
     let mut cap = request.cuda_cap()?;
     // Only a cap keeps the allocator out of the memory that is set aside for communication.

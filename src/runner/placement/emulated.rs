@@ -5,7 +5,7 @@ use sweep_engine::Target;
 use super::DeviceRequest;
 use crate::host::device::DeviceInfo;
 use crate::host::gpus::{self, Chip, GpuModel};
-use crate::host::overhead::{BARE_CONTEXT_BYTES, CONTEXT_BYTES};
+use crate::host::overhead::{BARE_CONTEXT_BYTES, CONTEXT_BYTES, Communication};
 use crate::host::size::GIB;
 use crate::script::Emulation;
 use crate::worker::Role;
@@ -46,5 +46,6 @@ fn describe(name: &str, total_bytes: u64, chip: Chip, ranks: usize) -> Emulation
         l2_bytes,
         ranks,
         ends: Vec::new(),
+        communication: Communication::of(architecture),
     }
 }

@@ -10,7 +10,7 @@ use sweep_engine::Target;
 
 use super::Placement;
 use crate::host::gpus::GpuModel;
-use crate::host::overhead::{self, COMMUNICATION_BYTES, CONTEXT_BYTES};
+use crate::host::overhead::{self, CONTEXT_BYTES, Communication};
 use crate::host::size::show;
 use crate::trial::{Status, Trial};
 
@@ -47,14 +47,23 @@ pub(crate) struct GpuRoom {
     pub memory_flag: Option<Cap>,
     /// The most that a trial that fits has held outside the allocator. Until one has, a usual context is assumed.
     pub context_bytes: Option<u64>,
+    /// Whether an emulated trial has stood for several ranks, so that the context includes allowances for them.
+    pub is_emulated_job: bool,
 }
 
 impl Placement {
     /// The same placement with the cap and the limit that hold in the light of a script's trial.
     pub fn after(&self, trial: &Trial) -> Self {
         let context_bytes = trial.context_bytes.filter(|_| trial.passed());
-        let gpu_room =
-            self.gpu_room.map(|room| GpuRoom { context_bytes: room.context_bytes.max(context_bytes), ..room });
+        // With `--gpu all`, the trial may have been emulated on another GPU of this one's generation.
+        let emulated_on = self.emulation.as_ref().filter(|_| trial.is_emulated_job()).map(|it| it.architecture);
+        let context_bytes = context_bytes
+            .map(|bytes| emulated_on.map_or(bytes, |there| self.moved_context(bytes, there, self.architecture())));
+        let gpu_room = self.gpu_room.map(|room| GpuRoom {
+            context_bytes: room.context_bytes.max(context_bytes),
+            is_emulated_job: room.is_emulated_job || (context_bytes.is_some() && trial.is_emulated_job()),
+            ..room
+        });
         let mut placement = Self { gpu_room, ..self.clone() }.with_limit_of_room();
         placement.own_fraction =
             [self.own_fraction, trial.script().own_fraction].into_iter().flatten().reduce(f64::min);
@@ -70,7 +79,7 @@ impl Placement {
 
     /// Once the context is known, the limit is what that leaves of the GPU, or `--memory` if that is less.
     pub(super) fn with_limit_of_room(mut self) -> Self {
-        let Some(GpuRoom { bytes, memory_flag, context_bytes: Some(context_bytes) }) = self.gpu_room else {
+        let Some(GpuRoom { bytes, memory_flag, context_bytes: Some(context_bytes), .. }) = self.gpu_room else {
             return self;
         };
         let of_gpu = Cap { bytes: bytes.saturating_sub(context_bytes), origin: CapOrigin::Gpu };
@@ -85,11 +94,24 @@ impl Placement {
 
     /// What the allocator could have of another GPU, in a run on `gpus` of them.
     pub fn limit_on(&self, gpu: &GpuModel, gpus: usize) -> u64 {
-        let usual_bytes = CONTEXT_BYTES + if gpus > 1 { COMMUNICATION_BYTES } else { 0 };
-        // Where a command's own launcher decides the ranks, an emulated trial holds their buffers itself.
-        let outside_bytes = self.gpu_room.and_then(|room| room.context_bytes).unwrap_or(0).max(usual_bytes);
+        let allowance_bytes = Communication::of(gpu.chip.architecture).communicator_bytes;
+        let context_bytes = self.gpu_room.and_then(|room| room.context_bytes).unwrap_or(0);
+        let outside_bytes = if self.gpu_room.is_some_and(|room| room.is_emulated_job) {
+            self.moved_context(context_bytes, self.architecture(), gpu.chip.architecture)
+                + self.communication_bytes.map_or(0, |_| allowance_bytes)
+        } else {
+            context_bytes.max(CONTEXT_BYTES + if gpus > 1 { allowance_bytes } else { 0 })
+        };
         let left_bytes = overhead::pool_cap(gpu.total_bytes.saturating_sub(outside_bytes));
         self.own_limit_of(gpu.total_bytes).map_or(left_bytes, |bytes| bytes.min(left_bytes))
+    }
+
+    /// What an emulated job that holds `bytes` outside its allocator on one architecture holds there on another.
+    ///
+    /// They include the first communicator's allowance, unless `--gpus` has taken that off the GPU's room.
+    fn moved_context(&self, bytes: u64, from: u32, to: u32) -> u64 {
+        let [from_bytes, to_bytes] = [from, to].map(|it| Communication::of(it).communicator_bytes);
+        if self.communication_bytes.is_some() { bytes } else { (bytes + to_bytes).saturating_sub(from_bytes) }
     }
 
     fn own_limit_of(&self, total_bytes: u64) -> Option<u64> {
@@ -154,7 +176,7 @@ mod tests {
         let gpu = gpus::GpuModel::of_size(16 * GIB);
         let limit_after = |flag_gib: Option<u64>, context_mib: [u64; 2], own_fraction| {
             let memory_flag = flag_gib.map(|gib| Cap { bytes: gib * GIB, origin: CapOrigin::MemoryFlag });
-            let gpu_room = Some(GpuRoom { bytes: 16 * GIB, memory_flag, context_bytes: None });
+            let gpu_room = Some(GpuRoom { bytes: 16 * GIB, memory_flag, context_bytes: None, is_emulated_job: false });
             let start =
                 Placement { gpu_room, planned_gpu: Some(gpu.clone()), ..Placement::unshared((&gpu).into(), None) };
             let script = Some(ScriptTrial { own_fraction, ..ScriptTrial::default() });

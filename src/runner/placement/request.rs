@@ -5,7 +5,7 @@ use sweep_engine::{POOL_STEP_BYTES, Precision};
 use super::{Cap, CapOrigin, GpuRoom};
 use crate::host::device::DeviceInfo;
 use crate::host::gpus::GpuModel;
-use crate::host::overhead::{self, COMMUNICATION_BYTES};
+use crate::host::overhead::{self, Communication};
 use crate::host::size::show;
 use crate::trial::console::Console;
 use crate::trial::exit::Stop;
@@ -57,14 +57,16 @@ impl DeviceRequest {
         ))
     }
 
-    pub(super) fn communication_bytes(&self) -> Option<u64> {
-        (self.gpus > 1).then_some(COMMUNICATION_BYTES)
+    /// The allowance for one communicator. An emulated script takes that of any other by itself.
+    pub(super) fn communication_bytes(&self, architecture: u32) -> Option<u64> {
+        (self.gpus > 1).then(|| Communication::of(architecture).communicator_bytes)
     }
 
     /// For a script on a GPU of which `bytes` are free. What is set aside for communication comes off them.
-    pub(super) fn gpu_room(&self, bytes: u64) -> Result<Option<GpuRoom>, String> {
-        let bytes = bytes.saturating_sub(self.communication_bytes().unwrap_or(0));
-        Ok((self.role == Role::Script).then_some(GpuRoom { bytes, memory_flag: self.cuda_cap()?, context_bytes: None }))
+    pub(super) fn gpu_room(&self, bytes: u64, architecture: u32) -> Result<Option<GpuRoom>, String> {
+        let bytes = bytes.saturating_sub(self.communication_bytes(architecture).unwrap_or(0));
+        let room = GpuRoom { bytes, memory_flag: self.cuda_cap()?, context_bytes: None, is_emulated_job: false };
+        Ok((self.role == Role::Script).then_some(room))
     }
 
     pub(super) fn cpu_cap(&self) -> Option<Cap> {

@@ -8,22 +8,24 @@ from __future__ import annotations
 
 from typing import Any
 
-from . import job, launchers, lightning
+from . import deepspeed, job, launchers, lightning
 
 
 def install() -> None:
     """Runs as Python starts."""
     job.apply_gpus_flag()
     launchers.install()
+    deepspeed.install()
     lightning.install()
 
 
 def attach(torch: Any) -> None:
     """Runs once PyTorch is imported."""
-    from . import collectives, process_groups, unsupported
+    from . import collectives, neighbours, process_groups, unsupported
 
     launchers.attach(torch)
     unsupported.install()
+    neighbours.install()
     if torch.distributed.is_available():
         process_groups.install()
         collectives.install()

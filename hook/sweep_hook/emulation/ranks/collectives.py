@@ -13,6 +13,7 @@ from torch.distributed import ProcessGroup, ReduceOp
 from ...patching import wrap
 from .. import ops, reporting, sealing, tracker, values
 from ..ops import Op, tensors_in
+from . import communicators
 
 _aten = torch.ops.aten
 _POINT_TO_POINT = {"send": "send", "recv_": "recv", "recv_any_source_": "recv"}
@@ -94,8 +95,10 @@ def _run_collective(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     if name not in _RESULTS:
         reporting.refuse(f"it calls {op.name}, which is not emulated")
 
-    ranks = ProcessGroup.unbox(arguments["process_group"]).size()
-    collective = _Collective(name, arguments, ranks, list(tensors_in(args[0])), list(tensors_in(args[1])))
+    group = ProcessGroup.unbox(arguments["process_group"])
+    collective = _Collective(name, arguments, group.size(), list(tensors_in(args[0])), list(tensors_in(args[1])))
+    is_on_gpu = any(tensor.is_cuda for tensor in collective.outputs + collective.inputs)
+    communicators.note_collective(name, group, is_on_gpu, arguments.get("root_rank", 0))
     result = op.function(*args, **kwargs)
     _RESULTS[name](collective)
     if _receives_from_other_ranks(collective):

@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 import os
-from typing import NamedTuple
+import sys
+from typing import NamedTuple, NoReturn
 
 from ... import link
+from ...ranks import local_world_size
 
 _GPU_COUNT_VARIABLE = "SWEEP_EMULATED_GPU_COUNT"  # `gpu.rs` in the emulator reads it.
 _MAX_GPUS_SHOWN = 16  # PyTorch does not start on a machine with more.
-_USUAL_GPUS_PER_NODE = 8
+USUAL_GPUS_PER_NODE = 8
 
 
 class Job(NamedTuple):
     nodes: int
     ranks_per_node: int
+
+    @classmethod
+    def of(cls, ranks: int, gpus_per_node: int) -> Job:
+        """The job on the fewest nodes that share the ranks equally."""
+        ranks_per_node = max(size for size in range(1, gpus_per_node + 1) if ranks % size == 0)
+        return cls(ranks // ranks_per_node, ranks_per_node)
 
     @property
     def ranks(self) -> int:
@@ -23,10 +31,7 @@ class Job(NamedTuple):
     def under_gpus_flag(self) -> Job:
         """`--gpus` takes the place of a launcher's count. The nodes stay as large as the launcher's where they can."""
         ranks = gpus_flag()
-        if ranks is None:
-            return self
-        ranks_per_node = max(size for size in range(1, self.ranks_per_node + 1) if ranks % size == 0)
-        return Job(ranks // ranks_per_node, ranks_per_node)
+        return self if ranks is None else Job.of(ranks, self.ranks_per_node)
 
     def become_first_rank(self) -> None:
         """Sets the variables that torchrun gives rank 0. Nothing connects to the master's address."""
@@ -47,6 +52,18 @@ class Job(NamedTuple):
             TORCHELASTIC_MAX_RESTARTS="0",
         )
 
+    def take_launchers_place(self) -> None:
+        """Gives a launcher's process the environment of its first rank."""
+        self.become_first_rank()
+        show_gpus(self.ranks_per_node)
+        os.environ.pop("CUDA_VISIBLE_DEVICES", None)  # It names GPUs of the real node.
+
+
+def replace_process(command: list[str]) -> NoReturn:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os.execvp(command[0], command)
+
 
 def gpus_flag() -> int | None:
     """The value of `--gpus`, or None if the command alone decides the number of ranks."""
@@ -57,9 +74,14 @@ def gpus_flag() -> int | None:
 def apply_gpus_flag() -> None:
     """With `--gpus`, the command's first Python starts as torchrun would start it. Its children inherit that."""
     if gpus_flag() is not None and _GPU_COUNT_VARIABLE not in os.environ:
-        job = Job(1, _USUAL_GPUS_PER_NODE).under_gpus_flag()
+        job = Job(1, USUAL_GPUS_PER_NODE).under_gpus_flag()
         job.become_first_rank()
         show_gpus(job.ranks_per_node)
+
+
+def ranks_on_node() -> int:
+    """`torch.multiprocessing.spawn` sets no variable, and its ranks are shown one GPU for each of them."""
+    return max(local_world_size(), gpus_shown())
 
 
 def gpus_shown() -> int:

@@ -32,17 +32,12 @@ def _launch_first_rank(launch: object, config: Any, entrypoint: Any, args: list[
 
     An elastic job is given its fewest nodes, since FSDP's shards are largest then.
     """
-    wanted = Job(config.min_nodes, config.nproc_per_node).under_gpus_flag()
-    wanted.become_first_rank()
-    job.show_gpus(wanted.ranks_per_node)
+    Job(config.min_nodes, config.nproc_per_node).under_gpus_flag().take_launchers_place()
     os.environ["TORCHELASTIC_RUN_ID"] = config.run_id or "none"
-    os.environ.pop("CUDA_VISIBLE_DEVICES", None)  # It names GPUs of the real node.
     args = [word.replace(_LOCAL_RANK_MACRO, "0") if isinstance(word, str) else word for word in args]
     if callable(entrypoint):
         return {0: entrypoint(*args)}
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os.execvp(entrypoint, [entrypoint, *map(str, args)])
+    job.replace_process([entrypoint, *map(str, args)])
 
 
 def _attach_to_accelerate_parser(module: Any) -> None:

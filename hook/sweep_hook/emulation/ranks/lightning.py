@@ -26,6 +26,10 @@ def install() -> None:
         on_import(f"{package}.utilities.device_parser", _accept_any_gpus)
 
 
+def is_imported() -> bool:
+    return any(package in sys.modules for package in _TRAINER_PACKAGES + _FABRIC_PACKAGES)
+
+
 def _attach_to_connector(module: Any) -> None:
     for name in ("_AcceleratorConnector", "_Connector"):
         wrap(getattr(module, name, None), _CHOOSING_DEVICES, _choose_devices)

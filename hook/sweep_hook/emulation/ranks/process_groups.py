@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
 import inspect
 import os
@@ -15,8 +14,8 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from ... import link, ranks
 from ...patching import on_import, wrap
-from .. import library, reporting
-from . import job
+from .. import reporting
+from . import communicators, job, neighbours, set_aside
 
 # What takes the place of each backend. The emulator answers for NCCL. Gloo would connect to its peers, and allocates
 # nothing on the GPU, so PyTorch's backend that does nothing serves as well.
@@ -27,6 +26,7 @@ def install() -> None:
     for module in (distributed, sys.modules["torch.distributed.rendezvous"]):
         module.TCPStore = module.FileStore = _LocalStore  # type: ignore[attr-defined]
     wrap(distributed_c10d, "_new_process_group_helper", _create_group)
+    wrap(distributed, "destroy_process_group", _destroy_group)
     wrap(distributed_c10d, "_store_based_barrier", lambda *_, **__: None)
     # TORCH_DISTRIBUTED_DEBUG=DETAIL would compare each collective among the ranks, through Gloo.
     wrap(distributed_c10d, "_create_process_group_wrapper", lambda create, wrapped_pg, **_: wrapped_pg)
@@ -86,8 +86,15 @@ def _join_job(rank: int, size: int) -> None:
         reporting.refuse(f"its process group's size is {size} and --gpus is {job.gpus_flag()} (make the two agree)")
     link.send("stands_for", ranks=size)
     register_optimizer_step_pre_hook(_wait_for_watchdogs)
-    if size > 1 and job.gpus_flag() is None:
-        _set_aside_communication_buffers()
+    register_optimizer_step_pre_hook(set_aside.report_growth)
+    if size > 1:
+        communicators.set_aside_buffers()
+    neighbours.join_job(size)
+
+
+def _destroy_group(destroy: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    destroy(*args, **kwargs)
+    communicators.forget_destroyed_groups()
 
 
 def _wait_for_watchdogs(*_: Any) -> None:
@@ -100,12 +107,6 @@ def _wait_for_watchdogs(*_: Any) -> None:
     for group, (backend, _store) in list(distributed_c10d._world.pg_map.items()):
         if "nccl" in _stand_in_for(backend):
             group._wait_for_pending_works()
-
-
-@functools.lru_cache(maxsize=None)
-def _set_aside_communication_buffers() -> None:
-    """With `--gpus`, sweep has already taken these off what the script may use."""
-    library.take_memory(link.COMMUNICATION_BYTES)
 
 
 def _attach_to_fsdp(module: Any) -> None:
