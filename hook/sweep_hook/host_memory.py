@@ -1,9 +1,13 @@
-"""Reads how much of the host's memory this process uses."""
+"""Reads how much of the host's memory this process uses, and lets sweep ask which line is taking it."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import os
 from typing import Any
+
+from . import link
 
 # The fields of glibc's `struct mallinfo2`, in order. Each is a size_t.
 _MALLINFO_FIELDS = (
@@ -41,6 +45,17 @@ def resident_bytes() -> int | None:
     if b"RssAnon:" in kib:
         return (kib[b"RssAnon:"] + kib.get(b"RssShmem:", 0)) * 1024
     return kib[b"VmRSS:"] * 1024 if b"VmRSS:" in kib else None  # Old kernels and sandboxes give only the total.
+
+
+def write_stacks_on_request() -> None:
+    """src/script/host_limit.rs sends the signal. `faulthandler` answers even while compiled code is running."""
+    import faulthandler
+    import signal
+
+    if not link.IN_TEMPLATE:
+        with contextlib.suppress(OSError):  # The trial is over, or the command now runs as another user.
+            file = os.open(os.path.join(link.TRIAL_FOLDER, "stacks"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+            faulthandler.register(signal.SIGRTMAX - 1, file)
 
 
 @functools.lru_cache(maxsize=None)

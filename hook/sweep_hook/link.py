@@ -10,7 +10,7 @@ import json
 import os
 import sys
 import time
-from typing import Any, NoReturn
+from typing import Any, Callable, NoReturn
 
 # How long a process waits to be killed if it cannot tell whether the worker still watches the trial.
 _BLIND_WAIT_SECONDS = 30
@@ -34,6 +34,8 @@ TRIAL_FOLDER: str  # It is removed after this trial.
 GUARD: dict[str, Any]  # `Guard` in `hook.rs` has its fields.
 IN_TEMPLATE: bool  # This process is a template, or a program that one has started.
 
+on_new_trial: list[Callable[[], None]] = []  # Each is called when a fork of a template has got its trial's settings.
+
 
 def read_trial_settings() -> None:
     global REHEARSAL, KEEPS_GRADIENTS
@@ -49,6 +51,8 @@ def read_trial_settings() -> None:
     TRIAL_FOLDER = settings["trial_folder"]
     GUARD = settings["guard"]
     IN_TEMPLATE = settings["in_template"]
+    for listener in on_new_trial:
+        listener()
 
 
 read_trial_settings()

@@ -94,6 +94,9 @@ pub(crate) struct ProtectionFlags {
     /// Let a trial send to this host, HOST:PORT or socket file, or to all. By default it may only download. Repeatable
     #[arg(long, value_name = "HOST|all", requires = "runs_python")]
     network: Vec<AllowedHost>,
+    /// The most that an emulated trial may take of this machine's memory [default: half of what is free]
+    #[arg(long, value_name = "SIZE", requires = "runs_python", value_parser = values::host_memory)]
+    host_memory: Option<u64>,
 }
 
 impl ProtectionFlags {
@@ -103,6 +106,7 @@ impl ProtectionFlags {
             keep: self.keep.clone(),
             edits: self.edit.clone(),
             network: self.network.clone(),
+            host_memory_bytes: self.host_memory,
         }
     }
 }

@@ -31,6 +31,13 @@ pub(super) fn cap(text: &str) -> Result<u64, String> {
     }
 }
 
+pub(super) fn host_memory(text: &str) -> Result<u64, String> {
+    match size::parse(text)? {
+        0 => Err("it must be above 0; leave the flag out for half of what is free".into()),
+        bytes => Ok(bytes),
+    }
+}
+
 pub(super) fn percent(text: &str) -> Result<f64, String> {
     let percent = text.trim().trim_end_matches('%').parse().ok().filter(|percent| (0.0..100.0).contains(percent));
     percent.ok_or_else(|| "write a percentage from 0 to below 100, such as 10".into())

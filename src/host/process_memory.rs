@@ -8,6 +8,11 @@ pub(crate) fn peak_resident_bytes(pid: u32) -> Option<u64> {
     largest_field(pid, "status", &["VmHWM:", "VmRSS:"])
 }
 
+/// What is resident now, with each shared page counted in full.
+pub(crate) fn resident_bytes(pid: u32) -> Option<u64> {
+    largest_field(pid, "status", &["VmRSS:"])
+}
+
 /// Makes [`peak_resident_bytes`] of this process start again from what is resident now. False if the kernel refuses.
 pub(crate) fn reset_own_peak() -> bool {
     const RESET_PEAK: &str = "5";

@@ -8,7 +8,7 @@ use crate::host::size::show;
 use crate::runner::placement::CapOrigin;
 use crate::trial::{Status, lowest_failure, not_emulated};
 
-pub(super) const MORE_HOST_MEMORY: &str = "Run sweep with more host memory (check `ulimit -v` and the job's --mem), or ask only about sizes that the host holds.";
+pub(super) const MORE_HOST_MEMORY: &str = "Run sweep with more host memory (check --host-memory, `ulimit -v` and the job's --mem), or ask only about sizes that the host holds.";
 
 /// The last output of each trial that left some. `title_prefix` names the GPU in a report on several.
 pub(super) fn logs<'a>(report: &'a Report, title_prefix: &'a str) -> impl Iterator<Item = Part> {

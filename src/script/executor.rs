@@ -12,7 +12,9 @@ use tempfile::TempDir;
 use super::emulation::Emulator;
 use super::ending::{Progress, end_of_trial};
 use super::events::{self, Events};
+use super::failure::Cause;
 use super::hook::{Forking, Gpus};
+use super::host_limit::{HostLimit, current_line};
 use super::log::Log;
 use super::meter::Meter;
 use super::nvml::VisibleGpus;
@@ -147,10 +149,9 @@ impl ScriptExecutor {
         templates: Option<&mut Templates>,
     ) -> io::Result<Run> {
         let mut events = Events::create(trial_folder, plan)?;
-        let mut meter = match plan.emulation {
-            Some(_) => Meter::for_emulation(
-                DeviceInfo::of(&Hardware::cpu(), Target::Cpu).map_err(io::Error::other)?.free_bytes,
-            ),
+        let host_limit = host_limit_of(plan)?;
+        let mut meter = match host_limit {
+            Some(limit) => Meter::for_emulation(limit.bytes()),
             None => Meter::new(self.gpus.as_ref()),
         };
         let kills_before = machine::oom_kills();
@@ -162,13 +163,18 @@ impl ScriptExecutor {
         let mut tree = ProcessTree::spawn(command, template_sessions).map_err(|error| protector.explain(error))?;
         let reader_ended = self.log.capture(reader)?;
 
-        let end = self.watch(plan, &mut tree, &mut events, &mut meter, protector, templates);
+        let mut end = self.watch(plan, &mut tree, &mut events, &mut meter, protector, templates);
+        let mut host_failure = None;
+        if let (Ok(End::HostFull), Some(limit)) = (&end, host_limit) {
+            let line = meter.largest_process().and_then(|pid| current_line(pid, trial_folder, self.folder.path()));
+            (end, host_failure) = (Ok(End::Failed), Some((Cause::HostMemory, limit.explain(line.as_deref()))));
+        }
         drop(tree);
         if matches!(end, Ok(End::Exited(0))) {
             events.check_last_line();
         }
         let has_taken_steps = events.has_taken_steps();
-        let run = Run {
+        let mut run = Run {
             end: end?,
             sampled_bytes: peak_bytes(&meter, &events),
             host_bytes: meter.host_bytes(),
@@ -178,6 +184,7 @@ impl ScriptExecutor {
             log: self.log.text_after(&reader_ended),
             protection: Default::default(),
         };
+        run.hook_report.failure = host_failure.or(run.hook_report.failure);
         Ok(if has_taken_steps { run.with_later_error_set_aside(plan.timeout) } else { run })
     }
 
@@ -269,6 +276,15 @@ impl ScriptExecutor {
             thread::sleep(POLL_INTERVAL);
         }
     }
+}
+
+/// Only an emulated trial has one.
+fn host_limit_of(plan: &Plan) -> io::Result<Option<HostLimit>> {
+    if plan.emulation.is_none() {
+        return Ok(None);
+    }
+    let host = DeviceInfo::of(&Hardware::cpu(), Target::Cpu).map_err(io::Error::other)?;
+    Ok(Some(HostLimit::choose(plan.protection.host_memory_bytes, host.free_bytes)))
 }
 
 fn make_folder() -> io::Result<TempDir> {

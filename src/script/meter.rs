@@ -18,6 +18,7 @@ pub(super) struct Meter<'a> {
     /// The GPUs, and what was in use on each before the command started.
     gpus: Option<(&'a VisibleGpus, Vec<u64>)>,
     pids: Vec<u32>,
+    next_listing: Instant,
     next_survey: Instant,
     /// The peak on the GPU where it is highest.
     gpu_bytes: u64,
@@ -25,8 +26,10 @@ pub(super) struct Meter<'a> {
     largest_process_bytes: u64,
     /// The peak of all processes together on the host, with shared pages counted once.
     all_processes_bytes: u64,
-    /// In an emulated trial nothing that can be sampled is under test. This is what the host had free before it.
-    free_for_emulation_bytes: Option<u64>,
+    /// In an emulated trial nothing that can be sampled is under test. This is the most that it may take of the host.
+    emulation_limit_bytes: Option<u64>,
+    /// By how much the processes' resident memory exceeded their total at the last survey, since they share pages.
+    counted_twice_bytes: u64,
 }
 
 impl<'a> Meter<'a> {
@@ -34,21 +37,23 @@ impl<'a> Meter<'a> {
         Self {
             gpus: gpus.map(|gpus| (gpus, gpus.used_bytes())),
             pids: Vec::new(),
+            next_listing: Instant::now(),
             next_survey: Instant::now(),
             gpu_bytes: 0,
             largest_process_bytes: 0,
             all_processes_bytes: 0,
-            free_for_emulation_bytes: None,
+            emulation_limit_bytes: None,
+            counted_twice_bytes: 0,
         }
     }
 
-    pub fn for_emulation(host_free_bytes: u64) -> Self {
-        Self { free_for_emulation_bytes: Some(host_free_bytes), ..Self::new(None) }
+    pub fn for_emulation(limit_bytes: u64) -> Self {
+        Self { emulation_limit_bytes: Some(limit_bytes), ..Self::new(None) }
     }
 
     /// `uses_framework` holds from the start of the framework's import on.
     pub fn sample(&mut self, tree: &ProcessTree, uses_framework: bool, fork: Option<Fork>) {
-        if Instant::now() >= self.next_survey {
+        if Instant::now() >= self.next_survey || self.may_have_passed_emulation_limit(tree) {
             self.survey(tree, fork);
         }
         let running = self.pids.iter().filter_map(|&pid| process_memory::peak_resident_bytes(pid));
@@ -62,17 +67,40 @@ impl<'a> Meter<'a> {
         }
     }
 
+    /// Surveys can be seconds apart, in which several processes together could fill the host. Reading how much each has
+    /// resident is cheap, and tells when the next survey must not wait.
+    fn may_have_passed_emulation_limit(&mut self, tree: &ProcessTree) -> bool {
+        let Some(limit_bytes) = self.emulation_limit_bytes else { return false };
+        if Instant::now() >= self.next_listing {
+            let start = Instant::now();
+            self.pids = tree.processes();
+            self.next_listing = Instant::now() + (start.elapsed() * WAIT_PER_SURVEY_TIME).max(SHORTEST_SURVEY_INTERVAL);
+        }
+        self.pids.len() > 1 && self.resident_bytes() > limit_bytes + self.counted_twice_bytes
+    }
+
+    fn resident_bytes(&self) -> u64 {
+        self.pids.iter().copied().filter_map(process_memory::resident_bytes).sum()
+    }
+
+    /// The process that has the most resident now.
+    pub fn largest_process(&self) -> Option<u32> {
+        self.pids.iter().copied().max_by_key(|&pid| process_memory::resident_bytes(pid))
+    }
+
     fn survey(&mut self, tree: &ProcessTree, fork: Option<Fork>) {
         self.pids = tree.processes();
         let start = Instant::now();
         if self.pids.len() > 1 {
             // A template has a share of the pages that a fresh process would have to itself.
             let sharers = self.pids.iter().copied().chain(fork.map(|fork| fork.template_pid));
+            let resident_bytes = self.resident_bytes();
             let total_bytes = sharers.filter_map(process_memory::proportional_bytes).sum();
             self.all_processes_bytes = self.all_processes_bytes.max(total_bytes);
+            self.counted_twice_bytes = resident_bytes.saturating_sub(total_bytes);
         }
         // On the CPU the host's memory is under test, and is watched closely whatever that costs.
-        let pause = if self.gpus.is_some() || self.free_for_emulation_bytes.is_some() {
+        let pause = if self.gpus.is_some() || self.emulation_limit_bytes.is_some() {
             start.elapsed() * WAIT_PER_SURVEY_TIME
         } else {
             Duration::ZERO
@@ -84,7 +112,7 @@ impl<'a> Meter<'a> {
     /// other command is taken whole.
     pub fn peak_bytes(&self, has_framework: bool) -> Option<u64> {
         let peak = match (&self.gpus, has_framework) {
-            _ if self.free_for_emulation_bytes.is_some() => return None,
+            _ if self.emulation_limit_bytes.is_some() => return None,
             (Some(_), true) => return None,
             (Some(_), false) => self.gpu_bytes,
             (None, true) => self.largest_process_bytes,
@@ -106,10 +134,10 @@ impl<'a> Meter<'a> {
     }
 
     /// Whether the processes of a run on the CPU have together taken more than `free_bytes`.
-    /// An emulated run is held to what the host had free.
+    /// An emulated run is held to its own limit.
     pub fn has_filled_host(&self, free_bytes: u64) -> bool {
-        match self.free_for_emulation_bytes {
-            Some(host_free_bytes) => self.host_bytes() > Some(host_free_bytes),
+        match self.emulation_limit_bytes {
+            Some(limit_bytes) => self.host_bytes() > Some(limit_bytes),
             None => self.gpus.is_none() && self.all_processes_bytes > free_bytes,
         }
     }

@@ -12,6 +12,8 @@ mod executor;
 mod facts;
 mod failure;
 mod hook;
+#[cfg(target_os = "linux")]
+mod host_limit;
 mod log;
 mod log_file;
 #[cfg(target_os = "linux")]

@@ -122,6 +122,23 @@ fn send_signal(pid: u32, signal: libc::c_int) {
     unsafe { libc::kill(pid as libc::pid_t, signal) };
 }
 
+/// Sends the signal to a thread of the process that is running, or else to its main thread. Returns false, and sends
+/// nothing, if the process has no handler for it.
+pub(super) fn signal_busy_thread(pid: u32, signal: libc::c_int) -> bool {
+    let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
+    let status = String::from_utf8_lossy(&status);
+    let handled = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigCgt:")?.trim(), 16).ok());
+    if handled.is_none_or(|signals| signals & (1 << (signal - 1)) == 0) {
+        return false;
+    }
+    // The main thread is listed first.
+    let mut threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let busy = threads.find(|thread| read_stat(&thread.path()).is_some_and(|stat| stat.starts_with(['R', 'D'])));
+    let thread: u32 = busy.and_then(|thread| thread.file_name().to_str()?.parse().ok()).unwrap_or(pid);
+    // SAFETY: `tgkill` takes no pointer.
+    unsafe { libc::syscall(libc::SYS_tgkill, pid, thread, signal) == 0 }
+}
+
 /// Whether no thread of a process that was sent SIGSTOP can run any more of its code.
 fn has_stopped(pid: u32) -> bool {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();

@@ -19,7 +19,7 @@ pub(crate) enum ProtectionChoice {
     None,
 }
 
-/// What the user asked for with `--protection`, `--keep`, `--edit` and `--network`.
+/// What the user asked for with `--protection`, `--keep`, `--edit`, `--network` and `--host-memory`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct ProtectionRequest {
     pub choice: ProtectionChoice,
@@ -27,6 +27,8 @@ pub(crate) struct ProtectionRequest {
     /// They still hold the placeholder for the batch.
     pub edits: Vec<Edit>,
     pub network: Vec<AllowedHost>,
+    /// The most that an emulated trial may take of the worker's machine. `None` is half of what is free.
+    pub host_memory_bytes: Option<u64>,
 }
 
 /// The protection that a trial ran under, from the weakest to the strongest.

@@ -59,7 +59,7 @@ pub(crate) enum End {
     OverCap,
     /// The ranks together were about to exhaust the host.
     HostFull,
-    /// The hook reported a failure, and the command did not exit.
+    /// The hook or the worker found a failure, and the command did not exit.
     Failed,
 }
 
@@ -77,7 +77,6 @@ impl Run {
     pub(super) fn with_later_error_set_aside(mut self, timeout: Duration) -> Self {
         let error = match self.end {
             End::TimedOut => Some(death::timed_out(timeout).1),
-            End::HostFull => Some("the host's memory ran out".into()),
             _ => self.error().map(|(_, text)| text),
         };
         if let Some(rehearsal) = &mut self.hook_report.rehearsal {

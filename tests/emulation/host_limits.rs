@@ -69,3 +69,30 @@ fn a_copy_reaches_the_hosts_memory_under_an_unlimited_stack() {
     let sweep = scratch.emulation("exec", "--batch-sizes 1", "train.py {batch}");
     Run::of(&mut under_ulimit("-s $(ulimit -H -s)", &sweep)).exits(0);
 }
+
+/// It never lets go of the GIL, and would take 4 GiB.
+const TAKES_THE_HOST: &str = "data = b'1' * ((4 << 30) if batch > 1 else 1)";
+
+#[test]
+#[ignore = "needs PyTorch for CUDA"]
+fn host_memory_stops_a_trial_with_the_line_that_asked_for_more() {
+    let scratch = on_gpu(TAKES_THE_HOST);
+    let message = "train.py:6 asked the host for more than 1536 MiB, the value of --host-memory";
+    let report = scratch.emulate("exec", "--batch-sizes 1 2 --host-memory 1.5G", "train.py {batch}").exits(3).json();
+    assert_eq!(column(&report, "status"), json!(["ok", "host_oom"]));
+    assert_has(&report["trials"][1].to_string(), &[message]);
+    let profile = scratch.emulate("profile", "--batch-size 2 --host-memory 1.5G", "train.py {batch}");
+    assert_has(&profile.stdout, &["host_oom", message]);
+}
+
+#[test]
+#[ignore = "needs PyTorch for CUDA"]
+fn host_memory_counts_a_trials_processes_together() {
+    let script = "import os, time\n\
+                  for _ in range(4):\n    \
+                      if os.fork() == 0: data = b'1' * (100 << 20); time.sleep(60)\n\
+                  time.sleep(60)";
+    let scratch = Scratch::new().with("train.py", script);
+    let report = crate::estimate_of(&scratch, "--host-memory 300MiB").exits(3).json();
+    assert_has(&report["trials"][0].to_string(), &["host_oom", "train.py:3 asked the host for more than 300 MiB"]);
+}

@@ -6,6 +6,7 @@ mod architectures;
 mod checkpoints;
 mod forks;
 mod host_limits;
+mod host_weights;
 mod inspections;
 mod own_limit;
 mod proposals;

@@ -121,13 +121,19 @@ fn what_other_ranks_would_have_sent_drops_later_writes() {
 
 #[test]
 #[ignore = "needs PyTorch for CUDA"]
-fn using_the_hosts_repeating_weights_drops_later_writes() {
+fn using_the_hosts_random_weights_drops_later_writes() {
     let cases = [
         "large(torch.ones(200))",
         "copy.deepcopy(large).double()(torch.ones(200).double())",
         "in_fork(lambda: large(torch.ones(200)).numel() % 2)",
         "large.weight.detach().numpy()",
         "large.weight.tolist()",
+        "in_thread(large.weight.sum)",
+        "with torch.inference_mode(): large.weight.t().contiguous().to(torch.half).sum()",
+        "torch.ones(400, 200)[:200].copy_(large.weight.detach())",
+        "large.share_memory()",
+        "nn.Linear(9000, 9000)(torch.ones(9000))",
+        "torch.save(nn.init.ones_(nn.Linear(9000, 9000).weight), 'hollow.pt')",
         "large.weight.detach().cuda().cpu()",
         "torch.save(large.half().state_dict(), io.BytesIO())",
         "pickle.dumps(large)",
@@ -149,6 +155,9 @@ fn true_values_and_reads_that_never_reach_the_script_drop_nothing() {
         "nn.init.trunc_normal_(large.weight); nn.utils.parametrizations.weight_norm(large)\n\
          copy.deepcopy(large).half().cuda()(torch.ones(200, device='cuda').half())",
         "large.load_state_dict({'weight': torch.eye(200), 'bias': torch.ones(200)}); large(torch.ones(200)).tolist()",
+        "torch.save({'weight': torch.eye(3000)}, 'eye.pt'); layer = nn.Linear(3000, 3000, bias=False).double()\n\
+         layer.load_state_dict(torch.load('eye.pt')); assert layer(torch.ones(3000).double()).sum() == 3000\n\
+         nn.init.orthogonal_(large.weight); assert nn.init.ones_(large.weight).sum() == 40_000",
         "join('gloo'); dist.barrier(); dist.broadcast(torch.ones(1), src=0); dist.broadcast_object_list(['path'])",
         "join('nccl'); dist.barrier(); dist.broadcast_object_list(['path'])\n\
          model = nn.SyncBatchNorm.convert_sync_batchnorm(nn.Sequential(large, nn.BatchNorm1d(200))).cuda()\n\

@@ -8,11 +8,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from .. import host_memory, link
 from ..patching import on_import
 from . import ranks, sealing, seeds
 
 
 def install() -> None:
+    host_memory.write_stacks_on_request()
+    link.on_new_trial.append(host_memory.write_stacks_on_request)
     ranks.install()
     seeds.install()
     on_import("torch", _attach)
@@ -39,7 +42,7 @@ def _attach(torch: Any) -> None:
 def _attach_to_safetensors(module: Any) -> None:
     from . import weights
 
-    weights.attach_to_safetensors(module)
+    weights.saving.attach_to_safetensors(module)
 
 
 def _attach_to_transformers(module: Any) -> None:

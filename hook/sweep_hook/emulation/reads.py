@@ -11,7 +11,7 @@ import torch
 from torch._compile import _disable_dynamo
 
 from ..patching import wrap
-from . import comparisons, ends, library, reporting, sealing, usage, values
+from . import comparisons, ends, library, reporting, sealing, usage, values, weights
 from .calls import Call
 from .ends import End, Kind
 from .ops import Op, tensors_in
@@ -144,10 +144,12 @@ def _read_back() -> int:
 def copy_to_host(source: Any, copy: Callable[[], Any]) -> Any:
     """Runs an op that copies `source` to the CPU, and puts the values into its result."""
     running.answer = 0
-    target = copy()
-    if values.is_made_up(source) and not Layout.of(source).is_small_enough() and source.numel() > 1:
+    is_large = not Layout.of(source).is_small_enough() and source.numel() > 1
+    if values.is_made_up(source) and (is_large or weights.are_weights(source)):
         sealing.before_made_up_value()  # Zeros serve for what is most often a checkpoint's weights.
-        return target
+        with weights.without_values():
+            return copy()
+    target = copy()
     on_cpu, certainty = _read_for_script(source)
     if source.numel():
         _before_reading(certainty)

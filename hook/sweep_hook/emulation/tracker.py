@@ -85,7 +85,7 @@ class _Tracker(TorchDispatchMode):
             with seeing_inner_ops():
                 return function._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
         if op.sets_no_values:
-            result = function(*args, **kwargs)
+            result = weights.run(op, args, kwargs)
             if op.is_uninitialized and values.is_followed(result):
                 values.mark_as_blank(result)
         else:
@@ -99,8 +99,6 @@ _tracker = _Tracker()  # PyTorch 2.4 crashes on a mode to which only its stack r
 
 
 def run_and_record(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if weights.is_large_random_fill(op, args):
-        return weights.fill_with_pattern(op, args, kwargs)
     running = reads.running
     outer = running.op, running.answer, running.has_read_made_up_value
     running.op, running.answer, running.has_read_made_up_value = op, None, False
@@ -114,7 +112,7 @@ def run_and_record(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
 
 
 def _run(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    run = functools.partial(op.function, *args, **kwargs)
+    run = functools.partial(weights.run, op, args, kwargs)
     if op.name == "_to_copy" and values.is_followed(args[0]) and kwargs.get("device") == torch.device("cpu"):
         return reads.copy_to_host(args[0], run)
     if op.name == "copy_" and args[0].is_cpu and values.is_followed(args[1]):
@@ -149,7 +147,6 @@ def record(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -
     written = [tensor for name in op.written for tensor in tensors_in(arguments.get(name))]
     outputs = written + (list(tensors_in(result)) if op.has_new_results else [])
     if not outputs or not values.is_followed(outputs[0]):
-        weights.follow(op, arguments, outputs)
         return
 
     contents = derivation.contents_of_outputs(op, args, arguments, outputs)

@@ -224,8 +224,10 @@ def operand_of(tensor: Any) -> Operand:
         return Operand(Layout.of(tensor), contents_of(tensor))
     size = tuple(tensor.shape)
     layout = Layout(tensor.dtype, size, _dense_strides(size), 0, tensor.numel() * tensor.element_size())
-    if tensor.requires_grad or weights.is_patterned(tensor) or not layout.is_small_enough():
+    if tensor.requires_grad or weights.is_made_up(tensor) or not layout.is_small_enough():
         return Operand(layout, None)
+    if (compute := weights.later_values(tensor)) is not None:
+        return Operand(Layout.of(tensor), Contents(Certainty.EXACT, lambda _: compute()))
     if is_unchanging(tensor):
         return Operand(Layout.of(tensor), known(tensor.untyped_storage(), Certainty.EXACT))
     storage = layout.new_storage()

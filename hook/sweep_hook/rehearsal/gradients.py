@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
+from ..emulation import weights
+
 
 class Gradients:
     """Skipped steps share one set of gradients, since making them anew would take most of such a step's time."""
@@ -33,7 +35,7 @@ class Gradients:
         if not self._shared:
             parameters = (parameter for trained in self._trained.values() for parameter in trained)
             with _disable_current_modes():
-                self._shared = [(it, torch.empty_like(it) if it.grad is None else it.grad) for it in parameters]
+                self._shared = [(it, _stand_in_for(it) if it.grad is None else it.grad) for it in parameters]
             self.shared_bytes = sum(_bytes_of(gradient) for _, gradient in self._shared)
         for parameter, gradient in self._shared:
             if parameter.grad is None and parameter.requires_grad:
@@ -46,6 +48,12 @@ class Gradients:
     def extra_bytes(self) -> int:
         """What `release` would free."""
         return sum(_bytes_of(gradient) for parameter, gradient in self._shared if parameter.grad is not gradient)
+
+
+def _stand_in_for(parameter: Any) -> Any:
+    gradient = torch.empty_like(parameter)
+    weights.leave_without_values(getattr(gradient, "_local_tensor", gradient))
+    return gradient
 
 
 def _bytes_of(tensor: Any) -> int:

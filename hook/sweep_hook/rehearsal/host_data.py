@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..emulation import values
+from ..emulation import values, weights
 from ..emulation.ops import Op
 
 _COUNTED = "_sweep_is_counted"
@@ -20,7 +20,7 @@ _BYTES_PER_OP = 1 << 15
 
 def in_place_of(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], is_skipping: bool) -> Any:
     """Zeros that stand for the op's result, or None if it must run."""
-    if op.name not in ("_to_copy", *_RANDOM_FLOATS) or kwargs.get("pin_memory"):
+    if op.name not in _RANDOM_FLOATS or not is_skipping or kwargs.get("pin_memory"):
         return None
     source = args[0] if isinstance(args[0], torch.Tensor) else None
     shape = args[0] if source is None else source.shape
@@ -28,11 +28,6 @@ def in_place_of(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], is_skippi
     if not is_on_host or math.prod(shape) <= values.MAX_FLOAT_VALUES:
         return None
     dtype: Any = kwargs.get("dtype") or getattr(source, "dtype", torch.get_default_dtype())
-    if op.name == "_to_copy":  # The logits of a whole validation could fill a login node.
-        is_made_up = source is not None and values.is_followed(source) and values.is_made_up(source)
-        return _untouched_zeros(shape, dtype) if is_made_up and dtype.is_floating_point else None
-    if not is_skipping:
-        return None
     zeros = _untouched_zeros(shape, dtype)  # Drawing a batch of images would take far longer than the skipped step.
     setattr(zeros.untyped_storage(), _COUNTED, True)
     return zeros
@@ -49,7 +44,7 @@ def work_for(tensor: Any) -> int:
     if type(tensor) is not torch.Tensor or not tensor.is_cpu or tensor.nbytes < _BYTES_PER_OP:
         return 0
     storage = tensor.untyped_storage()
-    if getattr(storage, _COUNTED, False) or values.is_unchanging(tensor):
+    if getattr(storage, _COUNTED, False) or values.is_unchanging(tensor) or weights.holds_weights(storage):
         return 0
     setattr(storage, _COUNTED, True)
     return int(tensor.nbytes // _BYTES_PER_OP)

@@ -74,6 +74,10 @@ def _stand_in_for(backend: str) -> str:
     importlib.import_module("torch.testing._internal.distributed.fake_pg")  # It registers the backend.
     if "nccl" not in by_device.values():
         return "fake"
+    # PyTorch hands NCCL's options to each of a group's backends. Gloo ignores them, and its stand-in would reject them.
+    fake = distributed.Backend._plugins["FAKE"]
+    if fake.extended_api:
+        distributed.Backend._plugins["FAKE"] = fake._replace(creator_fn=lambda group, _: fake.creator_fn(group, None))
     return ",".join(f"{device}:{_STAND_INS[name]}" for device, name in by_device.items())
 
 
