@@ -4,31 +4,41 @@
 
 use std::ffi::c_int;
 
-use crate::ffi::{Handle, Out, Status, create_handle, refuse, succeed};
+use crate::ffi::{Handle, Out, Status, create_handle, export, launch, succeed};
 
 create_handle!(cublasCreate_v2 cublasLtCreate);
 succeed!(cublasDestroy_v2 cublasLtDestroy cublasSetStream_v2 cublasSetWorkspace_v2);
 succeed!(cublasSetMathMode cublasSetPointerMode_v2 cublasSetSmCountTarget);
 
-succeed!(cublasLtMatmul cublasGemmEx cublasSgemmEx cublasGemmBatchedEx cublasGemmStridedBatchedEx);
-succeed!(cublasGemmGroupedBatchedEx cublasHgemm cublasHgemmStridedBatched);
-succeed!(cublasSgemm_v2 cublasDgemm_v2 cublasCgemm_v2 cublasZgemm_v2);
-succeed!(cublasSgemmBatched cublasDgemmBatched cublasCgemmBatched cublasZgemmBatched);
-succeed!(cublasSgemmStridedBatched cublasDgemmStridedBatched cublasCgemmStridedBatched cublasZgemmStridedBatched);
-succeed!(cublasSgemv_v2 cublasDgemv_v2 cublasCgemv_v2 cublasZgemv_v2);
-succeed!(cublasStrsm_v2 cublasDtrsm_v2 cublasCtrsm_v2 cublasZtrsm_v2);
-succeed!(cublasStrsmBatched cublasDtrsmBatched cublasCtrsmBatched cublasZtrsmBatched);
-succeed!(cublasSgetrfBatched cublasDgetrfBatched cublasCgetrfBatched cublasZgetrfBatched);
+launch!(cublasLtMatmul cublasGemmEx cublasSgemmEx cublasGemmBatchedEx cublasGemmStridedBatchedEx);
+launch!(cublasGemmGroupedBatchedEx cublasHgemm cublasHgemmStridedBatched);
+launch!(cublasSgemm_v2 cublasDgemm_v2 cublasCgemm_v2 cublasZgemm_v2);
+launch!(cublasSgemmBatched cublasDgemmBatched cublasCgemmBatched cublasZgemmBatched);
+launch!(cublasSgemmStridedBatched cublasDgemmStridedBatched cublasCgemmStridedBatched cublasZgemmStridedBatched);
+launch!(cublasSgemv_v2 cublasDgemv_v2 cublasCgemv_v2 cublasZgemv_v2);
+launch!(cublasStrsm_v2 cublasDtrsm_v2 cublasCtrsm_v2 cublasZtrsm_v2);
+launch!(cublasStrsmBatched cublasDtrsmBatched cublasCtrsmBatched cublasZtrsmBatched);
+launch!(cublasSgetrfBatched cublasDgetrfBatched cublasCgetrfBatched cublasZgetrfBatched);
 // PyTorch has these write their result to the GPU.
-succeed!(cublasDotEx cublasSdot_v2 cublasDdot_v2 cublasCdotc_v2 cublasCdotu_v2 cublasZdotc_v2 cublasZdotu_v2);
+launch!(cublasDotEx cublasSdot_v2 cublasDdot_v2 cublasCdotc_v2 cublasCdotu_v2 cublasZdotc_v2 cublasZdotu_v2);
 
-refuse!(NOT_SUPPORTED;
-    cublasSgetrsBatched cublasDgetrsBatched cublasCgetrsBatched cublasZgetrsBatched
-    cublasSgeqrfBatched cublasDgeqrfBatched cublasCgeqrfBatched cublasZgeqrfBatched
-    cublasSgelsBatched cublasDgelsBatched cublasCgelsBatched cublasZgelsBatched
-);
+// These tell the host whether their arguments are valid.
+export! {
+    [cublasSgetrsBatched cublasDgetrsBatched cublasCgetrsBatched cublasZgetrsBatched]
+    (_: Handle, _: c_int, _: c_int, _: c_int, _: Handle, _: c_int, _: Handle, _: Handle, _: c_int, info: Out<c_int>) {
+        info.set(0)
+    }
 
-const NOT_SUPPORTED: Status = 15;
+    [cublasSgeqrfBatched cublasDgeqrfBatched cublasCgeqrfBatched cublasZgeqrfBatched]
+    (_: Handle, _: c_int, _: c_int, _: Handle, _: c_int, _: Handle, info: Out<c_int>) {
+        info.set(0)
+    }
+
+    [cublasSgelsBatched cublasDgelsBatched cublasCgelsBatched cublasZgelsBatched]
+    (_: Handle, _: c_int, _: c_int, _: c_int, _: c_int, _: Handle, _: c_int, _: Handle, _: c_int, info: Out<c_int>) {
+        info.set(0)
+    }
+}
 
 /// Callers read a mode only to put it back afterwards.
 #[unsafe(no_mangle)]

@@ -4,12 +4,7 @@ use std::ffi::c_int;
 use std::slice;
 
 use crate::ffi::{Out, Status, new_handle, succeed};
-
-const REAL_F32: c_int = 0;
-const REAL_F64: c_int = 1;
-const REAL_F16: c_int = 2;
-const COMPLEX_F32: c_int = 4;
-const COMPLEX_F64: c_int = 5;
+use crate::types::{COMPLEX_F32, COMPLEX_F64, REAL_F16, REAL_F32, REAL_F64};
 
 /// The longest transform that needed no workspace on an H100.
 const LONGEST_IN_ONE_PASS: usize = 1 << 14;

@@ -249,7 +249,7 @@ extern "C" fn cuPointerGetAttribute(value: Out<usize>, attribute: c_int, address
 
 create_handle!(cuModuleLoad cuModuleLoadData cuModuleLoadDataEx cuModuleGetFunction);
 succeed!(cuModuleUnload cuFuncSetAttribute cuFuncSetCacheConfig cuTensorMapEncodeTiled cuTensorMapEncodeIm2col);
-create_handle!(cuLibraryLoadData cuLibraryLoadFromFile cuLibraryGetKernel);
+create_handle!(cuLibraryLoadData cuLibraryLoadFromFile cuLibraryGetKernel cuKernelGetFunction);
 succeed!(cuLibraryUnload cuKernelSetAttribute);
 // cuDNN looks these up as it starts, and would print a line for each that is missing.
 refuse!(NOT_SUPPORTED; cuLinkCreate cuLinkCreate_v2 cuLinkAddData cuLinkAddData_v2 cuLinkComplete cuLinkDestroy);

@@ -22,6 +22,12 @@ pub fn refuse_call(name: &str) {
     send(&not_emulated(name));
 }
 
+/// `compiled_for` lists the architectures for which the kernel has code.
+pub fn refuse_kernel(kernel: usize, compiled_for: &str, architecture: i32) {
+    let library = libraries::frame_at(kernel).map_or("an extension".into(), |frame| frame.library);
+    send(&format!("{library} has a kernel only for {compiled_for}, and would not run on sm_{architecture}"));
+}
+
 /// NVIDIA's own runtime has started, so a call has gone past the emulator. The stack shows which.
 pub fn refuse_real_runtime() {
     if let Some(reason) = why_runtime_started(libraries::callers()) {
@@ -53,8 +59,13 @@ fn send(reason: &str) {
 
 /// Tells sweep that the host's memory has run out. CUDA has one error for that and for a full GPU, so the script's own
 /// exception would blame the GPU. `failure.rs` in src/script/ knows the phrase "cannot allocate memory".
-pub fn report_lack_of_pinned_memory(bytes: usize) {
-    send_event("raised", "text", &format!("the host cannot allocate memory for {bytes} pinned bytes"));
+pub fn report_lack_of_host_memory(bytes: usize, kind: &str) {
+    send_event("raised", "text", &format!("the host cannot allocate memory for {bytes} {kind} bytes"));
+}
+
+/// Tells sweep how much managed memory the process has, each time that is more than ever before.
+pub fn report_managed_memory(bytes: usize) {
+    _ = append_event("managed", "bytes", &bytes.to_string());
 }
 
 /// Tells sweep the size of a convolution's workspace, by which it knows that request in the allocator's history.

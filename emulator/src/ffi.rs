@@ -23,6 +23,11 @@ impl<T> Out<T> {
         }
         SUCCESS
     }
+
+    /// For a result that the caller may ask for on the host or on the GPU.
+    pub fn set_if_on_host(&self, value: impl FnOnce() -> T) -> Status {
+        if crate::memory::is_on_gpu(self.0.addr()) { SUCCESS } else { self.set(value()) }
+    }
 }
 
 impl Out<c_char> {
@@ -70,6 +75,25 @@ macro_rules! succeed {
     )*};
 }
 
+/// Exports functions that only queue work on the GPU. A C caller may pass them any arguments.
+macro_rules! launch {
+    ($($name:ident)*) => {$(
+        #[unsafe(no_mangle)]
+        extern "C" fn $name() -> $crate::ffi::Status {
+            $crate::queue::launch();
+            $crate::ffi::SUCCESS
+        }
+    )*};
+}
+
+/// Exports one body under each name in brackets, as a library has one function for each type of value.
+macro_rules! export {
+    ($([$($name:ident)*] $parameters:tt $body:block)*) => {$($(
+        #[unsafe(no_mangle)]
+        extern "C" fn $name $parameters -> $crate::ffi::Status $body
+    )*)*};
+}
+
 /// Exports functions that write a new handle to their first argument.
 macro_rules! create_handle {
     ($($name:ident)*) => {$(
@@ -91,4 +115,4 @@ macro_rules! refuse {
     )*};
 }
 
-pub(crate) use {create_handle, refuse, succeed};
+pub(crate) use {create_handle, export, launch, refuse, succeed};

@@ -1,13 +1,14 @@
 //! What the emulator tells sweep's Python hook, which keeps track of values. `library.py` there is the other half.
 
+use std::cell::Cell;
 use std::ffi::c_int;
-use std::fs;
 use std::ops::Range;
 use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering};
 use std::sync::{LazyLock, Mutex};
 
 use crate::ffi::lock;
 use crate::gpu::GPU;
+use crate::{libraries, queue};
 
 /// Gives the integer that a copy from the GPU to the host is to find.
 type ReadBack = extern "C" fn() -> i64;
@@ -16,8 +17,11 @@ static ON_READ_BACK: Mutex<Option<ReadBack>> = Mutex::new(None);
 static FOREIGN_LAUNCHES: AtomicUsize = AtomicUsize::new(0);
 static UNMEASURED_WORKSPACES: AtomicUsize = AtomicUsize::new(0);
 static KERNEL_ARCHITECTURE: LazyLock<AtomicI32> = LazyLock::new(|| AtomicI32::new(GPU.architecture));
-static PYTORCH_KERNELS: LazyLock<Range<usize>> =
-    LazyLock::new(|| addresses_of("/libtorch_cuda.so", &fs::read_to_string("/proc/self/maps").unwrap_or_default()));
+static PYTORCH_KERNELS: LazyLock<Range<usize>> = LazyLock::new(|| libraries::addresses_of("/libtorch_cuda.so"));
+
+thread_local! {
+    static SPARSE_PRODUCTS: Cell<usize> = const { Cell::new(0) };
+}
 
 #[unsafe(no_mangle)]
 extern "C" fn sweep_on_read_back(callback: ReadBack) {
@@ -52,8 +56,23 @@ pub fn kernel_architecture() -> c_int {
     KERNEL_ARCHITECTURE.load(Ordering::Relaxed)
 }
 
+/// How many pairs of entries are multiplied in the product of two sparse matrices that this thread is about to take.
+#[unsafe(no_mangle)]
+extern "C" fn sweep_set_sparse_products(count: usize) {
+    SPARSE_PRODUCTS.set(count);
+}
+
+pub fn sparse_products() -> usize {
+    SPARSE_PRODUCTS.take()
+}
+
+pub fn is_pytorchs(kernel: usize) -> bool {
+    PYTORCH_KERNELS.contains(&kernel)
+}
+
 pub fn count_launch(kernel: usize) {
-    if !PYTORCH_KERNELS.contains(&kernel) {
+    queue::launch();
+    if !is_pytorchs(kernel) {
         FOREIGN_LAUNCHES.fetch_add(1, Ordering::Relaxed);
     }
 }
@@ -62,32 +81,17 @@ pub fn count_unmeasured_workspace() {
     UNMEASURED_WORKSPACES.fetch_add(1, Ordering::Relaxed);
 }
 
+/// The hook's answer to a read of one integer from the GPU.
+pub fn integer_read_back() -> i64 {
+    let callback = *lock(&ON_READ_BACK);
+    callback.map_or(0, |callback| callback())
+}
+
 /// Fills the host's end of a copy from the GPU: with the hook's integer if it has the size of one, else with zeros.
 pub fn read_back(host: &mut [u8]) {
-    let callback = *lock(&ON_READ_BACK);
-    let value = callback.map_or(0, |callback| callback());
+    let value = integer_read_back();
     match host.len() {
         bytes @ (4 | 8) => host.copy_from_slice(&value.to_le_bytes()[..bytes]),
         _ => host.fill(0),
-    }
-}
-
-/// The addresses that a library is mapped at. Each line of `maps` begins with `START-END`, and they are in order.
-fn addresses_of(file: &str, maps: &str) -> Range<usize> {
-    let lines = maps.lines().filter(|line| line.ends_with(file));
-    let bounds = lines.flat_map(|line| line.split([' ', '-']).take(2));
-    let bounds: Vec<usize> = bounds.filter_map(|bound| usize::from_str_radix(bound, 16).ok()).collect();
-    bounds.first().copied().unwrap_or(0)..bounds.last().copied().unwrap_or(0)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_library_spans_all_its_mappings() {
-        let maps = "10-20 r--p 0 0:0 1 /a/x.so\n20-3f r-xp 0 0:0 1 /a/x.so\n40-50 r-xp 0 0:0 2 /a/y.so\n";
-        assert_eq!(addresses_of("/x.so", maps), 0x10..0x3f);
-        assert!(addresses_of("/z.so", maps).is_empty());
     }
 }

@@ -6,14 +6,17 @@ use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::{ptr, slice};
 
-use crate::ffi::{Handle, Out, SUCCESS, Status, Text, create_handle, new_handle, refuse, succeed};
+use crate::blocks::Blocks;
+use crate::ffi::{Handle, Out, SUCCESS, Status, Text, create_handle, export, new_handle, refuse, succeed};
 use crate::gpu::{self, DRIVER_VERSION, GPU};
 use crate::memory::{self, CURRENT_DEVICE};
-use crate::{driver, events, hook, libraries, pinned, properties, streams};
+use crate::{driver, events, fatbin, hook, libraries, managed, properties, queue, streams};
 
 const INVALID_VALUE: Status = 1;
 const OUT_OF_MEMORY: Status = 2;
 const INVALID_DEVICE: Status = 101;
+const NO_KERNEL_IMAGE: Status = 209;
+const NOT_READY: Status = 600;
 const NOT_SUPPORTED: Status = 801;
 
 // Errors.
@@ -54,13 +57,14 @@ fn name_and_text(status: Status) -> (&'static CStr, &'static CStr) {
         OUT_OF_MEMORY => (c"cudaErrorMemoryAllocation", c"out of memory"),
         INVALID_CONFIGURATION => (c"cudaErrorInvalidConfiguration", c"invalid configuration argument"),
         INVALID_DEVICE => (c"cudaErrorInvalidDevice", c"invalid device ordinal"),
+        NO_KERNEL_IMAGE => (c"cudaErrorNoKernelImageForDevice", c"no kernel image is available for the device"),
         _ => (c"cudaErrorNotSupported", c"operation not supported on sweep's emulated GPU"),
     }
 }
 
 // Devices.
 
-succeed!(cudaDeviceSynchronize cudaSetDeviceFlags cudaDeviceSetLimit cudaDeviceEnablePeerAccess);
+succeed!(cudaSetDeviceFlags cudaDeviceSetLimit cudaDeviceEnablePeerAccess);
 succeed!(cudaProfilerStart cudaProfilerStop);
 
 #[unsafe(no_mangle)]
@@ -151,9 +155,13 @@ unsafe extern "C" {
     fn free(address: usize);
 }
 
+/// DDP and FSDP check that memory is pinned with `Tensor.is_pinned`.
+static PINNED: Blocks = Blocks::new();
+
+succeed!(cudaMemPrefetchAsync cudaMemPrefetchAsync_v2 cudaMemAdvise cudaMemAdvise_v2 cudaStreamAttachMemAsync);
 succeed!(cudaMemset cudaMemsetAsync cudaMemcpyPeer cudaMemcpyPeerAsync cudaMemcpyToSymbol cudaMemcpyToSymbolAsync);
 // How much the driver's own pool reserves is not documented.
-refuse!(fail(NOT_SUPPORTED); cudaMallocAsync cudaMallocManaged cudaDeviceGetDefaultMemPool);
+refuse!(fail(NOT_SUPPORTED); cudaMallocAsync cudaDeviceGetDefaultMemPool);
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cudaMalloc(address: Out<Handle>, bytes: usize) -> Status {
@@ -161,7 +169,13 @@ pub extern "C" fn cudaMalloc(address: Out<Handle>, bytes: usize) -> Status {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn cudaMallocManaged(address: Out<usize>, bytes: usize) -> Status {
+    managed::allocate(bytes.max(1)).map_or_else(|| fail(OUT_OF_MEMORY), |allocated| address.set(allocated))
+}
+
+#[unsafe(no_mangle)]
 pub extern "C" fn cudaFree(address: Handle) -> Status {
+    managed::free(address);
     memory::free(address);
     SUCCESS
 }
@@ -183,22 +197,22 @@ extern "C" fn cudaHostAlloc(address: Out<usize>, bytes: usize) -> Status {
     let mut allocated = 0;
     // SAFETY: the alignment is a power of two.
     if unsafe { posix_memalign(&mut allocated, HOST_PAGE_BYTES, bytes) } != 0 {
-        events::report_lack_of_pinned_memory(bytes);
+        events::report_lack_of_host_memory(bytes, "pinned");
         return fail(OUT_OF_MEMORY);
     }
-    pinned::add(allocated, bytes);
+    PINNED.add(allocated, bytes);
     address.set(allocated)
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cudaHostRegister(address: usize, bytes: usize) -> Status {
-    pinned::add(address, bytes);
+    PINNED.add(address, bytes);
     SUCCESS
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cudaHostUnregister(address: usize) -> Status {
-    pinned::remove(address);
+    PINNED.remove(address);
     SUCCESS
 }
 
@@ -209,7 +223,7 @@ extern "C" fn cudaMallocHost(address: Out<usize>, bytes: usize) -> Status {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cudaFreeHost(address: usize) -> Status {
-    pinned::remove(address);
+    PINNED.remove(address);
     // SAFETY: the caller got the address from `cudaHostAlloc`.
     unsafe { free(address) };
     SUCCESS
@@ -222,7 +236,7 @@ extern "C" fn cudaHostGetDevicePointer(on_gpu: Out<usize>, on_host: usize) -> St
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cudaMemcpy(target: *mut u8, source: *const u8, bytes: usize) -> Status {
-    if bytes == 0 || memory::is_on_gpu(target.addr()) {
+    if bytes == 0 || memory::is_on_gpu(target.addr()) || managed::contains(target.addr()) {
         return SUCCESS;
     }
     // SAFETY: the caller has that many bytes at each address that is on the host.
@@ -274,9 +288,12 @@ extern "C" fn cudaPointerGetAttributes(attributes: Out<PointerAttributes>, addre
     const UNREGISTERED: c_int = 0;
     const HOST: c_int = 1;
     const DEVICE: c_int = 2;
+    const MANAGED: c_int = 3;
     attributes.set(if memory::is_on_gpu(address) {
         PointerAttributes { memory_type: DEVICE, device: memory::device_of(address), on_gpu: address, on_host: 0 }
-    } else if pinned::contains(address) {
+    } else if managed::contains(address) {
+        PointerAttributes { memory_type: MANAGED, device: CURRENT_DEVICE.get(), on_gpu: address, on_host: address }
+    } else if PINNED.contains(address) {
         PointerAttributes { memory_type: HOST, device: 0, on_gpu: address, on_host: address }
     } else {
         PointerAttributes { memory_type: UNREGISTERED, device: 0, on_gpu: 0, on_host: address }
@@ -301,13 +318,37 @@ thread_local! {
     static GRID: Cell<Dimensions> = const { Cell::new(Dimensions { x: 1, y: 1, z: 1 }) };
 }
 
-succeed!(__cudaRegisterFatBinaryEnd __cudaUnregisterFatBinary __cudaRegisterFunction __cudaRegisterVar __cudaInitModule);
+succeed!(__cudaRegisterFatBinaryEnd __cudaUnregisterFatBinary __cudaRegisterVar __cudaInitModule);
 succeed!(cudaFuncSetAttribute cudaFuncSetCacheConfig cudaKernelSetAttributeForDevice cudaLibraryUnload);
 create_handle!(cudaLibraryLoadData cudaLibraryLoadFromFile cudaLibraryGetKernel);
 
+/// The start of `__fatBinC_Wrapper_t`.
+#[repr(C)]
+struct FatBinaryWrapper {
+    magic_and_version: [c_int; 2],
+    fat_binary: Handle,
+}
+
+/// The handle is the fat binary's address.
 #[unsafe(no_mangle)]
-extern "C" fn __cudaRegisterFatBinary() -> Handle {
-    new_handle()
+extern "C" fn __cudaRegisterFatBinary(wrapper: &FatBinaryWrapper) -> Handle {
+    wrapper.fat_binary
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn __cudaRegisterFunction(fat_binary: Handle, kernel: usize) {
+    fatbin::register(kernel, fat_binary);
+}
+
+/// The architecture of the code that the GPU would run for a kernel, or else the names of those that it has code for.
+/// The hook has checked PyTorch's own.
+fn architecture_of(kernel: usize) -> Result<c_int, String> {
+    let images = if hook::is_pytorchs(kernel) { Vec::new() } else { fatbin::images_of(kernel) };
+    if images.is_empty() {
+        return Ok(hook::kernel_architecture());
+    }
+    let usable = images.iter().filter(|image| image.runs_on(GPU.architecture));
+    usable.map(|image| image.architecture).max().ok_or_else(|| fatbin::names(&images))
 }
 
 #[unsafe(no_mangle)]
@@ -337,6 +378,10 @@ extern "C" fn __cudaPopCallConfiguration(
 /// A grid that is too large fails as on a real GPU. For some ops that limits the batch before memory does.
 #[unsafe(no_mangle)]
 extern "C" fn cudaLaunchKernel(kernel: usize, grid: Dimensions) -> Status {
+    if let Err(compiled_for) = architecture_of(kernel) {
+        events::refuse_kernel(kernel, &compiled_for, GPU.architecture);
+        return fail(NO_KERNEL_IMAGE);
+    }
     hook::count_launch(kernel);
     let fits = |size: c_uint, limit: c_int| size <= GPU.attribute(limit) as c_uint;
     let (x, y, z) = (gpu::attribute::GRID_X, gpu::attribute::GRID_Y, gpu::attribute::GRID_Z);
@@ -373,12 +418,14 @@ struct KernelAttributes {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cudaFuncGetAttributes(attributes: Out<KernelAttributes>) -> Status {
+extern "C" fn cudaFuncGetAttributes(attributes: Out<KernelAttributes>, kernel: usize) -> Status {
+    // A kernel with no code for the GPU is refused only if it is launched.
+    let architecture = architecture_of(kernel).unwrap_or_else(|_| hook::kernel_architecture());
     attributes.set(KernelAttributes {
         threads_per_block: GPU.attribute(gpu::attribute::THREADS_PER_BLOCK),
         registers: driver::REGISTERS_PER_THREAD,
-        ptx_architecture: hook::kernel_architecture(),
-        binary_architecture: hook::kernel_architecture(),
+        ptx_architecture: architecture,
+        binary_architecture: architecture,
         ..KernelAttributes::default()
     })
 }
@@ -393,11 +440,32 @@ extern "C" fn cudaOccupancyMaxActiveBlocksPerMultiprocessor(blocks: Out<c_int>) 
     blocks.set(driver::ACTIVE_BLOCKS)
 }
 
-// Streams and events. All work is done as soon as it is queued.
+// Streams and events. `queue.rs` says when their work is done.
 
 create_handle!(cudaStreamCreate cudaStreamCreateWithFlags cudaStreamCreateWithPriority);
 create_handle!(cudaEventCreate cudaEventCreateWithFlags);
-succeed!(cudaStreamDestroy cudaStreamQuery cudaStreamSynchronize cudaEventDestroy cudaEventQuery cudaEventSynchronize);
+succeed!(cudaStreamDestroy cudaStreamQuery);
+
+export! {
+    [cudaDeviceSynchronize cudaStreamSynchronize] () {
+        queue::wait_for_all();
+        SUCCESS
+    }
+
+    [cudaEventSynchronize] (event: Handle) {
+        queue::wait_for(event);
+        SUCCESS
+    }
+
+    [cudaEventQuery] (event: Handle) {
+        if queue::is_pending_for_caller(event) { NOT_READY } else { SUCCESS }
+    }
+
+    [cudaEventDestroy] (event: Handle) {
+        queue::forget(event);
+        SUCCESS
+    }
+}
 
 #[unsafe(no_mangle)]
 extern "C" fn cudaDeviceGetStreamPriorityRange(lowest: Out<c_int>, highest: Out<c_int>) -> Status {
@@ -413,6 +481,7 @@ extern "C" fn cudaStreamGetPriority(_stream: Handle, priority: Out<c_int>) -> St
 #[unsafe(no_mangle)]
 extern "C" fn cudaEventRecord(event: Handle, stream: Handle) -> Status {
     streams::record_event(event, stream);
+    queue::record(event);
     SUCCESS
 }
 

@@ -1,4 +1,4 @@
-//! What there is to know of a stream when no work is ever pending: whether it is being captured into a graph.
+//! Which streams are being captured into a graph.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;

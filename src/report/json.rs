@@ -28,6 +28,7 @@ pub(crate) fn head(placement: &Placement, run_info: &RunInfo) -> Value {
         head["withheld"] = json!(run_info.withheld);
         head["architecture"] = json!(device.architecture.map(architecture_name));
         head["architecture_assumed"] = json!(device.is_architecture_assumed);
+        head["managed_bytes"] = json!(run_info.managed_bytes);
         head["guesses"] = json!(run_info.guesses);
     }
     if let Some(module) = &run_info.module {
@@ -56,6 +57,7 @@ pub(super) fn of_sweep(report: &Report) -> Value {
     if let Some(command) = &run_info.command {
         object = merged(object, json!({"command": command, "framework_version": run_info.framework_version}));
         object["guesses"] = json!(report.guesses());
+        object["managed_bytes"] = json!(report.sweeps.iter().filter_map(|sweep| sweep.run_info.managed_bytes).max());
         let withheld: BTreeSet<_> = report.sweeps.iter().flat_map(|sweep| &sweep.run_info.withheld).collect();
         object["withheld"] = json!(withheld);
         object["covered"] =

@@ -7,6 +7,7 @@ use sweep_engine::Precision;
 use super::plain;
 use crate::config::job::Job;
 use crate::config::vary::Variant;
+use crate::host::size::mib;
 use crate::runner::{Subject, SubjectRunner};
 use crate::script::{Protection, ScriptSettings, Withheld};
 use crate::trial::Guess;
@@ -28,6 +29,8 @@ pub(crate) struct RunInfo {
     pub parameters: Option<u64>,
     /// The values that the emulator made up, and that decided a shape.
     pub guesses: Vec<Guess>,
+    /// Memory that the driver can move off the GPU. Only an estimate knows it.
+    pub managed_bytes: Option<u64>,
     /// What JSON says of a user's module.
     pub module: Option<serde_json::Value>,
     /// The lines of the header, as labels and values.
@@ -117,6 +120,11 @@ impl RunInfo {
         if !withheld.is_empty() {
             description.push(("Withheld", format!("{} (--network HOST allows one)", withheld.join(", "))));
         }
+        let managed_bytes = runner.is_emulated().then_some(runner.facts.managed_bytes);
+        if let Some(bytes) = managed_bytes.filter(|&bytes| bytes > 0) {
+            let meaning = "not in the figures: it leaves the GPU when that is full, which slows the steps";
+            description.push(("Paged", format!("{} MiB of managed memory, {meaning}", mib(bytes))));
+        }
         let scope = if runner.is_emulated() {
             "These figures are estimates for this command, over the part of its run that a trial covers."
         } else {
@@ -129,6 +137,7 @@ impl RunInfo {
             framework_version,
             scope,
             guesses: runner.facts.guesses.clone(),
+            managed_bytes,
             command: Some(words.clone()),
             protection: runner.facts.protection,
             withheld: runner.facts.withheld.clone(),

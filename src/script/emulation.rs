@@ -93,8 +93,6 @@ impl Emulator {
             // Triton links its launchers to the driver, and looks for it here.
             .env("TRITON_LIBCUDA_PATH", folder)
             .envs(CACHE_VARIABLES.map(|variable| (variable, folder.join(variable))))
-            // cuDNN's attention needs a real driver. FlashAttention keeps the same tensors for the backward pass.
-            .env("TORCH_CUDNN_SDPA_DEPRIORITIZED", "1")
             .env_remove("CUDA_VISIBLE_DEVICES");
     }
 }

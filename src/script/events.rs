@@ -74,6 +74,10 @@ enum Event {
     Workspace {
         bytes: u64,
     },
+    /// The emulator's library sends this whenever a process has more managed memory than ever before.
+    Managed {
+        bytes: u64,
+    },
     /// An emulated script is about to read a value that a real run would not have given it.
     MadeUpValue,
     Step(Box<Step>),
@@ -173,6 +177,8 @@ pub(crate) struct HookReport {
     /// That of the busiest GPU of any rank.
     pub history: Option<History>,
     pub workspaces: BTreeSet<u64>,
+    /// The most managed memory of any process, which only an emulated trial knows.
+    pub managed_bytes: u64,
     pub has_made_up_value: bool,
     pub failure: Option<(Cause, String)>,
     /// The user's line at which memory ran out.
@@ -372,6 +378,7 @@ impl Events {
             Event::Outside { bytes } => {
                 self.ranks.entry(pid).and_modify(|it| it.peaks.outside_bytes = it.peaks.outside_bytes.max(Some(bytes)));
             }
+            Event::Managed { bytes } => hook_report.managed_bytes = hook_report.managed_bytes.max(bytes),
             Event::Withheld(request) => _ = hook_report.withheld.insert(request),
             Event::Workspace { bytes } if is_within_trial || is_rehearsing => _ = hook_report.workspaces.insert(bytes),
             Event::Guess(guess) if is_within_trial || is_rehearsing => {

@@ -19,6 +19,8 @@ pub(crate) struct ScriptFacts {
     /// Those that mattered to the last trial.
     pub guesses: Vec<Guess>,
     pub withheld: BTreeSet<Withheld>,
+    /// The most of any emulated trial.
+    pub managed_bytes: u64,
     pub module: Option<ModuleSummary>,
 }
 
@@ -40,6 +42,7 @@ impl ScriptFacts {
         if hook_report.largest.is_some() || self.framework.is_none() {
             self.framework.clone_from(&hook_report.framework);
         }
+        self.managed_bytes = self.managed_bytes.max(hook_report.managed_bytes);
         self.precision = hook_report.precision.or(self.precision);
     }
 

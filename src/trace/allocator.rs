@@ -1,12 +1,13 @@
 //! A model of PyTorch's caching allocator, as c10/cuda/CUDACachingAllocator.cpp defines it.
 //!
 //! The allocator takes segments from the driver and cuts them into blocks. A freed block stays in a cache, joined with
-//! its free neighbours. Only when the limit is met do the segments that are wholly free go back to the driver.
+//! its free neighbours. Only when the limit is met do the segments that are wholly free go back to the driver. A
+//! block that another stream uses comes to the cache later, but is waited for before any request fails.
 //!
 //! With `expandable_segments`, each pool has one range of addresses instead. Pages are mapped into it as they are needed,
 //! and any page that is wholly free can go back.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Peaks;
 use crate::host::size::MIB;
@@ -42,6 +43,8 @@ pub(super) struct Allocator {
     cache: BTreeSet<(Pool, u64, u64, BlockId)>,
     /// The pool, address and id of each block that is not mapped.
     unmapped: BTreeSet<(Pool, u64, BlockId)>,
+    /// The blocks that wait for another stream, by the keys that they were deferred under.
+    deferred: BTreeMap<u32, BlockId>,
     /// The start and the end of each segment, from the highest address down.
     segments: Vec<(u64, u64)>,
     now: Peaks,
@@ -82,8 +85,8 @@ impl Pool {
 
 impl Allocator {
     pub fn new(settings: Settings, limit_bytes: u64) -> Self {
-        let (blocks, cache, unmapped, segments, now, peaks) = Default::default();
-        Self { settings, limit_bytes, blocks, cache, unmapped, segments, now, peaks }
+        let (blocks, cache, unmapped, deferred, segments, now, peaks) = Default::default();
+        Self { settings, limit_bytes, blocks, cache, unmapped, deferred, segments, now, peaks }
     }
 
     /// `None` if memory has run out.
@@ -110,7 +113,22 @@ impl Allocator {
         self.put(id, State::Free);
     }
 
+    /// The block no longer counts as allocated, but cannot be used until `free_deferred` or until the cache is emptied.
+    pub fn defer(&mut self, id: BlockId, key: u32) {
+        self.now.allocated_bytes -= self.blocks[id].bytes;
+        self.deferred.insert(key, id);
+    }
+
+    pub fn free_deferred(&mut self, key: u32) {
+        if let Some(id) = self.deferred.remove(&key) {
+            self.put(id, State::Free);
+        }
+    }
+
     pub fn empty_cache(&mut self) {
+        while let Some((_, id)) = self.deferred.pop_first() {
+            self.put(id, State::Free);
+        }
         for (pool, bytes, address, id) in self.cache.clone() {
             let (start, end) = (address.next_multiple_of(pool.page_bytes()), address + bytes);
             let whole_pages_bytes = (end - end % pool.page_bytes()).saturating_sub(start);

@@ -37,7 +37,7 @@ impl<'a> Growth<'a> {
     pub fn of_batch(trace: &'a Trace, batch: usize) -> Self {
         let mut lasts = vec![true; trace.requests.len()];
         for event in &trace.events {
-            if let Event::Free(index) = event {
+            if let Event::Defer(index) | Event::Free(index) = event {
                 lasts[*index as usize] = false;
             }
         }

@@ -1,6 +1,6 @@
 //! The history that PyTorch's allocator keeps, as the hook sends it, and the trace that is read from it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -26,7 +26,9 @@ struct Entry(Action, u64, u64, u64);
 #[serde(rename_all = "snake_case")]
 enum Action {
     Alloc,
-    /// The block can be used again. That is later than its tensor's end if another stream was still reading it.
+    /// The block's tensor has ended. The hook leaves this out if the next entry completes it.
+    FreeRequested,
+    /// The block can be used again.
     FreeCompleted,
     SegmentAlloc,
     SegmentFree,
@@ -91,6 +93,7 @@ impl History {
         trace.settings.prefers_older_segments = version.ge(FIRST_VERSION_PREFERRING_OLDER_SEGMENTS);
         trace.settings.is_expandable = self.0.iter().any(|entry| entry.0 == Action::SegmentMap);
         let (mut live, mut streams) = (HashMap::new(), HashMap::new());
+        let (mut deferred, mut awaited) = (HashSet::new(), Vec::new());
         let (mut reserved_bytes, mut peak_reserved_bytes) = (0_u64, 0);
         let is_release = |entry: &Entry| matches!(entry.0, Action::SegmentFree | Action::SegmentUnmap);
         // Releases in a row are one emptying of the cache, so they form one group. Any other entry is a group alone.
@@ -109,6 +112,11 @@ impl History {
                     let is_freed_next = next.is_some_and(|next| next.0 == Action::FreeCompleted && next.1 == address);
                     let is_workspace = is_freed_next && workspaces.contains(&bytes);
                     trace.requests.push(Request { bytes, stream, is_workspace });
+                    trace.events.append(&mut awaited);
+                }
+                Action::FreeRequested => {
+                    trace.events.extend(live.get(&address).copied().map(Event::Defer));
+                    deferred.extend(live.get(&address).copied());
                 }
                 Action::FreeCompleted => trace.events.extend(live.remove(&address).map(Event::Free)),
                 Action::SegmentAlloc | Action::SegmentMap => reserved_bytes += bytes,
@@ -117,10 +125,16 @@ impl History {
                     let is_reserving = |entry: &Entry| matches!(entry.0, Action::SegmentAlloc | Action::SegmentMap);
                     let cause = groups.clone().map(|group| group[0]).find(|entry| !is_reserving(entry));
                     let has_met_limit = cause.is_some_and(|Entry(action, _, bytes, _)| {
-                        action != Action::FreeCompleted
+                        !matches!(action, Action::FreeRequested | Action::FreeCompleted)
                             && reserved_bytes + bytes.max(LARGE_PAGE_BYTES) + PAGE_BYTES > limit_bytes
                     });
-                    trace.events.extend((!has_met_limit).then_some(Event::EmptyCache));
+                    if has_met_limit {
+                        // It also waits for the deferred blocks by itself, once it has found the cache without them.
+                        let is_awaited = |event: &mut Event| matches!(event, Event::Free(it) if deferred.contains(it));
+                        awaited.extend(std::iter::from_fn(|| trace.events.pop_if(is_awaited)));
+                    } else {
+                        trace.events.push(Event::EmptyCache);
+                    }
                     reserved_bytes = reserved_bytes.saturating_sub(group.iter().map(|entry| entry.2).sum());
                 }
                 Action::EndOfPassage => trace.events.push(Event::EndOfPassage),

@@ -10,6 +10,8 @@ mod history;
 #[cfg(test)]
 mod tests;
 
+use std::mem;
+
 pub(crate) use allocator::LARGE_PAGE_BYTES;
 use allocator::{Allocator, PAGE_BYTES, Settings};
 pub(crate) use growth::Growth;
@@ -39,6 +41,8 @@ struct Request {
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Event {
     Allocate(u32),
+    /// The block's tensor has ended, but another stream may still use the block until its `Free`.
+    Defer(u32),
     Free(u32),
     EmptyCache,
     /// A rehearsal divides its trace into passages.
@@ -105,11 +109,11 @@ impl Trace {
                     (passage, chosen_count, last_end) = (passage + 1, chosen_count + 1, position);
                 }
                 Event::EndOfPassage => passage += 1,
-                Event::EmptyCache => {}
+                Event::Defer(_) | Event::EmptyCache => {}
             }
         }
         let is_part = |event: &&Event| match **event {
-            Event::Allocate(index) | Event::Free(index) => {
+            Event::Allocate(index) | Event::Defer(index) | Event::Free(index) => {
                 is_kept[index as usize] || made_after[index as usize].is_some()
             }
             Event::EmptyCache | Event::EndOfPassage => true,
@@ -122,13 +126,15 @@ impl Trace {
 
     /// What an allocator would need that wasted nothing.
     fn least_bytes(&self) -> u64 {
-        let bytes_of =
-            |index: u32| Some(self.requests[index as usize]).filter(|it| !it.is_workspace).map(|it| it.bytes);
+        let mut unreleased_bytes: Vec<_> =
+            self.requests.iter().map(|request| if request.is_workspace { 0 } else { request.bytes }).collect();
         let (mut live_bytes, mut peak_bytes) = (0, 0);
         for &event in &self.events {
             match event {
-                Event::Allocate(index) => live_bytes += bytes_of(index).unwrap_or(0),
-                Event::Free(index) => live_bytes -= bytes_of(index).unwrap_or(0),
+                Event::Allocate(index) => live_bytes += unreleased_bytes[index as usize],
+                Event::Defer(index) | Event::Free(index) => {
+                    live_bytes -= mem::take(&mut unreleased_bytes[index as usize])
+                }
                 Event::EmptyCache | Event::EndOfPassage => {}
             }
             peak_bytes = live_bytes.max(peak_bytes);
@@ -148,7 +154,13 @@ impl Trace {
                         return None;
                     }
                 }
-                Event::Free(index) => blocks[index as usize].into_iter().for_each(|block| allocator.free(block)),
+                Event::Defer(index) => {
+                    blocks[index as usize].take().into_iter().for_each(|block| allocator.defer(block, index));
+                }
+                Event::Free(index) => match blocks[index as usize] {
+                    Some(block) => allocator.free(block),
+                    None => allocator.free_deferred(index),
+                },
                 Event::EmptyCache => allocator.empty_cache(),
                 Event::EndOfPassage => {}
             }

@@ -56,6 +56,20 @@ fn a_history_gives_its_workspaces_its_emptied_caches_and_what_came_after_it() {
 }
 
 #[test]
+fn a_block_that_another_stream_uses_is_reserved_but_not_needed() {
+    let (first, second) = (100 * MIB, 90 * MIB);
+    let start =
+        [json!(["segment_alloc", 1, first, 0]), json!(["alloc", 1, first, 0]), json!(["free_requested", 1, first, 0])];
+    let end = [json!(["segment_alloc", 2, second, 0]), json!(["alloc", 2, second, 0])];
+    let wait = [json!(["free_completed", 1, first, 0]), json!(["segment_free", 1, first, 0])];
+    let with_room = read(json!([&start[..], &end].concat()), 1000, 100, &[]).unwrap();
+    let under_pressure = read(json!([&start[..], &wait, &end].concat()), 150, 100, &[]).unwrap();
+    for trace in [with_room, under_pressure] {
+        assert_eq!((trace.reserved_under(u64::MAX), trace.need()), (Some(first + second), Some(first)));
+    }
+}
+
+#[test]
 fn an_allocator_that_reserved_otherwise_than_the_model_gives_no_trace() {
     let entries = json!([["segment_alloc", 1, 128 * MIB, 0], ["alloc", 1, 100 * MIB, 0]]);
     assert_eq!(read(entries, 1000, 128, &[]), None);

@@ -8,6 +8,7 @@ mod forks;
 mod host_limits;
 mod host_weights;
 mod inspections;
+mod libraries;
 mod own_limit;
 mod proposals;
 mod ranks;

@@ -1,9 +1,10 @@
-//! cuDNN's graph interface, through which PyTorch runs convolutions.
+//! cuDNN's graph interface, through which PyTorch runs convolutions and attention.
 //!
 //! From 9.8 on, cuDNN can choose engines for a GPU that is only described to it, and tell their workspace sizes. A plan
 //! is never built from them, since that compiles and loads kernels. An older cuDNN is not asked at all: it is said to
 //! have one engine, which needs no workspace.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::ptr;
@@ -14,6 +15,7 @@ use crate::ffi::{Handle, Out, SUCCESS, Status, lock, new_handle};
 use crate::gpu::{DRIVER_VERSION, GPU, attribute};
 
 // The kinds of descriptor.
+const CONVOLUTION: c_int = 1;
 const ENGINE: c_int = 2;
 const ENGINE_CONFIG: c_int = 3;
 const HEURISTIC: c_int = 4;
@@ -46,6 +48,13 @@ const FIRST_VERSION_WITH_DESCRIBED_GPUS: usize = 90_800;
 
 /// The descriptors that the real library does not know of. A plan has its workspace size, and the others zero.
 static STUBS: Mutex<BTreeMap<Handle, i64>> = Mutex::new(BTreeMap::new());
+
+thread_local! {
+    /// Whether the graph that is being described has a convolution, and whether the last whole one has. PyTorch makes a
+    /// graph's plans before it describes the next.
+    static HAS_CONVOLUTION: Cell<bool> = const { Cell::new(false) };
+    static IS_PLANNING_CONVOLUTION: Cell<bool> = const { Cell::new(false) };
+}
 
 /// The GPU as a descriptor of the real library's, or `None` if that is too old to take one.
 static DESCRIBED_GPU: LazyLock<Option<Handle>> = LazyLock::new(|| {
@@ -110,6 +119,11 @@ fn is_stub(descriptor: Handle) -> bool {
 
 #[unsafe(no_mangle)]
 extern "C" fn cudnnBackendCreateDescriptor(kind: c_int, result: Out<Handle>) -> Status {
+    match kind {
+        CONVOLUTION => HAS_CONVOLUTION.set(true),
+        OPERATION_GRAPH => IS_PLANNING_CONVOLUTION.set(HAS_CONVOLUTION.take()),
+        _ => {}
+    }
     if is_stubbed(kind) {
         let stub = new_handle();
         lock(&STUBS).insert(stub, 0);
@@ -155,7 +169,10 @@ unsafe extern "C" fn cudnnBackendSetAttribute(
         }
     }
     lock(&STUBS).insert(descriptor, workspace_bytes);
-    crate::events::report_workspace(workspace_bytes);
+    // Attention has no slower algorithm to fall back on, so its workspace is a request like any other.
+    if IS_PLANNING_CONVOLUTION.get() {
+        crate::events::report_workspace(workspace_bytes);
+    }
     SUCCESS
 }
 

@@ -1,22 +1,17 @@
-//! cuDNN 9. The real library keeps the descriptors and chooses the convolutions' engines. Nothing is executed.
+//! cuDNN 9. The real library keeps the descriptors and chooses the engines of convolutions and attention.
+//! Nothing is executed.
 
+mod ctc;
 mod graph;
 mod rnn;
 
-use crate::ffi::{Handle, Out, Status, refuse, succeed};
+use crate::ffi::{Handle, Out, Status, launch, refuse, succeed};
 
 const NOT_SUPPORTED: Status = 3000;
 
-/// Calls a function of the real cuDNN, whose parameters have the types given.
+/// Calls a function of the real cuDNN.
 macro_rules! real {
-    ($name:ident($($argument:expr => $type:ty),*) -> $result:ty) => {{
-        static ADDRESS: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
-        let find = || crate::libraries::function(c"libcudnn.so.9", stringify!($name)).expect("cuDNN 9 is loaded");
-        let address = *ADDRESS.get_or_init(find);
-        // SAFETY: the types are those of cuDNN's header, and the arguments are the caller's own or point to locals.
-        let function = unsafe { std::mem::transmute::<usize, extern "C" fn($($type),*) -> $result>(address) };
-        function($($argument),*)
-    }};
+    ($($call:tt)*) => { crate::libraries::call!(c"libcudnn.so.9", $($call)*) };
 }
 use real;
 
@@ -35,20 +30,19 @@ extern "C" fn cudnnGetStream(_handle: Handle, stream: Out<Handle>) -> Status {
     stream.set(0)
 }
 
-succeed!(cudnnBackendExecute cudnnPoolingForward);
+launch!(cudnnBackendExecute cudnnPoolingForward);
 succeed!(cudnnSpatialTfGridGeneratorForward cudnnSpatialTfGridGeneratorBackward);
 succeed!(cudnnSpatialTfSamplerForward cudnnSpatialTfSamplerBackward);
 
 // PyTorch takes the older interface to convolutions only with TORCH_CUDNN_V8_API_DISABLED.
 refuse!(NOT_SUPPORTED;
     cudnnGetConvolutionForwardAlgorithm_v7 cudnnGetConvolutionForwardWorkspaceSize cudnnFindConvolutionForwardAlgorithmEx
-    cudnnGetCTCLossWorkspaceSize cudnnGetCTCLossWorkspaceSize_v8
 );
 
 // Batch norm. The real library asks for a workspace only in channels-last, and for less than 5% of the input.
 
-succeed!(cudnnBatchNormalizationForwardTrainingEx cudnnBatchNormalizationForwardInference);
-succeed!(cudnnBatchNormalizationBackwardEx);
+launch!(cudnnBatchNormalizationForwardTrainingEx cudnnBatchNormalizationForwardInference);
+launch!(cudnnBatchNormalizationBackwardEx);
 
 /// Exports functions that write a size of zero to the parameter after those that are listed.
 macro_rules! need_no_memory {

@@ -31,10 +31,11 @@ def _attach(torch: Any) -> None:
 
     requirements.check(torch)
 
-    from . import reads, tracker, weights
+    from . import kernels, reads, tracker, weights
 
     reads.install()
     tracker.install()
+    kernels.install()
     weights.install()
     ranks.attach(torch)
 

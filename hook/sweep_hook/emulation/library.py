@@ -32,6 +32,16 @@ def set_kernel_architecture(architecture: int) -> None:
     _process.sweep_set_kernel_architecture(architecture)
 
 
+def set_sparse_products(count: int) -> None:
+    """Says how many pairs of entries the next product of two sparse matrices multiplies."""
+    _process.sweep_set_sparse_products(ctypes.c_size_t(count))
+
+
+def synchronize() -> None:
+    """Waits for the GPU, as an op does that reads a value back."""
+    _process.cudaDeviceSynchronize()
+
+
 def take_memory(size: int) -> int:
     """Takes this many bytes of the current GPU outside PyTorch's allocator, and returns their address."""
     address = ctypes.c_size_t()

@@ -15,7 +15,8 @@ from ..observer import StepObserver
 from ..patching import wrap
 
 # `history.rs` in src/trace/ reads these.
-_TRACED_ACTIONS = {"alloc", "free_completed", "segment_alloc", "segment_free", "segment_map", "segment_unmap", "oom"}
+_TRACED_ACTIONS = {"alloc", "free_requested", "free_completed", "oom"}
+_TRACED_ACTIONS |= {"segment_alloc", "segment_free", "segment_map", "segment_unmap"}
 # A trace ends with the step in which it has had this many entries. That is about 50 steps of a ResNet-50.
 _MAX_TRACED_ENTRIES = 500_000
 
@@ -46,7 +47,7 @@ class Recording:
         self.is_on = False
         self.is_own_call = False
         self.traced_entries = 0
-        self.blocks_at_pause: set[tuple[int, int, int]] | None = None
+        self.blocks_at_pause: dict[tuple[int, int, int], bool] | None = None
         self.backend: Any = getattr(torch, backend_name, None)
         if self.backend is not None and hasattr(getattr(self.backend, "memory", None), "_record_memory_history"):
             self.backend._lazy_call(lambda: self._start(torch, backend_name))
@@ -75,16 +76,21 @@ class Recording:
     def resume(self) -> None:
         if self.blocks_at_pause is not None:
             before, now = self.blocks_at_pause, self._blocks_in(self.backend.memory._snapshot())
-            changes = [("free_completed", *block) for block in sorted(before - now)]
-            self._send(changes + [("alloc", *block) for block in sorted(now - before, reverse=True)])
+            changes = [("free_completed", *block) for block in sorted(before.keys() - now.keys())]
+            changes += [("alloc", *block) for block in sorted(now.keys() - before.keys(), reverse=True)]
+            self._send(changes + [("free_requested", *block) for block in sorted(now) if not now[block]])
             self.blocks_at_pause = None
             self._restart(True)
 
-    def _blocks_in(self, snapshot: dict[str, Any]) -> set[tuple[int, int, int]]:
+    def _blocks_in(self, snapshot: dict[str, Any]) -> dict[tuple[int, int, int], bool]:
+        """Whether each block that is not free has a tensor. One that has none is waiting for another stream."""
         gpu = self.backend.current_device()
         segments = (segment for segment in snapshot["segments"] if segment["device"] == gpu)
         blocks = ((block, segment["stream"]) for segment in segments for block in segment["blocks"])
-        return {(it["address"], it["requested_size"], stream) for it, stream in blocks if it["state"] != "inactive"}
+        taken = ((block, stream) for block, stream in blocks if block["state"] != "inactive")
+        return {
+            (it["address"], it["requested_size"], stream): it["state"] == "active_allocated" for it, stream in taken
+        }
 
     def _send(self, history: list[tuple[str, int, int, int]]) -> None:
         link.send("allocations", gpu=self.backend.current_device(), history=history)
@@ -102,11 +108,9 @@ class Recording:
         # sweep has no model of the private pools of CUDA graphs.
         is_plain = not any(any(segment.get("segment_pool_id", ())) for segment in snapshot["segments"])
         for gpu, entries in enumerate(snapshot["device_traces"]):
-            traced = (entry for entry in entries if entry["action"] in _TRACED_ACTIONS)
-            history = [(entry["action"], entry.get("addr", 0), entry["size"], entry["stream"]) for entry in traced]
             is_whole = len(entries) < _MAX_TRACED_ENTRIES
             if entries:
-                link.send("allocations", gpu=gpu, history=history if is_plain and is_whole else None)
+                link.send("allocations", gpu=gpu, history=_history_of(entries) if is_plain and is_whole else None)
             self.traced_entries += len(entries)
 
     def _start(self, torch: Any, backend_name: str) -> None:
@@ -123,6 +127,18 @@ class Recording:
         """The script's own calls would stop or restart the recording."""
         if self.is_own_call:
             record(*args, **kwargs)
+
+
+def _history_of(entries: list[dict[str, Any]]) -> list[tuple[str, int, int, int]]:
+    """A request to free a block is kept only if the block then had to wait for another stream."""
+    history: list[tuple[str, int, int, int]] = []
+    for entry in entries:
+        action, address = entry["action"], entry.get("addr", 0)
+        if action == "free_completed" and history and history[-1][:2] == ("free_requested", address):
+            history.pop()
+        if action in _TRACED_ACTIONS:
+            history.append((action, address, entry["size"], entry["stream"]))
+    return history
 
 
 def is_available(backend: Any) -> bool:
