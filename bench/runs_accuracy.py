@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -25,6 +26,8 @@ ROOT = Path(__file__).resolve().parent.parent
 RUNS = ROOT / "tests/cases/runs"
 HEADER = ["run", "batch", "measured MiB", "estimated MiB", "error", "peak in", "recommended", "largest"]
 GPU_HEADER = ["recommended lasts", "4/3 + 1 lasts"]
+# In a container PyTorch starts a thread for each core of the host, and runs side by side would starve each other.
+ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": "2"}
 
 room_on_gpu = Semaphore(4)  # So many capped runs fit on a GPU of 80 GB.
 
@@ -32,7 +35,7 @@ room_on_gpu = Semaphore(4)  # So many capped runs fit on a GPU of 80 GB.
 def run(before_script: list[str], row: Row, batch: object) -> subprocess.CompletedProcess[str]:
     script = [str(RUNS / f"{row.get('script', 'runs')}.py"), row["name"], "--batch-size", str(batch)]
     with tempfile.TemporaryDirectory() as folder:
-        return subprocess.run([*before_script, *script], cwd=folder, capture_output=True, text=True)
+        return subprocess.run([*before_script, *script], cwd=folder, env=ENVIRONMENT, capture_output=True, text=True)
 
 
 def estimate(sweep: Path, row: Row, *flags: str) -> Row:
