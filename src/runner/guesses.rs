@@ -86,6 +86,22 @@ struct Probing<'a> {
     is_whole: bool,
 }
 
+/// What the probes of some new guesses have in common.
+#[derive(Clone, Copy)]
+struct Examining<'a> {
+    probing: Probing<'a>,
+    held: &'a Ends,
+    /// The figures of a trial that holds `held`, and leaves the new guesses to the emulator.
+    base: Figures,
+}
+
+fn first_end(guess: &Guess) -> GuessEnd {
+    match guess.kind {
+        Some(GuessKind::Mask | GuessKind::Choice) => GuessEnd::Low,
+        _ => GuessEnd::Alternating,
+    }
+}
+
 impl Guesses {
     pub(super) fn highest_ends(&self) -> Ends {
         self.ends(|effect| effect.highest)
@@ -180,42 +196,77 @@ impl SubjectRunner<'_> {
                 Some(base) => Some(base),
                 None => Figures::of(&self.probe(probing, highest_ends.clone())?, is_whole),
             };
-            match base {
-                Some(base) => self.examine(probing, &guesses, &highest_ends, base)?,
-                None => self.guesses.add_without_size(&guesses),
+            let Some(base) = base else {
+                self.guesses.add_without_size(&guesses);
+                continue;
+            };
+            let examining = Examining { probing, held: &highest_ends, base };
+            let screened = self.screen(examining, &guesses)?;
+            if screened.is_some_and(|it| it != base && it.peak_bytes == base.peak_bytes) {
+                self.examine_beside_peak(examining, guesses)?;
+            } else {
+                self.examine(examining, &guesses, screened)?;
             }
         }
         Ok(())
     }
 
-    /// `base` has the figures of a trial that holds `held`, and leaves these guesses to the emulator.
-    fn examine(&mut self, probing: Probing, guesses: &[Guess], held: &Ends, base: Figures) -> Result<(), Interrupted> {
+    /// For guesses that change the requests and not the peak. A mask is at its high end already, so it can wait for a
+    /// size at which it reaches the peak. The high end of any other must be found now.
+    fn examine_beside_peak(&mut self, examining: Examining, guesses: Vec<Guess>) -> Result<(), Interrupted> {
+        let (masks, others): (Vec<_>, Vec<_>) = guesses.into_iter().partition(|it| it.kind == Some(GuessKind::Mask));
+        self.guesses.examined.retain(|guess| !masks.contains(guess));
+        if others.is_empty() {
+            return Ok(());
+        }
+        let screened = self.screen(examining, &others)?;
+        self.examine(examining, &others, screened)
+    }
+
+    /// The figures with each of these guesses at its first end.
+    fn screen(&mut self, examining: Examining, guesses: &[Guess]) -> Result<Option<Figures>, Interrupted> {
+        self.figures_at(examining, guesses.iter().map(|guess| (guess.key(), first_end(guess))).collect())
+    }
+
+    /// `None` if the script fails at these ends, or if the sweep has had its probes.
+    fn figures_at(&mut self, examining: Examining, ends: Ends) -> Result<Option<Figures>, Interrupted> {
+        let Examining { probing, held, base } = examining;
+        if self.guesses.probes >= MOST_PROBES {
+            return Ok(None);
+        }
+        self.guesses.probes += 1;
+        let probe = self.probe(probing, [ends, held.clone()].concat())?;
+        let has_all_steps = probe.script().steps >= Some(probing.settings.steps);
+        let figures = Figures::of(&probe, probing.is_whole).filter(|_| probe.passed() && has_all_steps);
+        Ok(figures.map(|figures| figures.rounded_to(base)))
+    }
+
+    /// Finds the guesses that make `screened` differ from the base, and the ends of each.
+    fn examine(
+        &mut self,
+        examining: Examining,
+        guesses: &[Guess],
+        screened: Option<Figures>,
+    ) -> Result<(), Interrupted> {
+        let base = examining.base;
+        if screened == Some(base) {
+            return Ok(());
+        }
         if self.guesses.probes >= MOST_PROBES {
             self.guesses.add_without_size(guesses);
             return Ok(());
         }
-        let mut figures_at = |ends: Ends| {
-            self.guesses.probes += 1;
-            let probe = self.probe(probing, [ends, held.clone()].concat())?;
-            let has_all_steps = probe.script().steps >= Some(probing.settings.steps);
-            let figures = Figures::of(&probe, probing.is_whole).filter(|_| probe.passed() && has_all_steps);
-            Ok(figures.map(|figures| figures.rounded_to(base)))
-        };
-        let first_end = |guess: &Guess| match guess.kind {
-            Some(GuessKind::Mask | GuessKind::Choice) => GuessEnd::Low,
-            _ => GuessEnd::Alternating,
-        };
-        let screened = figures_at(guesses.iter().map(|guess| (guess.key(), first_end(guess))).collect())?;
-        if screened == Some(base) {
-            return Ok(());
-        }
         let [guess] = guesses else {
-            let mut parts = guesses.chunks(guesses.len().div_ceil(PARTS_OF_A_GROUP));
-            return parts.try_for_each(|part| self.examine(probing, part, held, base));
+            return guesses.chunks(guesses.len().div_ceil(PARTS_OF_A_GROUP)).try_for_each(|part| {
+                let screened = self.screen(examining, part)?;
+                self.examine(examining, part, screened)
+            });
         };
 
-        let mut figures_of =
-            |end| if end == first_end(guess) { Ok(screened) } else { figures_at(vec![(guess.key(), end)]) };
+        let mut figures_of = |end| match end == first_end(guess) {
+            true => Ok(screened),
+            false => self.figures_at(examining, vec![(guess.key(), end)]),
+        };
         let at_low = figures_of(GuessEnd::Low)?;
         let at_high = if guess.kind == Some(GuessKind::Mask) { Some(base) } else { figures_of(GuessEnd::High)? };
         let ends = [(at_low, GuessEnd::Low), (at_high, GuessEnd::High)];

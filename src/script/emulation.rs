@@ -93,6 +93,8 @@ impl Emulator {
             // Triton links its launchers to the driver, and looks for it here.
             .env("TRITON_LIBCUDA_PATH", folder)
             .envs(CACHE_VARIABLES.map(|variable| (variable, folder.join(variable))))
+            // Values are worked out in many small ops. On a busy machine, threads that spin make those five times slower.
+            .env("OMP_WAIT_POLICY", "PASSIVE")
             .env_remove("CUDA_VISIBLE_DEVICES");
     }
 }

@@ -15,8 +15,8 @@ use crate::trial::{Source, Status, Trial, Undelivered, lowest_failure, not_emula
 /// A larger batch counts as faster only if its images/s is higher by this factor.
 const NOTABLY_FASTER: f64 = 1.05;
 
-/// The largest batch on an emulated GPU has been about 2% too high at worst. An emulated recommendation stays
-/// this far below it, whatever headroom is asked for.
+/// The largest batch on an emulated GPU has been off by about 2% at worst. An emulated recommendation stays this far
+/// below it, whatever headroom is asked for.
 const EMULATED_BATCH_DOUBT_PERCENT: usize = 3;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Answer {
@@ -215,7 +215,8 @@ impl Policy {
         }
         let largest = allowed().find(is_sound)?;
         // Where much of the memory is fixed, the headroom costs many samples. Rounding must not then cost a quarter in all.
-        let uses_gpu = |size: usize| passes.last().is_none_or(|fitting| 4 * size >= 3 * fitting.size());
+        let doubt = |fitting: usize| usize::from(self.is_emulated) * fitting * EMULATED_BATCH_DOUBT_PERCENT / 100;
+        let uses_gpu = |size: usize| passes.last().is_none_or(|it| 4 * size >= 3 * (it.size() + doubt(it.size())));
         let mut multiple = self.rounding_multiple(largest);
         while uses_gpu(largest) && !uses_gpu(largest - largest % multiple) {
             multiple /= 2;

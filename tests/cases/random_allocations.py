@@ -1,6 +1,7 @@
 """Allocates and frees at random, in every size class of PyTorch's allocator and on two streams. The batch is the seed.
 
-Some blocks are used by a third stream, and so are freed late. With a second argument it limits its allocator to so many bytes.
+Some blocks are used by a third stream, and so are freed late. With a second argument it limits its allocator to so
+many bytes.
 """
 
 import random

@@ -1,8 +1,8 @@
 """Skips the middle of a generation by transformers, whose steps differ only in their length.
 
 After the second token, the sequences, their masks and the cache of keys and values are lengthened at once. The last
-tokens, at which memory peaks, are generated as usual. Beam search, and a generation that keeps something of each step or
-has another kind of cache, runs in full.
+tokens, at which memory peaks, are generated as usual. Beam search, and a generation that keeps something of each step
+or has another kind of cache, runs in full.
 """
 
 from __future__ import annotations

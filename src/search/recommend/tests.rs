@@ -29,12 +29,14 @@ fn headroom_is_a_share_of_the_limit_and_the_reserve_comes_on_top() {
 
 #[test]
 fn rounding_and_headroom_together_cost_no_more_than_a_quarter() {
-    let with = |headroom_percent| {
-        let policy = Policy { margin: Margin { headroom_percent, reserve_bytes: 0 }, round: true, ..policy(69) };
+    let with = |headroom_percent, is_emulated| {
+        let margin = Margin { headroom_percent, reserve_bytes: 0 };
+        let policy = Policy { margin, round: true, is_emulated, ..policy(69) };
         recommended(&policy, &FakeRunner::new(69).trials(&[69, 70]))
     };
     // The headroom alone leaves 61, 54 and 47.
-    assert_eq!([10.0, 20.0, 30.0].map(with), [56, 52, 40].map(Some));
+    assert_eq!([10.0, 20.0, 30.0].map(|percent| with(percent, false)), [56, 52, 40].map(Some));
+    assert_eq!(with(20.0, true), Some(54), "a real GPU may hold 71");
 }
 
 #[test]

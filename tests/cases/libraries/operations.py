@@ -1,7 +1,7 @@
 """Operations that PyTorch hands to cuSOLVER, cuSPARSE and cuDNN.
 
-Each function makes its inputs, and returns the work whose memory is measured. The script runs each row of measured.json,
-which has the peaks of PyTorch 2.11 on an H100, and prints the row with the peak that it finds.
+Each function makes its inputs, and returns the work whose memory is measured. The script runs each row of
+measured.json, which has the peaks of PyTorch 2.11 on an H100, and prints the row with the peak that it finds.
 """
 
 import json

@@ -118,7 +118,8 @@ def _pattern_of(tensor: Any) -> Any:
         return torch.sparse_coo_tensor(parts[0], ones, tensor.shape[: tensor.sparse_dim()], device="cpu").coalesce()
     if tensor.dim() > 2 or tensor.layout not in (torch.sparse_csr, torch.sparse_csc):
         return None
-    compressed = torch.sparse_compressed_tensor(*parts, ones, tensor.shape, layout=tensor.layout, device="cpu")
+    starts, indices = parts
+    compressed = torch.sparse_compressed_tensor(starts, indices, ones, tensor.shape, layout=tensor.layout, device="cpu")
     return compressed.to_sparse_coo().coalesce()
 
 

@@ -29,7 +29,7 @@ def install() -> None:
         wrap(owner, name, functools.partial(_read, exported))
     for owner, name in ((torch.Tensor, "numpy"), (torch.Tensor, "__dlpack__"), (torch.utils.dlpack, "to_dlpack")):
         wrap(owner, name, _share_tensor)
-    torch.to_dlpack = torch.utils.dlpack.to_dlpack
+    wrap(torch, "to_dlpack", _share_tensor)
     for name in ("_share_fd_cpu_", "_share_filename_cpu_"):
         wrap(torch.UntypedStorage, name, _share_storage)
     wrap(torch.serialization, "location_tag", _tag_saved_storage)
