@@ -213,7 +213,9 @@ impl RehearsalReport {
             |kind| self.passages.iter().rev().filter(|it| it.name == kind).max_by_key(|it| it.allocated_bytes);
         let training_bytes = highest(Kind::Training).map_or(0, |passage| passage.allocated_bytes);
         let is_listed = |it: &&Passage| {
-            it.name.is_always_listed() || it.allocated_bytes > training_bytes + training_bytes / NOTABLE_RISE
+            let least_bytes =
+                if it.name.is_always_listed() { 0 } else { training_bytes + training_bytes / NOTABLE_RISE };
+            it.allocated_bytes > least_bytes
         };
         let activity_of = |passage: &Passage| {
             let Passage { name, step, allocated_bytes, file, line, detail } = passage.clone();

@@ -24,6 +24,7 @@ from ..torch.cuda_history import TraceObserver
 from . import activities, checkpoints, frameworks
 from .calls import is_in_compiled_code
 from .epochs import Pass
+from .largest_batches import repeated_batch_sampler
 from .observer import Rehearsal
 from .updates import Updates
 
@@ -48,9 +49,10 @@ class RehearsalObserver(StepObserver):
         self._current: Rehearsal | None = None
         self._unread_loaders: dict[int, sites.Line] = {}  # By the id of each one's data set.
         self._read_data: set[int] = set()
+        self._loader_classes: set[type] = {torch.utils.data.DataLoader}
         torch.cuda._lazy_call(self._start)
         wrap(torch.utils.data.DataLoader, "__init__", self._create_loader)
-        wrap(torch.utils.data.DataLoader, "__iter__", self._iterate)
+        wrap(torch.utils.data.DataLoader, "__iter__", functools.partial(self._iterate, False))
         wrap_step = torch.optim.Optimizer.profile_hook_step
         torch.optim.Optimizer.profile_hook_step = staticmethod(lambda step: wrap_step(self._skippable(step)))  # type: ignore[method-assign,assignment]
         for owner, name, method in (
@@ -107,11 +109,19 @@ class RehearsalObserver(StepObserver):
     def _create_loader(self, initialize: Callable[..., None], loader: Any, /, *args: Any, **kwargs: Any) -> None:
         """A framework may build its own loader over the data set of the script's."""
         initialize(loader, *args, **kwargs)
+        iterating_class = next(kind for kind in type(loader).__mro__ if "__iter__" in vars(kind))
+        if iterating_class not in self._loader_classes:
+            self._loader_classes.add(iterating_class)
+            wrap(iterating_class, "__iter__", functools.partial(self._iterate, True))
         line = activities.current_line() if link.REHEARSAL is not None else None
         if line is not None and id(loader.dataset) not in self._read_data:
             self._unread_loaders.setdefault(id(loader.dataset), line)
 
-    def _iterate(self, start: Callable[[Any], Iterator[Any]], loader: Any) -> Iterator[Any]:
+    def _iterate(self, is_of_subclass: bool, start: Callable[[Any], Iterator[Any]], loader: Any) -> Iterator[Any]:
+        """A pass is PyTorch's own iterator, unless that never ends and a subclass cuts it into epochs."""
+        has_own_passes = type(loader).__iter__ is not torch.utils.data.DataLoader.__iter__
+        if is_of_subclass != (has_own_passes and repeated_batch_sampler(loader) is not None):
+            return start(loader)
         for dataset in (loader.dataset, getattr(loader.dataset, "dataset", None)):
             self._read_data.add(id(dataset))
             self._unread_loaders.pop(id(dataset), None)

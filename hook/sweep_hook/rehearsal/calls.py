@@ -65,10 +65,12 @@ class _Model:
 
 
 class ModuleCalls:
-    def __init__(self, course: Course, between_steps: Callable[[bool], Activity]) -> None:
+    def __init__(
+        self, course: Course, between_steps: Callable[[bool], Activity], is_reading_other_data: Callable[[], bool]
+    ) -> None:
         """`between_steps` names the work outside a step, given whether its model is in evaluation mode."""
         self.course = course
-        self.between_steps = between_steps
+        self.between_steps, self._is_reading_other_data = between_steps, is_reading_other_data
         self.is_inside = False
         self.may_skip = True
         self._models: weakref.WeakKeyDictionary[Any, _Model] = weakref.WeakKeyDictionary()
@@ -182,7 +184,7 @@ class ModuleCalls:
             return None
         if course.activity is not course.training:
             return None if mode in model.modes_in_step else self.between_steps(not is_training)
-        is_validation = is_trainable and not is_training
+        is_validation = not is_training and (is_trainable or (course.step > 0 and self._is_reading_other_data()))
         return self.between_steps(not is_training) if is_validation or course.has_begun else None
 
     def _found_new_training(self, model: _Model, trained: int) -> None:

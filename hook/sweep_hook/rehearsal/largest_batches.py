@@ -61,12 +61,18 @@ def describe(batch: Any) -> tuple[str, str | None]:
     return activities.LARGEST_BATCH, " x ".join(map(str, largest.shape))
 
 
+def repeated_batch_sampler(loader: Any) -> Any:
+    """The one that a loader goes through for ever, as Ultralytics' and timm's do to keep their workers. Else None."""
+    inner = getattr(getattr(loader, "batch_sampler", None), "sampler", None)
+    return inner if isinstance(inner, torch.utils.data.BatchSampler) else None
+
+
 class Samples:
     """Reads the samples of a loader's data set in this process. Each has a seed, so that it is the same every time."""
 
     def __init__(self, loader: Any) -> None:
         self.loader = loader
-        batch_sampler = loader.batch_sampler
+        batch_sampler = repeated_batch_sampler(loader) or loader.batch_sampler
         while hasattr(batch_sampler, "batch_sampler"):  # Accelerate wraps the script's own.
             batch_sampler = batch_sampler.batch_sampler
         self.batch_sampler = batch_sampler

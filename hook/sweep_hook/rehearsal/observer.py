@@ -49,7 +49,7 @@ class Rehearsal:
         self.schedule = Schedule(self.course, self.loaders)
         self.is_all_declared = False  # Whether a framework has declared every step at which something can happen.
         self.on_leaving_step: Callable[[], None] = lambda: None
-        self.calls = ModuleCalls(self.course, self._between_steps)
+        self.calls = ModuleCalls(self.course, self._between_steps, self.loaders.is_reading_other_data)
         self._unread_loaders = unread_loaders
         self._training_functions: set[str] = set()
         self._largest_results: dict[Any, int] = {}  # By an op, its line and whether gradients were on.
@@ -59,7 +59,7 @@ class Rehearsal:
         self._has_failed = False
         self._pid = os.getpid()
         tracker.listeners.append(self._on_op)
-        tracker.handlers["aten"] = self._run_op
+        self._run_aten, tracker.handlers["aten"] = tracker.handlers["aten"], self._run_op
         wrap(sys, "exit", self._note_exit_status)
         atexit.register(self._on_exit)
         if multiprocessing.parent_process() is not None:  # If it was forked, it calls no atexit function.
@@ -141,7 +141,7 @@ class Rehearsal:
             zeros = host_data.in_place_of(op, args, kwargs, self.course.is_skipping)
             if zeros is not None and self.is_here():
                 return zeros
-        return tracker.run_and_record(op, args, kwargs)
+        return self._run_aten(op, args, kwargs)
 
     def _on_op(self, op: Op, args: tuple[Any, ...], result: Any) -> None:
         course, budget = self.course, self.course.budget
