@@ -7,6 +7,8 @@ from typing import Any, Iterator
 
 import torch
 
+# The key of the kernels that are only made of other ops.
+COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 # These change no values, although their schemas do not show them to be views.
 _KEEPING = {"_unsafe_view", "record_stream", "set_", "resize_", "resize_as_", "is_pinned"}
 _UNINITIALIZED = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
@@ -73,6 +75,15 @@ class Op:
     def by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         return dict(zip(self.argument_names, args), **kwargs)
 
+    def run_kernel(self, key: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A mode gets a number in place of the tensor that PyTorch has wrapped it in, and few ops take it back so."""
+
+        def wrapped(value: Any, argument: Any) -> Any:
+            is_wrapped = isinstance(value, (int, float, complex)) and isinstance(argument.type, torch.TensorType)
+            return torch.tensor(value, device="cpu") if is_wrapped else value
+
+        return self.function._op_dk(key, *map(wrapped, args, self.function._schema.arguments), **kwargs)
+
 
 @functools.lru_cache(maxsize=None)
 def describe(function: Any) -> Op:
@@ -91,7 +102,7 @@ def tensors_in(value: Any) -> Iterator[Any]:
 def _is_composite(function: Any) -> bool:
     has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, function.name())
     is_dispatched = torch._C._dispatch_has_kernel(function.name())
-    return is_dispatched and has_kernel("CompositeImplicitAutograd") and not (has_kernel("CUDA") or has_kernel("CPU"))
+    return is_dispatched and has_kernel(COMPOSITE) and not (has_kernel("CUDA") or has_kernel("CPU"))
 
 
 def _is_written(argument: Any) -> bool:

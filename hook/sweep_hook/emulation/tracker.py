@@ -83,7 +83,7 @@ class _Tracker(TorchDispatchMode):
         op = ops.describe(function)
         if op.is_composite and all(it.layout is torch.strided and not it.is_nested for it in tensors_in(args)):
             with seeing_inner_ops():
-                return function._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+                return op.run_kernel(ops.COMPOSITE, args, kwargs)
         # A view of a sparse tensor may have indices of its own.
         if op.sets_no_values and getattr(args[0], "layout", torch.strided) is torch.strided:
             result = weights.run(op, args, kwargs)

@@ -12,7 +12,7 @@ from torch._compile import _disable_dynamo
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from .. import ops, reads, tracker, values
-from ..ops import Op, tensors_in
+from ..ops import COMPOSITE, Op, tensors_in
 
 _Key = torch._C.DispatchKey
 _BELOW_TRACKER = torch._C._dispatch_keyset_full_after(_Key.Python)
@@ -22,11 +22,10 @@ _COPYING = {"_to_copy", "copy_", "clone"}
 
 def run(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], answer: int | None = None) -> Any:
     """`answer` is the integer that the kernel reads back from what its own code has computed."""
-    args = _with_numbers_as_tensors(op.function, args)
     has_options = op.function.has_kernel_for_dispatch_key(_Key.BackendSelect)  # They say where its result lies.
     kernel = _Key.BackendSelect if has_options else _kernel_for(op.function, args, kwargs)
     with answering(op, answer), tracker.seeing_inner_ops(), _inside_kernel():
-        result = op.function._op_dk(kernel, *args, **kwargs)
+        result = op.run_kernel(kernel, args, kwargs)
     if (op.written or op.has_new_results) and not op.sets_no_values and op.name not in _COPYING:
         for output in tensors_in(result):  # The kernel's own code may have overwritten what the ops left there.
             forget(output._values() if output.is_sparse else output.values() if is_sparse(output) else output)
@@ -53,14 +52,6 @@ def answering(op: Op, answer: int | None) -> Iterator[None]:
         running.op, running.answer = outer
 
 
-def _with_numbers_as_tensors(function: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
-    """A mode gets a number in place of the tensor that PyTorch has wrapped it in, and few ops take it back so."""
-    is_number = (isinstance(value, (int, float, complex)) for value in args)
-    is_tensor = (isinstance(argument.type, torch.TensorType) for argument in function._schema.arguments)
-    is_wrapped = map(operator.and_, is_number, is_tensor)
-    return tuple(torch.tensor(value, device="cpu") if wraps else value for value, wraps in zip(args, is_wrapped))
-
-
 def _kernel_for(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The key under which PyTorch has the kernel for these arguments."""
     keys = map(torch._C._dispatch_keys, tensors_in([args, list(kwargs.values())]))
@@ -76,11 +67,10 @@ class _InsideKernel(TorchDispatchMode):
 
     @_disable_dynamo
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, composite = kwargs or {}, _Key.CompositeImplicitAutograd
-        if function.has_kernel_for_dispatch_key(composite) and _kernel_for(function, args, kwargs) == composite:
+        kwargs, op, answer = kwargs or {}, ops.describe(function), reads.running.answer
+        if function.has_kernel_for_dispatch_key(COMPOSITE) and _kernel_for(function, args, kwargs) == COMPOSITE:
             with _inside_kernel():
-                return function._op_dk(composite, *_with_numbers_as_tensors(function, args), **kwargs)
-        op, answer = ops.describe(function), reads.running.answer
+                return op.run_kernel(COMPOSITE, args, kwargs)
         if op.name == "_local_scalar_dense" and answer is not None and _is_unknown_integer(args[0]):
             return answer
         result = function(*args, **kwargs)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import threading
 from typing import Any, Callable
 
@@ -33,8 +32,6 @@ from .contents import (
     storage_of,
 )
 
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
-
 
 def install() -> None:
     """A mode holds only in its own thread, and libraries load checkpoints in pools of threads."""
@@ -44,8 +41,8 @@ def install() -> None:
 def run(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Stands for `op.function(*args, **kwargs)`."""
     is_noted = _has_noted_storage(args) | (bool(kwargs) and _has_noted_storage(tuple(kwargs.values())))
-    if is_noted and _is_composite(op):  # Under `torch.inference_mode`, even `to` and `contiguous` arrive whole.
-        return _run_under_mode(op.function._op_dk, _COMPOSITE, *args, **kwargs)
+    if is_noted and op.is_composite:  # Under `torch.inference_mode`, even `to` and `contiguous` arrive whole.
+        return _run_under_mode(op.run_kernel, ops.COMPOSITE, args, kwargs)
     if op.sets_no_values:
         return _run_without_values(op, args, kwargs, is_noted)
     is_copy = op.name in ("_to_copy", "copy_")
@@ -87,12 +84,6 @@ def _has_noted_storage(values: Any) -> bool:
         elif type(value) is list:
             is_noted |= _has_noted_storage(value)
     return is_noted
-
-
-@functools.lru_cache(maxsize=None)
-def _is_composite(op: Op) -> bool:
-    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.function.name())
-    return bool(torch._C._dispatch_has_kernel(op.function.name()) and has_kernel(_COMPOSITE))
 
 
 def _is_of_several_on_host(op: Op, args: tuple[Any, ...]) -> bool:
