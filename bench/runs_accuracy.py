@@ -32,8 +32,14 @@ ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": "2"}
 room_on_gpu = Semaphore(4)  # So many capped runs fit on a GPU of 80 GB.
 
 
+def rows_in(folder: Path) -> list[Row]:
+    """The measurements in a folder, each with its command. The default script has the name of the folder."""
+    rows = json.loads((folder / "measured.json").read_text())
+    return [row | {"command": [str(folder / f"{row.get('script', folder.name)}.py"), row["name"]]} for row in rows]
+
+
 def run(before_script: list[str], row: Row, batch: object) -> subprocess.CompletedProcess[str]:
-    script = [str(RUNS / f"{row.get('script', 'runs')}.py"), row["name"], "--batch-size", str(batch)]
+    script = [*row["command"], "--batch-size", str(batch)]
     with tempfile.TemporaryDirectory() as folder:
         return subprocess.run([*before_script, *script], cwd=folder, env=ENVIRONMENT, capture_output=True, text=True)
 
@@ -72,9 +78,8 @@ def main() -> None:
     parser.add_argument("--on-gpu", action="store_true")
     parser.add_argument("--jobs", type=int, default=1, help="how many runs are compared at once")
     flags = parser.parse_args()
-    rows = json.loads((RUNS / "measured.json").read_text())
     with ThreadPoolExecutor(flags.jobs) as pool:
-        lines = list(pool.map(lambda row: line_of(flags.sweep.resolve(), row, flags.on_gpu), rows))
+        lines = list(pool.map(lambda row: line_of(flags.sweep.resolve(), row, flags.on_gpu), rows_in(RUNS)))
     print(table.markdown(HEADER + GPU_HEADER * flags.on_gpu, lines))
 
 

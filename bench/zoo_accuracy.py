@@ -68,7 +68,7 @@ def runs_on_gpu(measured: Row, batch: int, cap_bytes: float) -> bool:
 
 def compare(sweep: Path, measured: Row, on_gpu: bool) -> tuple[float, int | None, list[object]]:
     """Returns the error of the peak, the trials of the search, and the line of the table."""
-    report, _ = estimate(sweep, measured, "--batch-sizes", str(measured["batch"]))
+    report, _ = estimate(sweep, measured, "--batch-sizes", str(measured["batch"]), "--steps", "3")
     estimated_bytes = report["trials"][0]["allocated_bytes"]
     error = estimated_bytes / measured["allocated_bytes"] - 1
     peaks = [f"{measured['allocated_bytes'] / MIB:.1f}", f"{estimated_bytes / MIB:.1f}", f"{error:+.2%}"]

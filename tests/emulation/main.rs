@@ -12,6 +12,7 @@ mod libraries;
 mod own_limit;
 mod proposals;
 mod ranks;
+mod recipes;
 mod refusals;
 mod rehearsal;
 mod replay;

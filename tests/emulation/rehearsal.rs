@@ -85,6 +85,7 @@ fn a_validation_far_beyond_the_budget_is_found_at_its_step() {
         ("in_while_loop", 20_000),
         ("in_late_epoch", 140_000),
         ("on_endless_stream", 5000),
+        ("with_lasting_workers", 40_000),
     ] {
         let report = estimate("--batch-sizes 16 --rehearse 300", &format!("{} {name} {{batch}}", script("runs/loops")));
         let validation = activity(&report, "validation").unwrap_or_else(|| panic!("{name}: {report:#}"));

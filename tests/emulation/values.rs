@@ -37,18 +37,29 @@ print(f'loss {activations.mean().item():.3f}', activations)";
 
 #[test]
 #[ignore = "needs PyTorch for CUDA"]
-fn each_guess_that_decides_a_shape_is_reported_with_its_line() {
+fn the_guesses_that_move_the_peak_are_listed_largest_first_with_their_lines() {
     let body = "\
-scores = torch.randn(2048, 2048, device='cuda') * weight[0]
-assert scores[scores > 0].shape == (2048 * 2048,)
-if scores.mean() > 0.5: pass
-length = int(scores.sum().item()) + 777
-padding = torch.zeros(length, device='cuda')";
+scores = torch.randn(2048, 2048, device='cuda') * weight[0].detach()
+selected = scores[scores > 0].repeat(20)
+if scores.mean() > 0.5: print('this changes nothing')
+extra = torch.zeros(1 << 28, device='cuda') if scores.sum() > 7 else None
+del selected, extra";
     let guesses = guesses_in(body);
-    assert_eq!(guesses.iter().map(|(line, _)| *line).collect::<Vec<_>>(), [2, 3, 4], "{guesses:?}");
-    for ((_, what), words) in guesses.iter().zip(["select every element", "a condition", "a tensor's size"]) {
+    assert_eq!(guesses.iter().map(|(line, _)| *line).collect::<Vec<_>>(), [4, 2], "{guesses:?}");
+    for ((_, what), words) in guesses.iter().zip(["a condition", "a mask"]) {
         assert_has(what, &[words]);
     }
+}
+
+#[test]
+#[ignore = "needs PyTorch for CUDA"]
+fn values_are_followed_in_inference_mode() {
+    let body = "\
+with torch.inference_mode():
+    labels = torch.tensor([3, 0, 7, 3, 255]).cuda()
+    assert torch.where(labels == 255, 1, labels).to(torch.int32).reshape(1, -1).tolist() == [[3, 0, 7, 3, 1]]
+    assert (1 - labels[labels < 5] * 2).tolist() == [-5, 1, -5]";
+    assert_eq!(guesses_in(body), []);
 }
 
 #[test]

@@ -5,7 +5,7 @@
 
 import collections
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import torch
 from torch import Tensor, nn
@@ -101,6 +101,33 @@ def on_endless_stream() -> None:
         step(next(stream))
         if count % 5000 == 0:
             validate()
+
+
+def with_lasting_workers() -> None:
+    class Repeated:
+        def __init__(self, sampler: Iterable[list[int]]) -> None:
+            self.sampler = sampler
+
+        def __iter__(self) -> Iterator[list[int]]:
+            while True:
+                yield from self.sampler
+
+    class Lasting(DataLoader):
+        """One iterator serves all epochs."""
+
+        def __init__(self, plain: DataLoader) -> None:
+            super().__init__(plain.dataset, batch_sampler=Repeated(plain.batch_sampler))
+            self.endless = super().__iter__()
+
+        def __len__(self) -> int:
+            return len(self.batch_sampler.sampler)
+
+        def __iter__(self) -> Iterator[list[Tensor]]:
+            return (next(self.endless) for _ in range(len(self)))
+
+    for (images,) in Lasting(batches(40_000)):
+        step(images)
+    validate()
 
 
 def beyond_the_end() -> None:
