@@ -23,7 +23,7 @@ pub fn qr(columns: usize) -> usize {
 
 /// Forms Q from its reflections.
 pub fn forming_q(rows: usize, columns: usize, reflections: usize) -> usize {
-    rows * reflections.min(PANEL / 2) + PANEL * columns + PANEL_SQUARE / 2
+    (rows + 2 * columns) * reflections.min(PANEL / 2) + PANEL_SQUARE / 4
 }
 
 /// Multiplies a matrix by the Q that reflections stand for.
@@ -78,6 +78,7 @@ mod tests {
         let rules_and_measurements = [
             (symmetric_factorization(8192), 1_048_640),
             (qr(3000), 3_596_288),
+            (forming_q(96, 96, 96), 44_288),
             (forming_q(4096, 1024, 1024), 803_072),
             (applying_q(true, 1024, 32_768, 128), 21_348_608),
             (applying_q(false, 4096, 256, 256), 2_232_576),

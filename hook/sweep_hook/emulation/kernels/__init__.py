@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .. import library, tracker
-from ..ops import Op
+from ..ops import Op, tensors_in
 from . import inner_ops, solvers, sparse
 
 # These read with ordinary ops: the lengths of their sequences, or the norms that decide how long a series is.
@@ -28,6 +28,6 @@ def _run(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = inner_ops.run(op, args, kwargs)
         tracker.record(op, args, kwargs, result)
         return result
-    if solvers.is_solver(op):
+    if solvers.is_solver(op) and any(tensor.is_cuda for tensor in tensors_in(args)):
         return solvers.run(op, args, kwargs)
     return tracker.run_and_record(op, args, kwargs)
