@@ -5,14 +5,17 @@ use std::fs;
 use serde_json::{Value, json};
 
 use crate::support::scripts::{Scratch, log_of};
-use crate::support::{assert_has, number, trial};
+use crate::support::{Run, assert_has, number, trial};
 
 const MIB: u64 = 1 << 20;
 
 /// `words` begin with a script of tests/cases.
-fn estimate(flags: &str, words: &str) -> crate::Run {
-    let cases = std::path::absolute("tests/cases").unwrap();
-    Scratch::new().emulate("exec", flags, &format!("'{}'/{words}", cases.display()))
+fn estimate_in(scratch: &Scratch, flags: &str, words: &str) -> Run {
+    scratch.emulate("exec", flags, &format!("'{}'/{words}", std::path::absolute("tests/cases").unwrap().display()))
+}
+
+fn estimate(flags: &str, words: &str) -> Run {
+    estimate_in(&Scratch::new(), flags, words)
 }
 
 /// The estimated trial of a recipe, and its measurement.
@@ -80,8 +83,8 @@ fn a_mask_selects_no_more_than_top_k_has_kept() {
 #[ignore = "needs PyTorch for CUDA"]
 fn generation_runs_to_its_full_length() {
     for (batch, tokens, vocabulary) in [(257, 16, 262_144), (2, 1000, 1000)] {
-        let words = format!("scripts/generating.py {{batch}} {tokens} {vocabulary} 2");
-        let report = estimate(&format!("--batch-sizes {batch} --steps 2"), &words).exits(0).json();
+        let (scratch, words) = (Scratch::new(), format!("scripts/generating.py {{batch}} {tokens} {vocabulary} 2"));
+        let report = estimate_in(&scratch, &format!("--batch-sizes {batch} --steps 2"), &words).exits(0).json();
         assert_eq!(log_of(trial(&report, batch)).matches(&format!("GENERATED {tokens} of {tokens}")).count(), 2);
         assert_eq!(report["guesses"], json!([]));
     }

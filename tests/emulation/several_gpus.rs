@@ -73,7 +73,7 @@ fn an_error_that_has_nothing_to_do_with_the_gpu_ends_the_sweep_of_all() {
     let run = scratch.emulate("exec", "--find-max --gpu all", "train.py {batch}").exits(3);
     assert_has(&run.stderr, &["does not seem to depend on the GPU"]);
     assert_has(row(&run.json(), "h100-80gb")["note"].as_str().unwrap(), &["no-such-data"]);
-    assert_eq!(scratch.path("logs").read_dir().unwrap().count(), 1);
+    assert_eq!(scratch.path("logs").read_dir().unwrap().count(), 2, "one trial, and the same without a rehearsal");
 }
 
 #[test]

@@ -45,12 +45,15 @@ def open_if_unknown(tensor: Any) -> None:
 
 
 def settle(tensor: Any) -> None:
-    """Gives a mask or a count the values that it keeps from now on, so that all that it selects has one size."""
+    """Gives a mask or a count the values that it keeps from now on, so that all that it selects has one size.
+
+    At its low end a mask keeps one element, since much code fails on none. A count is then 0, which a script may test.
+    """
     operand = values.operand_of(tensor)
     if operand.contents is not None and operand.contents.comparisons:
         asked = {site: ends.guess(Kind.MASK, site) for site in _in_order(operand.contents.comparisons)}
         outcomes = {
-            site: Outcome(not answer, has_exception=True) if asked[site] is End.LOW else Outcome(answer)
+            site: Outcome(not answer, has_exception=tensor.numel() > 1) if asked[site] is End.LOW else Outcome(answer)
             for site, answer in _answers_for_most(operand, asked).items()
         }
         settled = values.known(operand.contents.storage(Evaluation(outcomes)), operand.certainty)

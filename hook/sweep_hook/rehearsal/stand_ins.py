@@ -91,6 +91,7 @@ class SkippedCall:
         run, self.run = self.run, None
         self.inputs = [it.detach().requires_grad_() if it.requires_grad else it for it in self.inputs]
         _, self.outputs = take_apart(run(self.inputs)) or (None, [])
+        self.inputs = [it for it in self.inputs if it.requires_grad]  # A real call keeps only those that it saves.
         for reference, output in zip(self.stand_ins, self.outputs):
             stand_in = reference()
             if stand_in is not None and stand_in.shape == output.shape:  # The two must not both take memory.

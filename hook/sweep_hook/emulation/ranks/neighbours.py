@@ -226,10 +226,11 @@ def _watch_load(get_restore_location: Callable[[Any], Any], map_location: Any) -
 
 def _path_being_loaded() -> str | None:
     """None for a buffer in memory, which may hold this rank's own tensors."""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_code is not getattr(torch.serialization.load, "__code__", None):
+    frame, file = sys._getframe(), None
+    while frame.f_back and frame.f_code.co_filename.startswith(_INNER_FOLDERS):
+        # The outermost of these has the script's own argument, which the hook may replace to map the file.
+        file = frame.f_locals.get("f", file) if frame.f_code.co_name in ("load", "_load") else file
         frame = frame.f_back
-    file = frame.f_locals.get("f") if frame else None
     path = file if isinstance(file, (str, os.PathLike)) else getattr(file, "name", None)
     return os.fspath(path) if isinstance(path, (str, os.PathLike)) else None
 
