@@ -171,6 +171,7 @@ class ModuleCalls:
         result, tensors = stand_in.make(inputs, skipped)
         skipped.stand_ins = [weakref.ref(tensor) for tensor in tensors]
         self._skipped += [skipped] if any(tensor.requires_grad for tensor in tensors) else []
+        self.course.skipped_input_bytes += sum(tensor.nbytes for tensor in inputs if tensor.is_cuda)
         for tensor in tensors:
             self.course.ballast.note(tensor)
         return result

@@ -49,6 +49,7 @@ class Course:
         self.is_in_step = False  # Whether a forward pass of this step has begun.
         self.is_in_forward_pass = False  # Whether one has begun since the last backward pass.
         self.has_skipped_call = False  # Whether a forward pass of this step was skipped.
+        self.skipped_input_bytes = 0  # What this step's skipped calls keep, and real ones may have freed.
         self._real_steps: set[int] = set()  # The coming steps that must run, counted as the budget does.
         self._last_new_step = 0
         self._growth_of_real_steps: tuple[int, float] | None = None  # When to compare it, and its bytes a step.
@@ -150,7 +151,7 @@ class Course:
         self.growth.add(self.step, held_bytes, is_like_last=self._last_new_step < self.budget.steps)
         self.budget.count_step()
         self.is_in_step = self.is_in_forward_pass = self.has_skipped_call = self._is_activity_a_guess = False
-        self._step_peak_bytes = 0
+        self._step_peak_bytes = self.skipped_input_bytes = 0
         if self.budget.steps == link.STEPS:
             self.training_peak_bytes = self._highest_step_peak_bytes
             self.training = self.training._replace(name=activities.LATER_STEPS)
@@ -253,7 +254,7 @@ class Course:
         peak_bytes = self._real_peak_bytes + held_bytes - self._held_at_real_step
         activity = Activity(activities.GROWTH, self.training.line)
         # Code that is not skipped, such as a compiled function, may have gone higher by itself.
-        own_peak_bytes = self.meter.read()[1] - self.gradients.shared_bytes
+        own_peak_bytes = self.meter.read()[1] - self.gradients.shared_bytes - self.skipped_input_bytes
         if own_peak_bytes > (1 + _NOTABLE_SHARE) * max(peak_bytes, self._highest_peak_bytes):
             peak_bytes = self._highest_peak_bytes = own_peak_bytes
             activity = activity._replace(name=activities.LATER_STEPS)
