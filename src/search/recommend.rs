@@ -215,10 +215,11 @@ impl Policy {
         }
         let largest = allowed().find(is_sound)?;
         // Where much of the memory is fixed, the headroom costs many samples. Rounding must not then cost a quarter in all.
-        let doubt = |fitting: usize| usize::from(self.is_emulated) * fitting * EMULATED_BATCH_DOUBT_PERCENT / 100;
-        let uses_gpu = |size: usize| passes.last().is_none_or(|it| 4 * size >= 3 * (it.size() + doubt(it.size())));
+        let fitting = passes.last().map_or(0, |trial| trial.size());
+        let uses_gpu = |size: usize, fitting: usize| 4 * size >= 3 * fitting;
         let mut multiple = self.rounding_multiple(largest);
-        while uses_gpu(largest) && !uses_gpu(largest - largest % multiple) {
+        let may_fit = fitting + usize::from(self.is_emulated) * fitting * EMULATED_BATCH_DOUBT_PERCENT / 100;
+        while multiple > 1 && uses_gpu(largest, fitting) && !uses_gpu(largest - largest % multiple, may_fit) {
             multiple /= 2;
         }
         let within_a_fifth = allowed().skip_while(|&size| size > largest).take_while(|&size| 5 * size >= 4 * largest);
