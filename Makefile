@@ -14,7 +14,7 @@ SMALL_FIXTURES := $(filter-out %/default-widths,$(wildcard tests/fixtures/*))
 FREE_KIB = $(or $(shell awk '/^MemAvailable:/ { print $$2 }' /proc/meminfo 2>/dev/null),8388608)
 PYTORCH_TEST_THREADS = $(shell printf '%s\n' $$(nproc 2>/dev/null) $$((1 + $(FREE_KIB) / 2621440)) | sort -n | head -n 1)
 
-.PHONY: run build cuda wheel install dist test test-browser test-install gpu-test bench bench-kernels lint lint-cuda fixtures
+.PHONY: run build cuda wheel install dist test test-browser test-slurm test-install gpu-test bench bench-kernels lint lint-cuda fixtures
 .NOTPARALLEL:
 
 # The main job, on CUDA if there is a GPU.
@@ -48,7 +48,7 @@ test: $(DEFAULT_WIDTHS)/expected.json
 	scripts/pytorch-versions
 	PYTORCH_VERSIONS=$$(scripts/pytorch-versions) PYTHON=$$(scripts/python -c $(PRINT_PYTHON)) CUDA_PYTHON=$$(scripts/cuda-python -c $(PRINT_PYTHON)) \
 		RUST_TEST_THREADS=$(or $(RUST_TEST_THREADS),$(PYTORCH_TEST_THREADS)) \
-		cargo test --locked --no-fail-fast --test '*' -- --ignored --skip cuda
+		cargo test --locked --no-fail-fast --test '*' -- --ignored --skip cuda --skip real_slurm
 	scripts/python -m unittest discover --start-directory bench
 	scripts/python -m unittest discover --start-directory tests/hook
 
@@ -56,6 +56,10 @@ test: $(DEFAULT_WIDTHS)/expected.json
 test-browser:
 	cargo build --locked
 	scripts/browser-test
+
+# The header of a job, in Debian's slurmctld and slurm-client.
+test-slurm:
+	CUDA_PYTHON=$$(scripts/cuda-python -c $(PRINT_PYTHON)) cargo test --locked --test emulation -- --ignored real_slurm
 
 # Installs with pip, from the archive and with cargo, and runs each.
 test-install:

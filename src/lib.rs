@@ -68,6 +68,7 @@ mod report;
 mod runner;
 mod script;
 mod search;
+mod timing;
 mod trace;
 mod trial;
 mod worker;
@@ -96,12 +97,14 @@ pub fn main(workloads: Workloads) -> ExitCode {
     let cli = Cli::parse();
     let result = match Catalog::new(workloads) {
         Err(problem) => Err(problem.into()),
+        Ok(_) if let Err(problem) = cli.check_format() => Err(problem.into()),
         Ok(catalog) => match cli.command {
             Some(Command::Worker { device, role }) => return worker::serve(device, role, &catalog),
             Some(Command::Exec(flags)) => commands::exec::run(&flags),
             Some(Command::Profile(flags)) => commands::profile::run(&flags, &catalog),
             Some(Command::Leak(flags)) => commands::leak::run(&flags, &catalog),
             Some(Command::Compare(flags)) => commands::compare::run(&flags, &catalog),
+            Some(Command::Calibrate(flags)) => commands::calibrate::run(&flags),
             Some(Command::Init(flags)) => commands::init::run(&flags, &catalog),
             Some(Command::Completions(flags)) => commands::completions::run(&flags),
             Some(Command::Gpus(flags)) => commands::gpus::run(&flags),

@@ -22,7 +22,7 @@ class StepCounter:
         self.framework = framework
         self.read_memory = read_memory
         self.on_step: Callable[[int], None] = lambda count: None
-        self.more_fields: Callable[[], dict[str, Any]] = dict  # Gives what a framework adds to a step's event.
+        self.more_fields: list[Callable[[], dict[str, Any]]] = []  # Each gives something to add to a step's event.
         self.idle_optimizers: dict[Hashable, bool] = {}  # Whether each optimizer has yet to make its first update.
         self.count = 0  # The steps that have ended.
         self.updates: dict[Hashable, int] = {}  # How many updates each optimizer has made in this step.
@@ -85,7 +85,7 @@ class StepCounter:
             ranks=ranks.local_processes(),
             idle_optimizers=sum(list(self.idle_optimizers.values())),
             **memory,
-            **self.more_fields(),
+            **{name: value for fields in self.more_fields for name, value in fields().items()},
         )
         self.restart_step()
 

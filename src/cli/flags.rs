@@ -168,13 +168,20 @@ pub(crate) struct SearchFlags {
     /// What the recommendation leaves free on top of the headroom
     #[arg(long, value_name = "SIZE", value_parser = size::parse)]
     pub reserve: Option<u64>,
-    /// Plan a data-parallel run on this many GPUs
+    /// Plan a data-parallel run on this many GPUs. `sweep exec` also takes 1,2,4,8, and gives a row for each
     #[arg(long, value_name = "N", default_value = "1", value_parser = values::batch)]
-    pub gpus: usize,
+    #[arg(value_delimiter = ',', action = clap::ArgAction::Set)]
+    pub gpus: Vec<usize>,
     /// Give the per-GPU batch and accumulation steps that make exactly this batch. Searches, unless --batch-sizes is
     /// given
     #[arg(long, value_name = "N", value_parser = values::positive)]
     pub effective_batch: Option<usize>,
+    /// The optimizer steps of the whole run, for its time [default: what the script's rehearsal shows]
+    #[arg(long, value_name = "N", value_parser = values::positive)]
+    pub total_steps: Option<usize>,
+    /// The same in epochs of the script's data loader
+    #[arg(long, value_name = "N", conflicts_with = "total_steps", value_parser = values::positive)]
+    pub epochs: Option<usize>,
 }
 
 #[derive(Debug, Args)]
@@ -189,7 +196,7 @@ pub(crate) struct DeviceFlags {
     #[arg(long, value_name = "SIZE", value_parser = values::cap)]
     pub memory: Option<u64>,
     /// Plan for this GPU (see `sweep gpus`), or a total size. Measured if a large enough GPU is here, else
-    /// estimated. A sweep also takes A,B,... or all, and gives a row for each
+    /// estimated. A sweep also takes A,B,..., all, or slurm for those of your cluster, and gives a row for each
     #[arg(long, value_name = "GPU")]
     pub gpu: Option<GpuChoice>,
     /// Use no GPU: compute a built-in model's memory, or run a PyTorch script on an emulated GPU
@@ -271,6 +278,14 @@ pub(crate) struct OutputFlags {
 impl OutputFlags {
     pub fn format(&self) -> Format {
         self.format.or_else(|| Format::of_file(self.output.as_ref()?)).unwrap_or(Format::Table)
+    }
+
+    /// For a command that recommends no batch.
+    pub fn refuse_sbatch(&self) -> Result<(), String> {
+        match self.format() {
+            Format::Sbatch => Err("--format sbatch needs a recommended batch, which only a sweep gives".into()),
+            _ => Ok(()),
+        }
     }
 
     pub fn is_table_on_stdout(&self) -> bool {

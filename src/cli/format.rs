@@ -13,6 +13,7 @@ pub(crate) enum Format {
     Markdown,
     #[value(alias = "htm")]
     Html,
+    Sbatch,
 }
 
 impl Format {

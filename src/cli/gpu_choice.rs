@@ -1,8 +1,10 @@
-//! The value of `--gpu`: one GPU, several, or all that are known.
+//! The value of `--gpu`: one GPU, several, those of the cluster, or all that are known.
 
 use std::str::FromStr;
 
+use crate::host::available;
 use crate::host::gpus::{self, GpuModel};
+use crate::trial::console::say;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum GpuChoice {
@@ -39,17 +41,15 @@ impl FromStr for GpuChoice {
         if names.iter().any(|name| name.eq_ignore_ascii_case("all")) {
             return if names.len() == 1 { Ok(Self::All) } else { Err("write either all or a list of GPUs".into()) };
         }
+        if matches!(names[..], [name] if name.eq_ignore_ascii_case("slurm")) {
+            let gpus = available::of_slurm()?;
+            available::unknown_in_slurm().iter().for_each(|problem| say(&format!("warning: {problem}")));
+            return Ok(Self::Named(gpus));
+        }
         if names.len() <= 1 {
             return Ok(Self::Named(vec![gpus::find(names.first().unwrap_or(&""))?]));
         }
-        let mut named = Vec::new();
-        for name in names {
-            let gpu = gpus::find(name).map_err(|problem| format!("{name}: {problem}"))?;
-            if !named.contains(&gpu) {
-                named.push(gpu);
-            }
-        }
-        Ok(Self::Named(named))
+        available::named(text).map(Self::Named)
     }
 }
 

@@ -70,8 +70,7 @@ impl ModuleFlags {
 
     /// The command that trains the module.
     pub fn command(&self) -> Vec<String> {
-        let default_python = || if script::find("python", None).is_ok() { "python" } else { "python3" };
-        ScriptSettings::module_command(self.python.as_deref().unwrap_or_else(|| default_python()))
+        ScriptSettings::module_command(self.python.as_deref().unwrap_or_else(|| script::default_python()))
     }
 
     /// The settings of a script that trains the module for `steps`, with every other flag at its default.

@@ -5,15 +5,17 @@ use std::time::Duration;
 
 use sweep_engine::{Defaults, Target};
 
-use super::GpuChoice;
 use super::flags::{DeviceFlags, ExecFlags, ReportFlags, SearchFlags};
+use super::{Format, GpuChoice};
 use crate::config::OwnBatch;
+use crate::host::available;
 use crate::host::gpus::GpuModel;
 use crate::host::output;
 use crate::host::size::show;
 use crate::runner::placement::{DeviceRequest, Method, Placement};
 use crate::runner::{Subject, ValueAxis};
 use crate::search::{Batches, Cluster, Margin, Policy, Sizes};
+use crate::trial::RunLength;
 use crate::trial::console::Console;
 use crate::trial::exit::Stop;
 use crate::worker::Role;
@@ -43,6 +45,12 @@ pub(crate) struct SweepRequest {
     pub several_gpus: Option<GpuChoice>,
     pub margin: Margin,
     pub cluster: Cluster,
+    /// One for each number of `--gpus`. The first is `cluster`.
+    clusters: Vec<Cluster>,
+    /// `--total-steps` or `--epochs`.
+    pub run_length: Option<RunLength>,
+    /// Whether the answer goes into a job script's header.
+    pub is_for_sbatch: bool,
     /// `--confirm`.
     pub confirm_steps: Option<usize>,
 }
@@ -75,16 +83,28 @@ impl SweepRequest {
         };
         let maximize = search.maximize()?;
         let search_flag = if maximize.is_some() { "--maximize" } else { "--find-max" };
-        let cluster = Cluster::new(search.gpus, search.effective_batch)?;
-        let several_gpus = device.gpu.clone().filter(|choice| choice.only().is_none());
+        let counts: BTreeSet<_> = search.gpus.iter().copied().collect();
+        let clusters = counts.iter().map(|&gpus| Cluster::new(gpus, search.effective_batch));
+        let clusters = clusters.collect::<Result<Vec<_>, _>>()?;
+        let cluster = clusters[0];
+        if clusters.len() > 1 && (device.gpu.is_none() || report.baseline.is_some() || report.quiet) {
+            return Err("--gpus with several numbers needs --gpu, and takes neither --baseline nor --quiet".into());
+        }
+        let several_gpus = device.gpu.clone().filter(|choice| choice.only().is_none() || clusters.len() > 1);
         if let Some(choice) = &several_gpus {
             check_flags_for_several_gpus(choice, confirm_steps, device, report)?;
         }
+        available::of_variable()?;
+        let is_for_sbatch = report.output.format() == Format::Sbatch;
         let device_request = DeviceRequest {
-            estimate: device.estimate || several_gpus == Some(GpuChoice::All),
+            // A measurement has only as many ranks as the command starts.
+            estimate: device.estimate || several_gpus == Some(GpuChoice::All) || clusters.len() > 1,
             gpus: cluster.gpus,
             check: report.check,
-            answer_asked_by: searches.then_some(search_flag).or(report.quiet.then_some("--quiet")),
+            answer_asked_by: searches
+                .then_some(search_flag)
+                .or(report.quiet.then_some("--quiet"))
+                .or(is_for_sbatch.then_some("--format sbatch")),
             ..device.request_for(role)
         };
         let margin = Margin { headroom_percent: search.headroom, reserve_bytes: search.reserve.unwrap_or(0) };
@@ -98,7 +118,10 @@ impl SweepRequest {
             several_gpus,
             margin,
             cluster,
+            clusters,
             sizes,
+            run_length: search.total_steps.map(RunLength::Steps).or(search.epochs.map(RunLength::Epochs)),
+            is_for_sbatch,
             confirm_steps,
         })
     }
@@ -147,6 +170,15 @@ impl SweepRequest {
             .chain(values.next_back())
             .try_for_each(|value| subject.with_value(&key, value).map(drop))?;
         Ok(Some(ValueAxis { key, batch, lowest }))
+    }
+
+    /// The same request for each number of `--gpus`.
+    pub fn for_each_count(&self) -> Vec<Self> {
+        let with = |&cluster: &Cluster| {
+            let device = DeviceRequest { gpus: cluster.gpus, ..self.device.clone() };
+            Self { cluster, clusters: vec![cluster], device, ..self.clone() }
+        };
+        self.clusters.iter().map(with).collect()
     }
 
     /// The same request for one of several GPUs.

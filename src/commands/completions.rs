@@ -64,7 +64,7 @@ fn visible_copy(command: &Command) -> Command {
 /// Adds the values to complete for the flags that have parsers of their own, from which clap cannot learn them.
 fn with_completions(arg: Arg) -> Arg {
     let choices = match arg.get_long() {
-        Some("gpu") => gpus::all().into_iter().map(|gpu| &*gpu.name.leak()).chain(["all"]).collect(),
+        Some("gpu") => gpus::all().into_iter().map(|gpu| &*gpu.name.leak()).chain(["all", "slurm"]).collect(),
         Some("device") => vec!["auto", "cpu", "cuda"],
         Some("precision") => vec!["f32", "f16", "bf16"],
         Some("logs") => return arg.value_hint(ValueHint::DirPath),

@@ -1,5 +1,6 @@
 //! One module for each thing that the command does.
 
+pub(crate) mod calibrate;
 pub(crate) mod compare;
 pub(crate) mod completions;
 pub(crate) mod exec;
@@ -54,6 +55,19 @@ pub(crate) struct Cli {
     pub sweep: SweepFlags,
 }
 
+impl Cli {
+    pub fn check_format(&self) -> Result<(), String> {
+        match &self.command {
+            Some(Command::Profile(flags)) => flags.output.refuse_sbatch(),
+            Some(Command::Leak(flags)) => flags.output.refuse_sbatch(),
+            Some(Command::Compare(flags)) => flags.output.refuse_sbatch(),
+            Some(Command::Gpus(flags)) => flags.refuse_sbatch(),
+            None if self.sweep.print_config => self.sweep.report.output.refuse_sbatch(),
+            _ => Ok(()),
+        }
+    }
+}
+
 /// So that `-1` reaches the parser of its flag, whose message names that flag.
 fn allow_negative_numbers(arg: Arg) -> Arg {
     if arg.get_action().takes_values() { arg.allow_negative_numbers(true) } else { arg }
@@ -73,6 +87,8 @@ pub(crate) enum Command {
     /// Show which variant is faster and smaller, at which size
     #[command(args_override_self = true, mut_args = allow_negative_numbers)]
     Compare(Box<compare::Flags>),
+    /// Measure this GPU's memory and ops, and save them for later estimates
+    Calibrate(calibrate::Flags),
     /// Write a commented config to start from
     Init(init::Flags),
     /// Print completions for a shell

@@ -8,6 +8,7 @@ use super::html::Element;
 use super::{Grid, csv, html, markdown, table};
 use crate::cli::{Format, OutputFlags};
 use crate::host::output;
+use crate::trial::console::say;
 use crate::trial::warning::Warning;
 
 /// All text is stored unescaped, including text that came from the user. Each format escapes it when it is written.
@@ -44,11 +45,21 @@ pub(crate) struct Publication {
     pub document: Document,
     pub json: Value,
     pub csv: Grid,
+    /// The lines of `--format sbatch`, if those were asked for and a size is recommended.
+    pub sbatch: Option<String>,
 }
 
 impl Publication {
     pub fn deliver(&self, flags: &OutputFlags) -> Result<(), String> {
-        self.document.deliver(flags, &self.json, &self.csv)
+        match &self.sbatch {
+            Some(header) => output::deliver(header, flags.output.as_deref()),
+            // A job script is no place for a report that says why there is no job.
+            None if flags.format() == Format::Sbatch => {
+                say(&table::render(&self.document, false));
+                Ok(())
+            }
+            None => self.document.deliver(flags, &self.json, &self.csv),
+        }
     }
 }
 
@@ -74,7 +85,7 @@ impl Document {
 
     pub(super) fn render(&self, format: Format, is_terminal: bool, json: &Value, csv: &Grid) -> String {
         match format {
-            Format::Table => table::render(self, is_terminal),
+            Format::Table | Format::Sbatch => table::render(self, is_terminal),
             Format::Json => format!("{json:#}\n"),
             Format::Csv => csv::render(csv),
             Format::Markdown => markdown::render(self),

@@ -97,6 +97,7 @@ pub(super) fn answer(report: &Report, sweep: Option<&Sweep>) -> Value {
         "reason": recommendation.map(|recommendation| &recommendation.reason),
         "accumulation_steps": sweep.and_then(Sweep::accumulation_steps),
         "saturation_batch": sweep.and_then(|sweep| sweep.answer.as_ref()?.saturation_batch),
+        "job": sweep.and_then(|sweep| sweep.job.as_ref()),
         "host_bound": sweep.and_then(Sweep::host_bound),
         "config_batch": sweep.and_then(own_batch::json),
         "shortfall": sweep.and_then(Sweep::shortfall),

@@ -10,11 +10,13 @@ mod grid;
 mod guesses;
 mod header;
 pub(crate) mod html;
+mod job;
 mod json;
 mod markdown;
 mod module_info;
 mod own_batch;
 mod run_info;
+mod sbatch;
 mod sentences;
 mod sweep;
 mod table;
@@ -31,7 +33,7 @@ pub(crate) use json::{SCHEMA, head as json_head, merged};
 pub(crate) use run_info::RunInfo;
 pub(crate) use sentences::conclusion;
 
-use crate::cli::OutputFlags;
+use crate::cli::{Format, OutputFlags};
 use crate::config::OwnBatch;
 use crate::config::vary::Variant;
 use crate::host::interrupt::Interrupted;
@@ -42,7 +44,7 @@ use crate::runner::placement::Placement;
 use crate::search::{Answer, Batches, Cluster, EmulatedJob, HostBound, Recommendation};
 use crate::trial::exit::Exit;
 use crate::trial::warning::Warning;
-use crate::trial::{Source, Trial};
+use crate::trial::{Job, Source, Trial};
 
 #[derive(Clone)]
 pub(crate) struct Report {
@@ -69,12 +71,15 @@ pub(crate) struct Sweep {
     pub answer: Option<Answer>,
     /// The advice for batches that do not fit, smallest first.
     pub shortfalls: Vec<Shortfall>,
+    /// The whole run at the recommended size.
+    pub job: Option<Job>,
 }
 
 impl Report {
     pub fn publication(&self, flags: &OutputFlags) -> Publication {
         let document = sweep::document(self, flags.format(), document::is_terminal(flags));
-        Publication { document, json: json::of_sweep(self), csv: csv::of_sweep(self) }
+        let sbatch = (flags.format() == Format::Sbatch).then(|| sbatch::header([self].into_iter())).flatten();
+        Publication { document, json: json::of_sweep(self), csv: csv::of_sweep(self), sbatch }
     }
 
     /// Without `--gpus`, a script's own launcher decides the number of GPUs, and only its trials show that.

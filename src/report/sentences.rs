@@ -3,10 +3,10 @@
 use sweep_engine::Target;
 
 use super::advice::{ACCUMULATION_IN_PYTORCH, describe_shortfall};
-use super::{Part, Report, Sweep, own_batch};
+use super::{Part, Report, Sweep, job, own_batch};
 use crate::host::size::show;
 use crate::runner::placement::CapOrigin;
-use crate::trial::{Status, lowest_failure, not_emulated};
+use crate::trial::{Source, Status, lowest_failure, not_emulated};
 
 pub(super) const MORE_HOST_MEMORY: &str = "Run sweep with more host memory (check --host-memory, `ulimit -v` and the job's --mem), or ask only about sizes that the host holds.";
 
@@ -183,6 +183,7 @@ fn reasons(report: &Report, sweep: &Sweep) -> Vec<String> {
     if let Some(batch) = answer.saturation_batch {
         lines.push(format!("Speed stops rising at batch {batch}: no larger one that was timed is 5% faster."));
     }
+    lines.extend(job::sentences(sweep));
     lines.extend(other_memory(sweep));
     lines
 }
@@ -192,6 +193,7 @@ fn reasons(report: &Report, sweep: &Sweep) -> Vec<String> {
 fn other_memory(sweep: &Sweep) -> Option<String> {
     let recommended = sweep.recommended_batch()?;
     let passes = sweep.trials.iter().rev().filter(|trial| trial.passed() && trial.script.is_some());
+    let passes = passes.filter(|trial| trial.source != Source::Estimated);
     let trial = passes.filter(|trial| trial.batch >= recommended).min_by_key(|trial| trial.batch)?;
     let host = format!("{} of host memory (sampled)", show(trial.host_bytes?));
     let context = trial.context_bytes.map(|bytes| format!(", and {} of the GPU outside the allocator", show(bytes)));

@@ -78,7 +78,8 @@ mod tests {
         let trial = Trial { step_seconds: Some(2.0), ..Trial::new(8, Status::Ok, Source::Estimated) };
         let trials = vec![Trial { reserved_bytes: Some(90 << 20), needed_bytes: Some(50 << 20), ..trial }];
         let (run_info, shortfalls) = (RunInfo { command: Some(Vec::new()), ..RunInfo::default() }, Vec::new());
-        let sweep = Sweep { run_info, own_batch: None, maximized_key: None, trials, answer: None, shortfalls };
+        let sweep =
+            Sweep { run_info, own_batch: None, maximized_key: None, trials, answer: None, shortfalls, job: None };
         let device = (&crate::host::gpus::all()[0]).into();
         let report = Report {
             placement: Placement {

@@ -10,6 +10,7 @@ mod rehearsal;
 mod script;
 mod shortfall;
 mod subject;
+mod timing;
 
 use std::path::PathBuf;
 
@@ -88,6 +89,7 @@ impl<'a> SubjectRunner<'a> {
             Subject::Engine { job, .. } => engine::check(job, runner.method)?,
             Subject::Script(settings) => runner.prepare_script(settings)?,
         }
+        runner.read_prices_meanwhile();
         Ok(runner)
     }
 

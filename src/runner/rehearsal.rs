@@ -11,7 +11,7 @@ use crate::host::interrupt::Interrupted;
 use crate::script::{
     Plan, RecordingMode, Records, Rehearsal, RehearsalReport, Route, Run, ScriptSettings, Shortcuts, Stop,
 };
-use crate::trial::{Activity, Coverage, Kind, Source, Status, Trial};
+use crate::trial::{Activity, Coverage, Kind, RehearsedLength, Source, Status, Trial};
 
 /// What a sweep's rehearsals have shown, which holds on any GPU.
 #[derive(Clone, Default)]
@@ -43,6 +43,7 @@ struct Scout {
     /// Its first steps, whose line holds for any batch.
     training: Option<Activity>,
     coverage: Rc<Coverage>,
+    length: Option<RehearsedLength>,
 }
 
 impl Rehearsals {
@@ -50,6 +51,22 @@ impl Rehearsals {
     fn scout_for(&self, batch: usize) -> Option<&Scout> {
         let holds = |scout: &&Scout| scout.batch <= batch || scout.may_hurry;
         self.scouts.iter().filter(holds).max_by_key(|scout| scout.batch)
+    }
+
+    /// That of the scout whose batch is nearest.
+    pub(super) fn length_for(&self, batch: usize) -> Option<RehearsedLength> {
+        self.scouts.iter().filter_map(|scout| scout.length).min_by_key(|length| length.batch.abs_diff(batch))
+    }
+
+    /// Each kind once.
+    pub(super) fn work_between_steps(&self) -> Vec<Kind> {
+        let is_found = |kind: &Kind| self.scouts.iter().flat_map(|scout| &scout.stops).any(|it| it.kind() == *kind);
+        [Kind::Validation, Kind::Sampling, Kind::Checkpoint].into_iter().filter(is_found).collect()
+    }
+
+    /// The next rehearsal then goes as far as its budget allows.
+    pub(super) fn forget_scouts(&mut self) {
+        self.scouts.clear();
     }
 
     /// `None` if nothing new can come of a rehearsal at this batch.
@@ -188,6 +205,7 @@ impl SubjectRunner<'_> {
                 is_worth_repeating: report.error.is_none() && !coverage.has_reached_end,
                 training: trial.script().activities.first().cloned(),
                 coverage,
+                length: report.total_steps().map(|steps| RehearsedLength::of(&trial, steps)),
             });
         }
         if let [training, later @ ..] = &trial.script().activities[..]

@@ -11,6 +11,7 @@ use sweep_engine::history;
 
 use super::Plan;
 use super::failure::{self, Cause};
+use super::host_needs::LoaderWorkers;
 use super::module::ModuleSummary;
 use super::protection_request::Withheld;
 use super::rank::{Peaks, Rank, Step};
@@ -81,6 +82,23 @@ enum Event {
     /// An emulated script is about to read a value that a real run would not have given it.
     MadeUpValue,
     Step(Box<Step>),
+    /// A loader of an emulated script is about to start its workers.
+    WorkersStarted {
+        data: String,
+        workers: usize,
+        queued_batches: usize,
+        pins: bool,
+    },
+    /// One of them has built a batch.
+    Fetched {
+        data: String,
+        seconds: f64,
+        bytes: u64,
+    },
+    /// Weights that took no pages of the host here have been copied to the emulated GPU.
+    LeftHost {
+        bytes: u64,
+    },
     /// The script has raised an out-of-memory error.
     Raised {
         text: String,
@@ -179,6 +197,10 @@ pub(crate) struct HookReport {
     pub workspaces: BTreeSet<u64>,
     /// The most managed memory of any process, which only an emulated trial knows.
     pub managed_bytes: u64,
+    /// By the hook's name for their data.
+    pub loaders: BTreeMap<String, LoaderWorkers>,
+    /// The weights that a real run would have had on the host.
+    pub absent_weight_bytes: u64,
     pub has_made_up_value: bool,
     pub failure: Option<(Cause, String)>,
     /// The user's line at which memory ran out.
@@ -379,6 +401,17 @@ impl Events {
                 self.ranks.entry(pid).and_modify(|it| it.peaks.outside_bytes = it.peaks.outside_bytes.max(Some(bytes)));
             }
             Event::Managed { bytes } => hook_report.managed_bytes = hook_report.managed_bytes.max(bytes),
+            Event::WorkersStarted { data, workers, queued_batches, pins } => {
+                let loader = hook_report.loaders.entry(data).or_default();
+                (loader.workers, loader.queued_batches, loader.pins) = (workers, queued_batches, pins);
+            }
+            Event::Fetched { data, seconds, bytes } => {
+                let loader = hook_report.loaders.entry(data).or_default();
+                loader.seconds.push(seconds);
+                loader.batch_bytes = loader.batch_bytes.max(bytes);
+            }
+            Event::LeftHost { bytes } if is_within_trial => hook_report.absent_weight_bytes += bytes,
+            Event::LeftHost { .. } => {}
             Event::Withheld(request) => _ = hook_report.withheld.insert(request),
             Event::Workspace { bytes } if is_within_trial || is_rehearsing => _ = hook_report.workspaces.insert(bytes),
             Event::Guess(guess) if is_within_trial || is_rehearsing => {

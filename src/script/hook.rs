@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
@@ -92,11 +92,11 @@ pub(super) struct Gpus {
     pub free_bytes: BTreeMap<String, u64>,
 }
 
-/// Writes the hook's files into `sweep_folder`.
-pub(super) fn install(sweep_folder: &Path) -> io::Result<()> {
+/// Writes the hook's files into `sweep_folder`, and returns the folder in which Python is to look for them.
+pub(crate) fn install(sweep_folder: &Path) -> io::Result<PathBuf> {
     let hook_folder = sweep_folder.join("hook");
     fs::create_dir_all(&hook_folder)?;
-    HOOK_FILES.extract(hook_folder)
+    HOOK_FILES.extract(&hook_folder).map(|()| hook_folder)
 }
 
 /// What to tell the user about a trial in which the hook did not load, if anything.

@@ -14,6 +14,7 @@ mod failure;
 mod hook;
 #[cfg(target_os = "linux")]
 mod host_limit;
+mod host_needs;
 mod log;
 mod log_file;
 #[cfg(target_os = "linux")]
@@ -41,10 +42,11 @@ pub(crate) use emulation::Emulation;
 pub(crate) use events::{Framework, HookReport};
 pub(crate) use executor::ScriptExecutor;
 pub(crate) use facts::ScriptFacts;
+pub(crate) use hook::install as install_hook;
 pub(crate) use log::{Log, Update};
 pub(crate) use log_file::{LogFile, log_folder};
 pub(crate) use module::ModuleSummary;
-pub(crate) use program::{find, folder};
+pub(crate) use program::{default_python, find, folder};
 pub(crate) use protection_request::{AllowedHost, Protection, ProtectionChoice, ProtectionRequest, Withheld};
 pub(crate) use records::{Allocations, HostRequests, LeakClues, LeakStep, Omitted, Records};
 pub(crate) use rehearsal::{Rehearsal, RehearsalReport, Route, Shortcuts, Stop};

@@ -54,3 +54,7 @@ fn exists(program: &str) -> bool {
 fn is_executable(path: &Path) -> bool {
     path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }
+
+pub(crate) fn default_python() -> &'static str {
+    if find("python", None).is_ok() { "python" } else { "python3" }
+}

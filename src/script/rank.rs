@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::host::overhead::HEAP_NOISE_BYTES;
+use crate::timing::StepRecord;
 use crate::trial::Loader;
 
 /// One step's event. What a framework or a device does not tell is absent.
@@ -18,9 +19,12 @@ pub(super) struct Step {
     live_bytes: Option<u64>,
     activation_bytes: Option<u64>,
     loader: Option<Loader>,
+    data: Option<String>,
+    batches: usize,
     parameters: u64,
     untrained_parameters: u64,
     idle_optimizers: usize,
+    record: Option<StepRecord>,
     #[serde(flatten)]
     peaks: Peaks,
 }
@@ -55,6 +59,12 @@ pub(crate) struct Rank {
     /// The share of the optimizers' parameters that have had no gradient.
     pub untrained_share: f64,
     pub idle_optimizers: usize,
+    /// The ops of its last step, if that was emulated.
+    pub record: Option<StepRecord>,
+    /// What the hook calls the data of its training loader.
+    pub data: Option<String>,
+    /// How many batches that loader delivered in the last step.
+    pub batches_in_step: usize,
 }
 
 impl Rank {
@@ -69,7 +79,8 @@ impl Rank {
         self.live_bytes.extend(step.live_bytes);
         self.backward_passes = step.backward_passes;
         self.accumulation_steps = step.accumulation;
-        self.loader = step.loader;
+        (self.loader, self.data, self.batches_in_step) = (step.loader, step.data, step.batches);
+        self.record = step.record;
         self.untrained_share = step.untrained_parameters as f64 / step.parameters.max(1) as f64;
         self.idle_optimizers = step.idle_optimizers;
     }

@@ -33,6 +33,10 @@ pub(crate) struct Rehearsal {
 pub(crate) struct Stop(Kind, Option<String>, Option<u32>);
 
 impl Stop {
+    pub fn kind(&self) -> Kind {
+        self.0
+    }
+
     pub fn is_checkpoint(&self) -> bool {
         self.0 == Kind::Checkpoint
     }
@@ -147,6 +151,12 @@ impl RehearsalReport {
             stops.extend((passage.step >= FIRST_STEPS && !stops.contains(&stop)).then_some(stop));
         }
         stops
+    }
+
+    /// The steps of the whole run, if the script has told them or the rehearsal has ended with the script.
+    pub fn total_steps(&self) -> Option<usize> {
+        let Progress { total_steps, last_step, has_exited, has_cut_stream, .. } = self.progress;
+        total_steps.or((has_exited && !has_cut_stream && self.error.is_none()).then_some(last_step))
     }
 
     pub fn coverage(&self, allowed_steps: usize) -> Coverage {

@@ -72,12 +72,11 @@ pub(crate) fn trial_of(plan: &Plan, run: &Run, has_gpu: bool) -> Trial {
         needed_bytes: enough_bytes.map(|bytes| trace.as_ref().map_or(bytes, |trace| trace.needed_bytes(bytes))),
         trace: trace.map(Rc::new),
         context_bytes: peaks.outside_bytes,
-        // An emulated run computes nothing, and keeps on the host what a real one would not.
-        host_bytes: run.host_bytes.filter(|_| !is_emulated),
+        host_bytes: run.host_bytes.map(|bytes| if is_emulated { hook_report.real_host_bytes(bytes) } else { bytes }),
         step_seconds: rank.and_then(|rank| median(&rank.seconds)).filter(|_| !is_emulated),
         ..trial
     };
-    if trial.host_bytes.is_some() {
+    if trial.host_bytes.is_some() && !is_emulated {
         trial.set_source("host_bytes", Source::Sampled);
     }
     rehearsal::with_activities(trial, plan, hook_report)
@@ -129,6 +128,10 @@ fn what_the_hook_saw(run: &Run) -> ScriptTrial {
         peak_bytes_by_step: rank.peak_bytes_by_step.clone(),
         untrained_share: rank.untrained_share,
         idle_optimizers: rank.idle_optimizers,
+        batches_in_step: rank.batches_in_step,
+        step_record: rank.record.clone().map(Rc::new),
+        feed: hook_report.feed(),
+        loader_workers: rank.record.as_ref().map(|_| hook_report.most_workers()),
         ..ScriptTrial::default()
     }
 }

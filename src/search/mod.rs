@@ -18,7 +18,7 @@ pub(crate) use curve::Curve;
 pub(crate) use driver::{Batches, Driver, SweepOutcome};
 pub(crate) use emulated_job::EmulatedJob;
 pub(crate) use policy::{Margin, Policy};
-pub(crate) use recommend::{Answer, HostBound, Recommendation};
+pub(crate) use recommend::{Answer, HostBound, Recommendation, saturation};
 pub(crate) use sizes::Sizes;
 
 pub(crate) use crate::config::LARGEST_BATCH;

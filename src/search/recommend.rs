@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::{Curve, EmulatedJob, Margin, Policy};
 use crate::host::size::show;
 use crate::trial::warning::Warning;
-use crate::trial::{Source, Status, Trial, Undelivered, lowest_failure, not_emulated, trusted_passes};
+use crate::trial::{Status, Trial, Undelivered, lowest_failure, not_emulated, trusted_passes};
 
 /// A larger batch counts as faster only if its images/s is higher by this factor.
 const NOTABLY_FASTER: f64 = 1.05;
@@ -293,8 +293,8 @@ fn hole(trials: &[Trial]) -> Option<Warning> {
 }
 
 /// The smallest batch that no larger one beats notably, provided that one at least twice as large was timed.
-fn saturation(trials: &[Trial]) -> Option<usize> {
-    let timed = trusted_passes(trials).into_iter().filter(|it| it.source != Source::Estimated && it.value.is_none());
+pub(crate) fn saturation(trials: &[Trial]) -> Option<usize> {
+    let timed = trusted_passes(trials).into_iter().filter(|it| it.value.is_none());
     let rates: Vec<_> = timed.filter_map(|trial| Some((trial.batch, trial.images_per_second()?))).collect();
     let best_rate = rates.iter().map(|&(_, rate)| rate).max_by(f64::total_cmp)?;
     let &(batch, _) = rates.iter().find(|&&(_, rate)| rate * NOTABLY_FASTER >= best_rate)?;

@@ -7,6 +7,7 @@ pub(crate) mod exit;
 #[cfg(test)]
 pub(crate) mod fake;
 mod guess;
+mod job;
 mod runner;
 mod script;
 pub(crate) mod statistics;
@@ -18,6 +19,7 @@ use std::rc::Rc;
 
 pub(crate) use activity::{Activity, Coverage, Kind, most_demanding};
 pub(crate) use guess::{Guess, GuessEnd, GuessKey, GuessKind};
+pub(crate) use job::{Job, RehearsedLength, RunLength};
 pub(crate) use runner::Runner;
 pub(crate) use script::{Loader, ScriptTrial, Undelivered};
 use serde::{Deserialize, Serialize};
@@ -126,6 +128,8 @@ pub(crate) struct Trial {
     pub host_bytes: Option<u64>,
     /// The median of the steady steps.
     pub step_seconds: Option<f64>,
+    /// The low and the high end of an estimated one.
+    pub step_seconds_range: Option<[f64; 2]>,
     pub first_step_seconds: Option<f64>,
     pub losses: Option<Vec<f64>>,
     /// The cause on its first line, then what the worker last printed.
@@ -152,6 +156,7 @@ impl Trial {
             context_bytes: None,
             host_bytes: None,
             step_seconds: None,
+            step_seconds_range: None,
             first_step_seconds: None,
             losses: None,
             message: None,

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 
 use super::{Activity, Coverage, Guess};
+use crate::timing::{Bound, Feed, StepRecord};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub(crate) struct ScriptTrial {
@@ -21,6 +22,26 @@ pub(crate) struct ScriptTrial {
     pub log: Option<String>,
     /// Its first steps, and then what else the run does. It is empty unless the sweep rehearses.
     pub activities: Vec<Activity>,
+    /// What an estimated step mostly waits for.
+    pub step_bound: Option<Bound>,
+    /// How many workers would keep the loader from being that.
+    #[serde(skip)]
+    pub workers_needed: Option<usize>,
+    /// The GPU from whose measurements its time was scaled. `None` if its own GPU was measured.
+    pub times_scaled_from: Option<String>,
+    /// Why its step has no estimated time, in words that complete "because".
+    #[serde(skip)]
+    pub untimed: Option<String>,
+    /// These three are known only of an emulated trial.
+    #[serde(skip)]
+    pub step_record: Option<Rc<StepRecord>>,
+    #[serde(skip)]
+    pub feed: Option<Feed>,
+    #[serde(skip)]
+    pub loader_workers: Option<usize>,
+    /// How many batches the training loader delivered in its last step.
+    #[serde(skip)]
+    pub batches_in_step: usize,
     /// What the sweep had seen of the run by then.
     #[serde(skip)]
     pub coverage: Option<Rc<Coverage>>,

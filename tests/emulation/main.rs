@@ -17,9 +17,11 @@ mod refusals;
 mod rehearsal;
 mod replay;
 mod several_gpus;
+mod slurm;
 mod stand_in;
 #[path = "../support/mod.rs"]
 mod support;
+mod times;
 mod values;
 mod zoo;
 

@@ -8,9 +8,9 @@ from typing import Any, Callable, Iterator
 
 import torch
 
+from ..torch.ops import Op, tensors_in
 from ..torch.sites import Site
 from . import values
-from .ops import Op, tensors_in
 from .values import Certainty, Evaluation, Layout, Operand, Unavailable
 
 _INDEX_ARGUMENTS = ("index", "indices")

@@ -17,6 +17,9 @@ _TOKENS_AT_EACH_END = 2
 _GROWING_CACHES = ("DynamicCache", "DynamicLayer", "DynamicSlidingWindowLayer")
 _KEPT_OF_EACH_STEP = ("output_scores", "output_logits", "output_attentions", "output_hidden_states")
 
+# Each is called at the end of every token, with the number of tokens that are skipped after it.
+on_token: list[Callable[[int], None]] = []
+
 
 def install() -> None:
     on_import("transformers.generation.utils", lambda module: wrap(module.GenerationMixin, "_sample", _sample))
@@ -56,11 +59,14 @@ class _Jump:
     def __call__(self, sequences: Any, *_: Any, **__: Any) -> Any:
         earlier, arguments, self._earlier, self._arguments = self._earlier, self._arguments, {}, {}
         count = self._max_length - sequences.shape[1] - _TOKENS_AT_EACH_END
-        if arguments and count > 1 and _lengthen_cache(arguments, count):
+        skips = bool(arguments) and count > 1 and _lengthen_cache(arguments, count)
+        if skips:
             for name, value in arguments.items():
                 if isinstance(value, torch.Tensor) and value is not earlier.get(name, value):
                     arguments[name] = _continued(earlier[name], value, count)
             sequences.set_(torch.cat([sequences, sequences[:, -1:].expand(-1, count)], 1))
+        for listener in on_token:
+            listener(count if skips else 0)
         return torch.zeros(len(sequences), dtype=torch.bool, device=sequences.device)
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
+from ..torch.ops import Op, tensors_in
 from . import choices, comparisons, library, values
 from .calls import Call
-from .ops import Op, tensors_in
 from .values import Certainty, Contents, Evaluation, Layout, Unavailable
 
 # A value that waits behind more computations than this, such as a running count, is computed if that is cheap.

@@ -11,10 +11,10 @@ import torch
 from torch._compile import _disable_dynamo
 
 from ..patching import wrap
+from ..torch.ops import Op, tensors_in
 from . import comparisons, ends, library, reporting, sealing, usage, values, weights
 from .calls import Call
 from .ends import End, Kind
-from .ops import Op, tensors_in
 from .values import Certainty, Layout, Unavailable
 
 # What a number is at the ends of its guess. A loss in nats, a norm or a duration seldom lies outside these.

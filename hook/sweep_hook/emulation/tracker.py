@@ -13,9 +13,10 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..patching import on_import, wrap
-from . import decoding, derivation, library, ops, reads, reporting, values, weights
+from ..torch import ops
+from ..torch.ops import Op, tensors_in
+from . import decoding, derivation, library, reads, reporting, values, weights
 from .calls import Call
-from .ops import Op, tensors_in
 
 _FIRST_CUDNN_WITH_WORKSPACE_SIZES = 90800
 
@@ -23,7 +24,7 @@ _FIRST_CUDNN_WITH_WORKSPACE_SIZES = 90800
 Handler = Callable[[Op, "tuple[Any, ...]", "dict[str, Any]"], Any]
 handlers: dict[str, Handler] = {}
 # Each is called after every op, with its arguments and its result.
-listeners: list[Callable[[Op, tuple[Any, ...], Any], None]] = []
+listeners: list[Callable[[Op, tuple[Any, ...], dict[str, Any], Any], None]] = []
 
 
 def install() -> None:
@@ -92,7 +93,7 @@ class _Tracker(TorchDispatchMode):
         else:
             result = handlers.get(function.namespace, run_and_record)(op, args, kwargs)
         for listener in listeners:
-            listener(op, args, result)
+            listener(op, args, kwargs, result)
         return result
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ..emulation import values, weights
-from ..emulation.ops import Op
+from ..torch.ops import Op
 
 _COUNTED = "_sweep_is_counted"
 _RANDOM_FLOATS = ("rand", "randn", "rand_like", "randn_like")

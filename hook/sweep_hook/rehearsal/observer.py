@@ -15,12 +15,12 @@ import torch
 
 from .. import link
 from ..emulation import sealing, tracker, values
-from ..emulation.ops import Op
 from ..guard import listener
 from ..observer import Event
 from ..patching import wrap
 from ..torch import sites
 from ..torch.cuda_history import Recording
+from ..torch.ops import Op
 from . import activities, host_data, originals
 from .activities import Activity
 from .budget import Pace
@@ -143,7 +143,7 @@ class Rehearsal:
                 return zeros
         return self._run_aten(op, args, kwargs)
 
-    def _on_op(self, op: Op, args: tuple[Any, ...], result: Any) -> None:
+    def _on_op(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
         course, budget = self.course, self.course.budget
         budget.ops += 1
         if type(result) is not torch.Tensor or not op.has_new_results or result.layout is not torch.strided:

@@ -23,11 +23,13 @@ class LoaderRecord:
 
     requested: int | None  # The batch size that the loader was given.
     samples: int | None  # The length of an epoch. A stream has none.
+    data: str  # What sweep calls the data set.
     leaves_one_sample: bool = False  # Whether each epoch ends with a batch of a single sample.
     largest: int = 0  # The most samples that a batch has held.
     has_short_batch: bool = False  # Whether a batch has held fewer than that.
     has_delivered: bool = False
     sample_shapes: set[object] = field(default_factory=set)  # Two at most, which is enough to tell that they differ.
+    batches_in_step: int = 0  # How many it has delivered since the last step ended.
     backward_passes: int = 0  # How many have followed one of its batches.
 
     def cannot_fill_a_batch(self) -> bool:
@@ -102,6 +104,7 @@ class LoaderWatcher:
             raise
         size = iterator._sweep_sizes.popleft() if iterator._sweep_sizes else None
         record.has_delivered = True
+        record.batches_in_step += 1
         if not self.torch.is_grad_enabled():  # It is a validation batch.
             return batch
         shapes = list(tensor_shapes(batch))
@@ -137,7 +140,7 @@ class LoaderWatcher:
         if key not in self.records:
             keeps_the_rest = type(batch_sampler) is data.BatchSampler and not _drops_last(loader)
             leaves_one_sample = keeps_the_rest and samples is not None and samples % (requested or 1) == 1
-            self.records[key] = LoaderRecord(requested, samples, leaves_one_sample)
+            self.records[key] = LoaderRecord(requested, samples, name_of(loader.dataset), leaves_one_sample)
         return self.records[key]
 
 
@@ -184,6 +187,11 @@ def _drops_last(loader: Any) -> bool:
 
 def _list_length(indices: Any) -> int | None:
     return len(indices) if isinstance(indices, list) else None
+
+
+def name_of(dataset: Any) -> str:
+    """It is the same in a loader's worker, which may have a copy."""
+    return f"{type(dataset).__name__} of {length_of(dataset)}"
 
 
 def length_of(sized: Any) -> int | None:

@@ -34,7 +34,11 @@ class _TorchScript:
         self.updated_since_backward: set[int] = set()  # The ids of optimizers.
         self.signs = TrainingSigns(torch, self.allocator.allocated_bytes if link.ON_GPU else host_memory.heap_bytes)
         self.accumulation = Accumulation(torch)
-        self.steps.more_fields = lambda: {**self.signs.end_step(), "accumulation": self.accumulation.own_steps}
+        self.steps.more_fields = [self.signs.end_step, lambda: {"accumulation": self.accumulation.own_steps}]
+        if link.EMULATION is not None and link.INSPECTION is None:
+            from ..timing.recorder import StepRecorder
+
+            self.steps.more_fields.append(StepRecorder(self.steps).end_step)
         # A script may compile its training step, and the compiler must not trace into the hook.
         self.uncompiled = getattr(torch, "_disable_dynamo", lambda function: function)
         self.before_backward = self.uncompiled(lambda loss: self.prepare_backward(loss))

@@ -52,6 +52,8 @@ class TrainingSigns:
         self.activation_bytes = None
         loader = self.loaders.training_loader()
         if loader is not None:
+            fields.update(data=loader.data, batches=loader.batches_in_step)
+            loader.batches_in_step = 0
             fields["loader"] = {
                 "requested": loader.requested,
                 "samples": loader.samples,

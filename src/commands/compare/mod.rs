@@ -66,7 +66,7 @@ pub(crate) struct Flags {
     #[command(flatten)]
     data: DataFlags,
     #[command(flatten)]
-    output: OutputFlags,
+    pub output: OutputFlags,
 }
 
 impl Flags {

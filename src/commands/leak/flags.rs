@@ -39,7 +39,7 @@ pub(crate) struct Flags {
     #[command(flatten)]
     pub(super) data: DataFlags,
     #[command(flatten)]
-    pub(super) output: OutputFlags,
+    pub output: OutputFlags,
 }
 
 fn parse_steps(text: &str) -> Result<usize, String> {

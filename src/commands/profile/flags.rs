@@ -44,7 +44,7 @@ pub(crate) struct Flags {
     #[command(flatten)]
     pub(super) data: DataFlags,
     #[command(flatten)]
-    pub(super) output: OutputFlags,
+    pub output: OutputFlags,
 }
 
 #[derive(Debug, Default, Args)]

@@ -3,11 +3,12 @@
 use super::publish::{deliver, publish};
 use super::several_gpus::sweep_gpus;
 use crate::cli::{ReportFlags, SweepRequest};
+use crate::host::gpus::calibration;
 use crate::host::interrupt;
 use crate::report::{Baseline, Report, RunInfo, Sweep};
 use crate::runner::placement::Placement;
 use crate::runner::{Method, Shortfall, Subject, SubjectRunner, ValueAxis};
-use crate::search::{Answer, Batches, Driver, Sizes, SweepOutcome};
+use crate::search::{Answer, Batches, Driver, Sizes, SweepOutcome, saturation};
 use crate::trial::console::Console;
 use crate::trial::exit::{Exit, Stop};
 use crate::trial::warning::Warning;
@@ -21,17 +22,21 @@ pub(crate) fn run_sweep(
     flags: &ReportFlags,
 ) -> Result<Exit, Stop> {
     subjects.iter().try_for_each(|subject| request.values_of(subject).map(drop))?;
+    if request.is_for_sbatch && subjects.len() > 1 {
+        return Err("--format sbatch gives the header of one job, so it takes no --vary".to_owned().into());
+    }
     let baseline = read_baseline(subjects, request, flags)?;
     interrupt::catch();
     let trial_count: Option<usize> = subjects.iter().map(|subject| request.batches_of(subject).count()).sum();
     let is_count_known = request.confirm_steps.is_none() && request.several_gpus.is_none();
     let console = Console::new(flags.quiet, trial_count.filter(|_| is_count_known));
     warnings.into_iter().for_each(|warning| console.warn(warning));
+    calibration::problems().for_each(|problem| console.warn(Warning::Config(problem.clone())));
     console.begin("starting".into());
     if let Some(choice) = &request.several_gpus {
         let report = sweep_gpus(choice, subjects, request, &console)?;
         drop(console);
-        return deliver(report.publication(), report.exit(flags.check), baseline.as_ref(), flags);
+        return deliver(report.publication(&flags.output), report.exit(flags.check), baseline.as_ref(), flags);
     }
     let (placement, mut method) = request.place(&console)?;
     let report = sweep_subjects(subjects, request, &placement, &mut method, &console)?;
@@ -69,7 +74,9 @@ pub(super) fn sweep_subjects(
         // A variant after an interrupt has no trials, but the report's header still describes it.
         let report = match whole.as_ref().and_then(|whole| whole.interrupted) {
             None => sweep_subject(&mut runner, request, console)?,
-            interrupted => report_of(&runner, SweepOutcome { interrupted, ..Default::default() }, request, console)?,
+            interrupted => {
+                report_of(&mut runner, SweepOutcome { interrupted, ..Default::default() }, request, console)?
+            }
         };
         whole = Some(match whole {
             None => report,
@@ -130,12 +137,12 @@ pub(super) fn driver<'a>(runner: &'a mut SubjectRunner, request: &SweepRequest, 
 
 /// The report on one subject, without advice. Fails if its trials have shown that the input is bad.
 pub(super) fn report_of(
-    runner: &SubjectRunner,
+    runner: &mut SubjectRunner,
     outcome: SweepOutcome,
     request: &SweepRequest,
     console: &Console,
 ) -> Result<Report, Stop> {
-    let (subject, SweepOutcome { trials, answer, interrupted }) = (runner.subject, outcome);
+    let (subject, SweepOutcome { mut trials, mut answer, mut interrupted }) = (runner.subject, outcome);
     // A module may refuse some values of `--maximize`. That is a row like any error.
     let is_refused = runner.values.is_none() || trials.iter().all(|trial| trial.script().refusal.is_some());
     if let Some(reason) = refusal(&trials).filter(|_| is_refused) {
@@ -144,6 +151,17 @@ pub(super) fn report_of(
     if interrupted.is_none() {
         runner.facts.check_edits_arrived()?;
     }
+
+    runner.add_times(&mut trials)?;
+    if let Some(answer) = answer.as_mut().filter(|_| runner.is_emulated()) {
+        answer.saturation_batch = saturation(&trials);
+    }
+    let recommended = answer.as_ref().and_then(Answer::recommended_size);
+    let job = trials.iter().rfind(|trial| trial.passed() && Some(trial.size()) == recommended).and_then(|trial| {
+        let gpus = request.cluster.gpus.max(trial.script().ranks.unwrap_or(1));
+        let job = runner.job(trial, gpus, request.run_length, request.is_for_sbatch);
+        job.map_err(|signal| interrupted = Some(signal)).ok()
+    });
 
     let mut run_info = RunInfo::of(subject, runner, request.confirm_steps);
     if let Some(ValueAxis { key, batch, lowest }) = &runner.values {
@@ -171,7 +189,7 @@ pub(super) fn report_of(
         source,
         batches: request.batches.clone(),
         cluster: request.cluster,
-        sweeps: vec![Sweep { run_info, own_batch, maximized_key, trials, answer, shortfalls: Vec::new() }],
+        sweeps: vec![Sweep { run_info, own_batch, maximized_key, trials, answer, shortfalls: Vec::new(), job }],
         warnings: console.warnings(),
         interrupted,
     })

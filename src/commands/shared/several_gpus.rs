@@ -24,11 +24,18 @@ pub(super) fn sweep_gpus(
 ) -> Result<GpuReport, Stop> {
     let gpus = choice.gpus();
     let mut rows = Vec::new();
-    let outcome = if *choice == GpuChoice::All && request.device.role == Role::Script {
-        sweep_by_generation(&gpus, subjects, request, console, &mut rows)
-    } else {
-        gpus.iter().try_for_each(|gpu| sweep_alone(gpu, subjects, request, console, &mut rows))
-    };
+    let requests = request.for_each_count();
+    let is_own_script = |subject: &Subject| subject.script().is_some_and(|settings| settings.module.is_none());
+    if requests.len() > 1 && !subjects.iter().all(is_own_script) {
+        return Err("--gpus: only `sweep exec` takes several numbers; name one".to_owned().into());
+    }
+    let outcome = requests.iter().try_for_each(|request| {
+        if *choice == GpuChoice::All && request.device.role == Role::Script {
+            sweep_by_generation(&gpus, subjects, request, console, &mut rows)
+        } else {
+            gpus.iter().try_for_each(|gpu| sweep_alone(gpu, subjects, request, console, &mut rows))
+        }
+    });
     let interrupted = match outcome {
         Ok(()) => None,
         Err(Stop::Interrupted(interrupted)) if rows.iter().any(|row| row.report.is_ok()) => Some(interrupted),
@@ -158,7 +165,7 @@ fn sweep_generation(
         let mut answer = if policy.after_search { policy.prediction(&trials) } else { policy.answer(&trials) };
         answer.warnings.drain(..).for_each(|warning| console.warn(warning.in_variant(&subject.variant())));
         let outcome = SweepOutcome { trials, answer: Some(answer), interrupted: None };
-        rows.push(GpuRow::new(gpu, report_of(&runner, outcome, request, console)?.with_emulated_gpus()));
+        rows.push(GpuRow::new(gpu, report_of(&mut runner, outcome, request, console)?.with_emulated_gpus()));
     }
     earlier.rehearsals = runner.rehearsals;
     Ok(estimates)

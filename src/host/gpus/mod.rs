@@ -1,7 +1,11 @@
 //! The GPUs that `--gpu` knows, and the matching of a name that a user typed to one of them.
 
+pub(crate) mod calibration;
+
+use serde::Deserialize;
 use sweep_engine::{OLDEST_ARCHITECTURE, OLDEST_ARCHITECTURE_WITH_BF16, Precision};
 
+use crate::host::overhead::CONTEXT_BYTES;
 use crate::host::size::{self, GIB, KIB, MIB};
 
 /// Ampere, the first architecture with bf16 and with PyTorch's FlashAttention.
@@ -14,6 +18,8 @@ pub(crate) struct GpuModel {
     /// The total memory as CUDA reports it, which is less than `nvidia-smi` shows. A workstation's GPU of Ampere or Ada
     /// has the total with ECC turned on, which takes a sixteenth.
     pub total_bytes: u64,
+    /// What CUDA takes of that.
+    pub context_bytes: u64,
     pub chip: Chip,
     /// Whether only the memory is known of this GPU, so that the chip is an A100's.
     pub is_chip_assumed: bool,
@@ -22,7 +28,7 @@ pub(crate) struct GpuModel {
 }
 
 /// The properties by which PyTorch and cuDNN choose their kernels and workspaces.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 pub(crate) struct Chip {
     /// 90 for sm_90.
     pub architecture: u32,
@@ -37,7 +43,17 @@ impl GpuModel {
     pub fn of_size(total_bytes: u64) -> Self {
         let a100 = all().into_iter().find(|gpu| gpu.name == "a100-80gb").expect("gpus.csv has the A100");
         let name = format!("a GPU of {}", size::show(total_bytes));
-        Self { name, total_bytes, chip: a100.chip, is_chip_assumed: true, basis: "given".into() }
+        Self { name, total_bytes, is_chip_assumed: true, basis: "given".into(), ..a100 }
+    }
+
+    /// Whether it is a part of a GPU, under MIG.
+    pub fn is_slice(&self) -> bool {
+        self.name.contains("g.")
+    }
+
+    /// Whether it is made for servers, and not for desks.
+    pub fn is_for_data_centres(&self) -> bool {
+        !self.name.starts_with("rtx") && !matches!(self.name.as_str(), "a4000" | "a5000" | "a6000")
     }
 
     /// With another driver, a GPU of this model reports up to 1% less than the table.
@@ -78,10 +94,27 @@ pub(crate) fn architecture_name(architecture: u32) -> String {
     format!("sm_{architecture}")
 }
 
-/// The known GPUs, in the order of `gpus.csv`.
+/// The known GPUs, in the order of `gpus.csv`. The user's calibrations replace their rows, or follow them.
 pub(crate) fn all() -> Vec<GpuModel> {
     let rows = include_str!("gpus.csv").lines().skip(1);
-    rows.map(|row| parse_row(row).expect("gpus.csv is well formed")).collect()
+    let mut gpus: Vec<_> = rows.map(|row| parse_row(row).expect("gpus.csv is well formed")).collect();
+    for own in calibration::users().map(calibration::Calibration::gpu) {
+        match gpus.iter_mut().find(|gpu| gpu.name == own.name) {
+            Some(gpu) => *gpu = own,
+            None => gpus.push(own),
+        }
+    }
+    gpus
+}
+
+/// The name in our table of the GPU that CUDA calls so, or else a name that can be typed.
+pub(crate) fn name_for_calibration(cuda_name: &str) -> String {
+    find(cuda_name).ok().filter(|gpu| !gpu.is_chip_assumed).map_or_else(|| with_dashes(cuda_name), |gpu| gpu.name)
+}
+
+fn with_dashes(name: &str) -> String {
+    let words = name.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '.');
+    words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-").to_lowercase()
 }
 
 fn parse_row(row: &str) -> Option<GpuModel> {
@@ -94,7 +127,8 @@ fn parse_row(row: &str) -> Option<GpuModel> {
         l2_bytes: l2_kib.parse::<u64>().ok()? * KIB,
     };
     let total_bytes = total_mib.parse::<u64>().ok()? * MIB;
-    Some(GpuModel { name: name.into(), total_bytes, chip, is_chip_assumed: false, basis: basis.into() })
+    let (name, basis) = (name.into(), basis.into());
+    Some(GpuModel { name, total_bytes, context_bytes: CONTEXT_BYTES, chip, is_chip_assumed: false, basis })
 }
 
 /// The chip of a real GPU. If the table lacks its name, another GPU of its architecture stands in.
@@ -110,6 +144,9 @@ pub(crate) fn chip_of(name: &str, architecture: Option<u32>) -> Option<Chip> {
 pub(crate) fn find(text: &str) -> Result<GpuModel, String> {
     if let Ok(total_bytes) = size::parse(text) {
         return Ok(GpuModel::of_size(total_bytes));
+    }
+    if let Some(own) = calibration::users().find(|own| own.name == with_dashes(text)) {
+        return Ok(own.gpu());
     }
     let mut matches = match GpuName::parse(text) {
         Some(name) => all().into_iter().filter(|gpu| name.matches(gpu)).collect(),
@@ -143,6 +180,10 @@ impl GpuName {
         let mut name = Self::default();
         for word in text.to_lowercase().split(|c: char| !c.is_alphanumeric() && c != '.') {
             let word = word.strip_prefix("rtx").unwrap_or(word);
+            // Only an H100 is much slower as a PCIe card. Its MIG slices are taken for those of the other kind.
+            if word == "pcie" && name.model.as_deref() == Some("h100") && !text.contains("g.") {
+                name.model = Some("h100pcie".into());
+            }
             if is_irrelevant(word) || name.is_edition(word) {
                 continue;
             }
@@ -214,6 +255,7 @@ mod tests {
             ("A100 40 GB", "a100-40gb"),
             ("NVIDIA H100 80GB HBM3", "h100-80gb"),
             ("h100", "h100-80gb"),
+            ("NVIDIA H100 PCIe", "h100-pcie"),
             ("Tesla V100-SXM2-32GB", "v100-32gb"),
             ("Tesla T4", "t4"),
             ("t4-16gb", "t4"),

@@ -22,6 +22,9 @@ pub(super) fn json(report: &GpuReport) -> Value {
             *value = Value::Null;
         }
     }
+    if report.has_several_counts() {
+        object = merged(object, json!({"gpus": null, "communication_allowance_bytes": null}));
+    }
     let trials = report.rows.iter().flat_map(|row| {
         let trials = row.report.iter().flat_map(json::trials);
         trials.map(|trial| merged(trial, gpu_fields(row)))
@@ -34,7 +37,8 @@ pub(super) fn json(report: &GpuReport) -> Value {
 }
 
 fn gpu_fields(row: &GpuRow) -> Value {
-    json!({"card": json::gpu_model(&row.gpu), "limit_bytes": row.report.as_ref().ok().and_then(Report::limit_bytes)})
+    let limit_bytes = row.report.as_ref().ok().and_then(Report::limit_bytes);
+    json!({"card": json::gpu_model(&row.gpu), "gpus": row.count(), "limit_bytes": limit_bytes})
 }
 
 fn answer(whole: &GpuReport, row: &GpuRow) -> Value {
@@ -52,7 +56,8 @@ pub(super) fn csv(report: &GpuReport) -> Grid {
     let any_report = report.any_report();
     let varied_keys = any_report.varied_keys();
     let answer_fields = if any_report.is_maximized() { VALUE_FIELDS } else { BATCH_FIELDS };
-    let fields = [&["limit_bytes"], answer_fields, OTHER_FIELDS].concat();
+    let count_field: &[&str] = if report.has_several_counts() { &["gpus"] } else { &[] };
+    let fields = [count_field, &["limit_bytes"], answer_fields, OTHER_FIELDS].concat();
     let mut header = vec!["card", "capacity_bytes"];
     header.extend(varied_keys.iter().map(String::as_str).chain(fields.clone()).chain(["scope"]));
     let rows = report.rows.iter().map(|row| {

@@ -4,7 +4,7 @@ use super::{GpuReport, GpuRow};
 use crate::config::vary::Variant;
 use crate::host::gpus::architecture_name;
 use crate::host::size::mib;
-use crate::report::{Document, Grid, Part, Report, Sweep, activities, guesses_in_words, header, sentences};
+use crate::report::{Document, Grid, Part, Report, Sweep, activities, guesses_in_words, header, job, sentences};
 use crate::search::Batches;
 use crate::trial::Source;
 
@@ -17,9 +17,13 @@ pub(super) fn of(report: &GpuReport) -> Document {
     if report.reports().any(|one| one.source != all.source) {
         header.retain(|(label, _)| *label != "Figures");
     }
+    header.retain(|(label, _)| *label != "GPUs" || !report.has_several_counts());
     let mut parts = vec![Part::Answer(conclusion(report))];
     parts.extend(guesses_in_words(&all.guesses()).map(Part::Lines));
-    parts.push(Part::Grid(Grid::of_labelled_cells(report.rows.iter().map(|row| cells(report.any_report(), row)))));
+    parts.push(Part::Grid(Grid::of_labelled_cells(report.rows.iter().map(|row| cells(report, row)))));
+    let left_out = all.sweeps.iter().filter_map(|it| it.job.as_ref()).filter(|job| job.seconds.is_some());
+    let left_out = left_out.filter_map(job::not_timed_in_words).next();
+    parts.extend(left_out.map(|words| Part::Lines(vec![format!("A run's time is without {words}.")])));
     let coverage = all.sweeps.iter().rev().find_map(Sweep::coverage);
     parts.extend(coverage.map(|coverage| Part::Lines(activities::sentences(coverage))));
     // Only the first log is shown, because the other GPUs usually repeat it.
@@ -31,9 +35,9 @@ pub(super) fn of(report: &GpuReport) -> Document {
     Document { parts, warnings: report.warnings.clone(), scope, ..Document::new("GPUs", header) }
 }
 
-/// The cells of one row, each with its heading. `any_report` tells what was asked.
-fn cells(any_report: &Report, row: &GpuRow) -> Vec<(String, Option<String>)> {
-    let sweep = row.sweep();
+/// The cells of one row, each with its heading.
+fn cells(whole: &GpuReport, row: &GpuRow) -> Vec<(String, Option<String>)> {
+    let (any_report, sweep) = (whole.any_report(), row.sweep());
     let is_list = !any_report.batches.is_search();
     let sign = if sweep.is_some_and(Sweep::is_interpolated) { "~" } else { "" };
     let largest = sweep.and_then(Sweep::largest_size).map(|size| format!("{sign}{size}"));
@@ -44,11 +48,16 @@ fn cells(any_report: &Report, row: &GpuRow) -> Vec<(String, Option<String>)> {
     };
     let recommended = sweep.and_then(Sweep::recommended_size);
     let needed_bytes = sweep.zip(recommended).and_then(|(sweep, size)| sweep.needed_bytes_at(size));
+    let job = sweep.and_then(|sweep| sweep.job.as_ref());
     let answer_cells = [
+        ("GPUs", row.count().filter(|_| whole.has_several_counts()).map(|count| count.to_string())),
         (&*largest_heading, largest),
         ("recommended", recommended.filter(|_| any_report.shows_recommendation()).map(|size| size.to_string())),
         ("accumulation steps", sweep.and_then(Sweep::accumulation_steps).map(|steps| steps.to_string())),
         ("it needs MiB", needed_bytes.filter(|_| is_list).map(mib)),
+        ("s/step", sweep.and_then(|sweep| sweep.job_trial()?.step_seconds).map(job::rounded)),
+        ("run takes", job.and_then(|job| Some(job::with_range(job.seconds?, job.seconds_range?)))),
+        ("GPU-hours", job.and_then(|job| Some(job::rounded(job.seconds? * job.gpus as f64 / 3600.0)))),
         ("figures", row.report.as_ref().ok().map(figures)),
         ("note", Some(row.note().unwrap_or_default())),
     ];
@@ -109,7 +118,9 @@ fn range_of_answers(rows: &[&GpuRow]) -> Option<String> {
     let mut answers = rows.iter().filter_map(|row| {
         let report = row.report.as_ref().ok().filter(|report| report.batches.is_search())?;
         let size = report.sweeps[0].name_of_size(report.sweeps[0].recommended_size()?);
-        Some(format!("{size} on {} ({})", row.gpu.name, report.source.label()))
+        let count =
+            row.count().filter(|&count| count > 1).map(|count| format!("each of {count} x ")).unwrap_or_default();
+        Some(format!("{size} on {count}{} ({})", row.gpu.name, report.source.label()))
     });
     let (smallest, largest) = (answers.next()?, answers.next_back()?);
     Some(format!("The size to train with runs from {smallest} to {largest}."))

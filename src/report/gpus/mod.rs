@@ -3,7 +3,8 @@
 mod data;
 mod document;
 
-use super::{Publication, Report, Sweep};
+use super::{Publication, Report, Sweep, sbatch};
+use crate::cli::{Format, OutputFlags};
 use crate::config::vary::Variant;
 use crate::host::gpus::GpuModel;
 use crate::host::interrupt::Interrupted;
@@ -36,8 +37,9 @@ impl GpuReport {
         Ok(Self { rows, warnings, interrupted })
     }
 
-    pub fn publication(&self) -> Publication {
-        Publication { document: document::of(self), json: data::json(self), csv: data::csv(self) }
+    pub fn publication(&self, flags: &OutputFlags) -> Publication {
+        let sbatch = (flags.format() == Format::Sbatch).then(|| sbatch::header(self.reports())).flatten();
+        Publication { document: document::of(self), json: data::json(self), csv: data::csv(self), sbatch }
     }
 
     /// With `check`, every batch must fit every GPU. Otherwise one GPU that runs the model is enough.
@@ -51,6 +53,10 @@ impl GpuReport {
             None if exits.contains(&Exit::TrialFailed) => Exit::TrialFailed,
             None => Exit::DoesNotFit,
         }
+    }
+
+    fn has_several_counts(&self) -> bool {
+        self.reports().any(|report| report.cluster.gpus != self.any_report().cluster.gpus)
     }
 
     fn reports(&self) -> impl Iterator<Item = &Report> {
@@ -87,6 +93,11 @@ impl GpuRow {
     /// `obstacle` continues a sentence that starts with the GPU's name.
     pub fn unable(gpu: &GpuModel, variant: Variant, obstacle: String) -> Self {
         Self { gpu: gpu.clone(), variant, report: Err(obstacle) }
+    }
+
+    /// How many of the GPU the run has.
+    fn count(&self) -> Option<usize> {
+        self.report.as_ref().ok().map(|report| report.cluster.gpus)
     }
 
     fn sweep(&self) -> Option<&Sweep> {

@@ -57,7 +57,7 @@ impl Placement {
         // The emulator's context is known, so the first trial has the same limit as the later ones.
         let gpu_room = request
             .gpu_room(gpu.total_bytes, gpu.chip.architecture)?
-            .map(|room| GpuRoom { context_bytes: Some(CONTEXT_BYTES), ..room });
+            .map(|room| GpuRoom { context_bytes: Some(gpu.context_bytes), ..room });
         Ok(Self { emulation, gpu_room, ..Self::planned(gpu, request)? }.with_limit_of_room())
     }
 }
@@ -200,7 +200,7 @@ fn emulate_unnamed_gpu(
 
 /// What `total_bytes` of the GPU leave to the allocator, or `--memory` if that is less.
 fn cap_of_planned_gpu(gpu: &GpuModel, total_bytes: u64, request: &DeviceRequest) -> Result<Cap, String> {
-    let taken_bytes = CONTEXT_BYTES + request.communication_bytes(gpu.chip.architecture).unwrap_or(0);
+    let taken_bytes = gpu.context_bytes + request.communication_bytes(gpu.chip.architecture).unwrap_or(0);
     let bytes = overhead::pool_cap(total_bytes.saturating_sub(taken_bytes));
     if bytes == 0 {
         return Err(format!("--gpu: {} has no room beside the {} that CUDA takes", gpu.name, show(taken_bytes)));

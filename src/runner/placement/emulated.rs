@@ -15,7 +15,7 @@ const UNLIMITED_BYTES: u64 = 4096 * GIB;
 
 /// `ranks` is how many such GPUs the run has.
 pub(super) fn of_model(gpu: &GpuModel, ranks: usize) -> Emulation {
-    describe(&gpu.name, gpu.total_bytes, gpu.chip, ranks)
+    Emulation { context_bytes: gpu.context_bytes, ..describe(&gpu.name, gpu.total_bytes, gpu.chip, ranks) }
 }
 
 /// A real GPU as a script would find it now. `None` for a built-in model, on the CPU, and if the chip is not known.

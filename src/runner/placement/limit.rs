@@ -10,7 +10,7 @@ use sweep_engine::Target;
 
 use super::Placement;
 use crate::host::gpus::GpuModel;
-use crate::host::overhead::{self, CONTEXT_BYTES, Communication};
+use crate::host::overhead::{self, Communication};
 use crate::host::size::show;
 use crate::trial::{Status, Trial};
 
@@ -100,7 +100,7 @@ impl Placement {
             self.moved_context(context_bytes, self.architecture(), gpu.chip.architecture)
                 + self.communication_bytes.map_or(0, |_| allowance_bytes)
         } else {
-            context_bytes.max(CONTEXT_BYTES + if gpus > 1 { allowance_bytes } else { 0 })
+            context_bytes.max(gpu.context_bytes + if gpus > 1 { allowance_bytes } else { 0 })
         };
         let left_bytes = overhead::pool_cap(gpu.total_bytes.saturating_sub(outside_bytes));
         self.own_limit_of(gpu.total_bytes).map_or(left_bytes, |bytes| bytes.min(left_bytes))

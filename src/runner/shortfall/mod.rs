@@ -6,7 +6,8 @@ use serde::Serialize;
 use sweep_engine::{Precision, Target};
 
 use super::{Subject, SubjectRunner};
-use crate::host::gpus::{self, AMPERE, GpuModel};
+use crate::host::available;
+use crate::host::gpus::{AMPERE, GpuModel};
 use crate::host::interrupt::Interrupted;
 use crate::search::Policy;
 use crate::trial::{Activity, Kind, Source, Status, Trial, lowest_failure, most_demanding};
@@ -221,8 +222,7 @@ fn headroom_percent(needed_bytes: u64, limit_bytes: u64) -> u64 {
 
 fn larger_gpus(need: &Trial, policy: &Policy, runner: &SubjectRunner) -> Vec<LargerGpu> {
     let placement = runner.placement.after(need);
-    let mut gpus = gpus::all();
-    gpus.sort_by_key(|gpu| gpu.total_bytes);
+    let gpus = available::for_advice();
     let if_suitable = |gpu: &GpuModel| {
         let limit_bytes = placement.limit_on(gpu, policy.cluster.gpus);
         let headroom_percent = headroom_percent(need.needed_bytes?, limit_bytes);

@@ -2,6 +2,7 @@ use super::*;
 use crate::host::size::GIB;
 use crate::search::driver::sweep_for_tests;
 use crate::search::{Batches, Cluster, Sizes};
+use crate::trial::Source;
 use crate::trial::Status;
 use crate::trial::fake::FakeRunner;
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from ...torch.ops import Op, tensors_in
 from .. import library, tracker
-from ..ops import Op, tensors_in
 from . import inner_ops, solvers, sparse
 
 # These read with ordinary ops: the lengths of their sequences, or the norms that decide how long a series is.

@@ -11,8 +11,9 @@ import torch
 from torch._compile import _disable_dynamo
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from .. import ops, reads, tracker, values
-from ..ops import COMPOSITE, Op, tensors_in
+from ...torch import ops
+from ...torch.ops import COMPOSITE, Op, tensors_in
+from .. import reads, tracker, values
 
 _Key = torch._C.DispatchKey
 _BELOW_TRACKER = torch._C._dispatch_keyset_full_after(_Key.Python)

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
+from ...torch.ops import Op, tensors_in
 from .. import tracker, values
-from ..ops import Op, tensors_in
 from ..values import Certainty
 from . import inner_ops
 

@@ -10,8 +10,9 @@ from typing import Any
 
 import torch
 
-from .. import library, ops, reads, reporting, tracker, values
-from ..ops import Op, tensors_in
+from ...torch import ops
+from ...torch.ops import Op, tensors_in
+from .. import library, reads, reporting, tracker, values
 from ..values import Certainty
 from . import inner_ops
 from .inner_ops import is_sparse

@@ -11,8 +11,9 @@ from torch._compile import _disable_dynamo
 from torch.distributed import ProcessGroup, ReduceOp
 
 from ...patching import wrap
-from .. import ops, reporting, sealing, tracker, values
-from ..ops import Op, tensors_in
+from ...torch import ops
+from ...torch.ops import Op, tensors_in
+from .. import reporting, sealing, tracker, values
 from . import communicators
 
 _aten = torch.ops.aten

@@ -20,8 +20,8 @@ import torch
 from ... import link, steps
 from ...patching import wrap
 from ...torch import sites
+from ...torch.ops import Op
 from .. import reporting, tracker
-from ..ops import Op
 from . import job, lightning, source
 from .set_aside import SetAside
 from .source import Place
@@ -146,7 +146,7 @@ def _open_context(name: str, function: Callable[..., Any], *args: Any, **kwargs:
     return function(*args, **kwargs)
 
 
-def _on_op(op: Op, args: tuple[Any, ...], result: Any) -> None:
+def _on_op(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
     """Looks at each tensor that is created on the GPU or copied to it, until the first step has ended."""
     if "device" not in op.argument_names or type(result) is not torch.Tensor or not result.is_cuda:
         return

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..ops import Op, tensors_in
+from ...torch.ops import Op, tensors_in
 from . import deferred, pages
 from .callers import Purpose, purpose
 from .contents import (

@@ -8,7 +8,7 @@ from typing import Any, Callable, Iterator, NamedTuple
 
 import torch
 
-from ..ops import Op, tensors_in
+from ...torch.ops import Op, tensors_in
 from . import pages
 from .contents import (
     Contents,

@@ -11,7 +11,7 @@ from typing import Any, Callable, Iterable
 import torch
 
 from ...patching import on_import, wrap
-from ..ops import tensors_in
+from ...torch.ops import tensors_in
 from .contents import before_reading, before_writing, contents_of, fill_in, holds_weights, storage_of
 
 # How far a data set is searched for tensors: through how many references, and how many objects at each.

@@ -12,8 +12,8 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ...patching import wrap
-from .. import ops
-from ..ops import Op, tensors_in
+from ...torch import ops
+from ...torch.ops import Op, tensors_in
 from . import choice, pages, transfers
 from .callers import Purpose, purpose
 from .contents import (

@@ -12,7 +12,8 @@ from typing import Any, Iterator
 
 import torch
 
-from ..ops import Op
+from ... import link
+from ...torch.ops import Op
 from . import pages
 from .callers import Purpose, purpose
 from .contents import (
@@ -65,6 +66,8 @@ def from_host(op: Op, arguments: dict[str, Any]) -> Any:
             converted = torch.empty_strided(source.shape, source.stride(), dtype=dtype, device="cpu")
             arguments = {**arguments, name: converted}
     result = op.function(**arguments)
+    if source.nbytes >= LARGE_BYTES and (is_blank(storage) or (contents is not None and not contents.is_present)):
+        link.send("left_host", bytes=source.nbytes)
     if contents is not None and contents.is_mapped:
         pages.unload(storage)
     return result

@@ -1,4 +1,4 @@
-"""What the tracker needs to know of each of PyTorch's ops, from its schema and its tags."""
+"""What the hook needs to know of each of PyTorch's ops, from its schema and its tags."""
 
 from __future__ import annotations
 

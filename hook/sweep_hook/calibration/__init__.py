@@ -1,0 +1,1 @@
+"""Measures single ops on a real GPU, for `sweep calibrate`."""

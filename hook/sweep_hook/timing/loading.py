@@ -1,0 +1,62 @@
+"""Times the workers of data loaders on this machine, and sizes their batches."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import time
+from collections.abc import Mapping
+from typing import Any, Callable
+
+import torch
+
+from .. import link
+from ..patching import wrap
+from ..torch.loaders import name_of
+
+# A worker's first batch includes its warm-up, and two more tell enough.
+_REPORTED_BATCHES = 3
+_MAX_DEPTH = 6
+
+_fetched: collections.Counter[int] = collections.Counter()  # By the id of each fetcher, of which a worker has one.
+
+
+def watch_workers() -> None:
+    fetch = torch.utils.data._utils.fetch
+    for fetcher in (fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher):
+        wrap(fetcher, "fetch", _fetch)
+    wrap(torch.utils.data.dataloader._MultiProcessingDataLoaderIter, "__init__", _start_workers)
+
+
+def busy_seconds() -> float:
+    """A clock that runs while this thread works or waits for a file, and stops while it waits for a core."""
+    with contextlib.suppress(OSError), open("/proc/thread-self/schedstat") as figures:
+        return time.perf_counter() - int(figures.read().split()[1]) / 1e9
+    return time.perf_counter()
+
+
+def _start_workers(initialize: Callable[..., None], iterator: Any, loader: Any) -> None:
+    queued = loader.num_workers * loader.prefetch_factor
+    settings = {"workers": loader.num_workers, "queued_batches": queued, "pins": bool(loader.pin_memory)}
+    link.send("workers_started", data=name_of(loader.dataset), **settings)
+    initialize(iterator, loader)
+
+
+def _fetch(fetch: Callable[[Any, Any], Any], fetcher: Any, indices: Any) -> Any:
+    _fetched[id(fetcher)] += 1
+    if torch.utils.data.get_worker_info() is None or _fetched[id(fetcher)] > _REPORTED_BATCHES:
+        return fetch(fetcher, indices)
+    start = busy_seconds()
+    batch = fetch(fetcher, indices)
+    link.send("fetched", data=name_of(fetcher.dataset), seconds=busy_seconds() - start, bytes=_bytes_of(batch))
+    return batch
+
+
+def _bytes_of(value: Any, depth: int = 0) -> int:
+    if isinstance(value, torch.Tensor):
+        return int(value.numel() * value.element_size())
+    if isinstance(getattr(value, "nbytes", None), int):
+        return int(value.nbytes)
+    parts = value if isinstance(value, (list, tuple)) else getattr(value, "__dict__", {}).values()
+    parts = value.values() if isinstance(value, Mapping) else parts
+    return sum(_bytes_of(part, depth + 1) for part in parts) if depth < _MAX_DEPTH else 0

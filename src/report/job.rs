@@ -1,0 +1,92 @@
+//! The time and the host's memory of the whole job, for people.
+
+use super::Sweep;
+use crate::host::size::show;
+use crate::timing::Bound;
+use crate::trial::{Job, Source, Trial};
+
+impl Sweep {
+    pub(super) fn job_trial(&self) -> Option<&Trial> {
+        let size = self.recommended_size()?;
+        self.trials.iter().rfind(|trial| trial.passed() && trial.size() == size)
+    }
+}
+
+pub(super) fn sentences(sweep: &Sweep) -> Vec<String> {
+    let Some((trial, job)) = sweep.job_trial().zip(sweep.job.as_ref()) else { return Vec::new() };
+    let script = trial.script();
+    let cause = script.step_bound.map(|bound| match (bound, script.workers_needed) {
+        (Bound::Gpu, _) => "The GPU decides that time.".to_owned(),
+        (Bound::Host, _) => {
+            "The host decides that time, since it launches kernels more slowly than the GPU runs them.".into()
+        }
+        (Bound::Network, _) => "The links between the GPUs decide that time.".into(),
+        (Bound::Loader, workers) => {
+            format!(
+                "The data loader decides that time; on this machine it takes {} workers to keep up.",
+                workers.unwrap_or(1)
+            )
+        }
+    });
+    let untimed = script.untimed.as_ref().map(|reason| format!("A step's time cannot be estimated, because {reason}."));
+    let host = job.host_bytes.filter(|_| trial.source == Source::Estimated).map(|bytes| {
+        format!("The host needs an estimated {}{}.", show(bytes), if job.gpus > 1 { " on each node" } else { "" })
+    });
+    [time_in_words(trial, job), cause, untimed, host].into_iter().flatten().collect()
+}
+
+/// `None` for a measured step of a run whose length is not known, since the table has that.
+fn time_in_words(trial: &Trial, job: &Job) -> Option<String> {
+    let step = match trial.step_seconds_range {
+        Some(range) => format!("an estimated {}", with_range(trial.step_seconds?, range)),
+        None => duration(trial.step_seconds.filter(|_| job.seconds.is_some())?),
+    };
+    let run = job.total_steps.zip(job.seconds.zip(job.seconds_range)).map(|(steps, (seconds, range))| {
+        let left_out = not_timed_in_words(job).map(|words| format!(", without {words}"));
+        format!(", and {steps} steps take {}{}", with_range(seconds, range), left_out.unwrap_or_default())
+    });
+    let scaled =
+        trial.script().times_scaled_from.as_ref().map(|gpu| format!(" It is scaled from {gpu} by data sheets."));
+    Some(format!("A step takes {step}{}.{}", run.unwrap_or_default(), scaled.unwrap_or_default()))
+}
+
+pub(super) fn not_timed_in_words(job: &Job) -> Option<String> {
+    let names: Vec<_> = job.not_timed.iter().map(ToString::to_string).collect();
+    (!names.is_empty()).then(|| format!("the time of each {}", names.join(" and ")))
+}
+
+/// The unit that suits so many seconds, with its length.
+fn unit_for(seconds: f64) -> (&'static str, f64) {
+    match seconds {
+        ..120.0 => ("s", 1.0),
+        ..7200.0 => ("min", 60.0),
+        _ => ("h", 3600.0),
+    }
+}
+
+/// With two digits that count, or as a whole number.
+pub(super) fn rounded(number: f64) -> String {
+    format!("{number:.*}", (1.0 - number.max(1e-9).log10().floor()).max(0.0) as usize)
+}
+
+fn duration(seconds: f64) -> String {
+    let (unit, length) = unit_for(seconds);
+    format!("{} {unit}", rounded(seconds / length))
+}
+
+/// Such as `0.41 s (0.37 to 0.47)`.
+pub(super) fn with_range(seconds: f64, range: [f64; 2]) -> String {
+    let [low, high] = range.map(|end| rounded(end / unit_for(seconds).1));
+    format!("{} ({low} to {high})", duration(seconds))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_range_has_the_unit_of_its_figure() {
+        assert_eq!(with_range(0.4123, [0.0371, 0.47]), "0.41 s (0.037 to 0.47)");
+        assert_eq!(with_range(13_000.0, [7000.0, 400_000.0]), "3.6 h (1.9 to 111)");
+    }
+}

@@ -1,0 +1,53 @@
+//! What a real run asks of the host, worked out from what an emulated one took of this machine.
+
+use serde::{Deserialize, Serialize};
+
+use super::HookReport;
+use crate::host::size::MIB;
+use crate::timing::Feed;
+use crate::trial::statistics::median;
+
+/// What the driver, cuBLAS and cuDNN keep on the host beyond what they do in an emulated trial. Three scripts on an
+/// H100 took 659 to 689 MiB more.
+const CUDA_LIBRARY_BYTES: u64 = 768 * MIB;
+
+/// The worker processes of one data loader.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct LoaderWorkers {
+    pub(super) workers: usize,
+    /// How many batches they build ahead.
+    pub(super) queued_batches: usize,
+    pub(super) pins: bool,
+    /// What each of their first batches took.
+    pub(super) seconds: Vec<f64>,
+    /// The largest of those.
+    pub(super) batch_bytes: u64,
+}
+
+impl LoaderWorkers {
+    /// A full queue, and the samples that each worker is stacking. Pinned blocks are rounded up to a power of two.
+    fn queue_bytes(&self) -> u64 {
+        let queued_bytes = if self.pins { self.batch_bytes.next_power_of_two() } else { self.batch_bytes };
+        queued_bytes * self.queued_batches as u64 + self.batch_bytes * self.workers as u64
+    }
+}
+
+impl HookReport {
+    /// The workers of the training loader.
+    pub(super) fn feed(&self) -> Option<Feed> {
+        let rank = self.largest.as_ref()?;
+        let loader = self.loaders.get(rank.data.as_ref()?).filter(|loader| loader.workers > 0)?;
+        Some(Feed { workers: loader.workers, seconds: median(&loader.seconds)? * rank.batches_in_step.max(1) as f64 })
+    }
+
+    pub(super) fn most_workers(&self) -> usize {
+        self.loaders.values().map(|loader| loader.workers).max().unwrap_or(0)
+    }
+
+    /// That of one rank. `emulated_bytes` is the peak of the trial's processes, whose queues a few steps do not fill.
+    pub(super) fn real_host_bytes(&self, emulated_bytes: u64) -> u64 {
+        let queue_bytes: u64 = self.loaders.values().map(LoaderWorkers::queue_bytes).sum();
+        // The weights have left the host before the libraries are loaded and the queues fill.
+        emulated_bytes + (CUDA_LIBRARY_BYTES + queue_bytes).max(self.absent_weight_bytes)
+    }
+}

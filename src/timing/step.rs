@@ -1,0 +1,239 @@
+//! Plays the ops of a step on three clocks: the host's, which launches them, the GPU's, and that of the links to others.
+
+use serde::{Deserialize, Serialize};
+
+use super::op::{HostMemory, Op, Tensor};
+use super::prices::{Price, Prices};
+
+/// These make the host wait for the GPU.
+const READING_BACK: [&str; 9] = [
+    "synchronize",
+    "_local_scalar_dense",
+    "nonzero",
+    "masked_select",
+    "equal",
+    "allclose",
+    "_unique2",
+    "unique_dim",
+    "bincount",
+];
+/// The time from the GPU's last kernel until the host has its result.
+const READ_BACK_SECONDS: f64 = 10e-6;
+/// A collective passes through each rank in turn.
+const HOP_SECONDS: f64 = 5e-6;
+/// A collective among more ranks than this crosses nodes. Each GPU is then taken to have a link of 200 Gbit/s, of which
+/// a ring uses all of the node's.
+const MOST_GPUS_IN_NODE: f64 = 8.0;
+const BYTES_PER_SECOND_BETWEEN_NODES: f64 = 100e9;
+
+/// By what each kind of price is multiplied at the low end of a range, in the estimate, and at the high end.
+const OF_MEASURED_GPU: [f64; 3] = [0.85, 1.0, 1.2];
+const OF_SCALED_GPU: [f64; 3] = [0.7, 1.0, 1.6];
+const OF_STAND_IN: [f64; 3] = [0.8, 1.0, 2.0];
+/// The host is not the one that will train, and two of those differ by half.
+const OF_HOST: [f64; 3] = [0.6, 1.0, 1.7];
+const OF_LINKS: [f64; 3] = [0.7, 1.0, 2.0];
+/// The share of the shorter of the links' and the GPU's time that is not hidden behind the other.
+const NOT_OVERLAPPED: [f64; 3] = [0.0, 0.25, 0.6];
+
+/// The ops of one step, as hook/sweep_hook/timing/recorder.py lists them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct StepRecord {
+    /// Each that differs from the others.
+    ops: Vec<Op>,
+    stretches: Vec<Stretch>,
+    /// How many kernels were launched by compiled code that told nothing of them.
+    unseen_launches: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Stretch {
+    /// Indices of the record's ops.
+    ops: Vec<usize>,
+    repeats: usize,
+}
+
+/// The workers of the training loader.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Feed {
+    pub workers: usize,
+    /// What one of them takes on this machine for the batches of a step.
+    pub seconds: f64,
+}
+
+/// What a step spends most of its time waiting for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Bound {
+    Gpu,
+    Host,
+    Network,
+    Loader,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct StepTime {
+    pub seconds: f64,
+    pub range: [f64; 2],
+    pub bound: Bound,
+    /// How many workers would keep the loader from holding it up. `None` if it does not.
+    pub workers_needed: Option<usize>,
+}
+
+/// What an op does to the clocks, in seconds.
+#[derive(Clone, Copy, Debug, Default)]
+struct Effect {
+    price: Price,
+    on_links: f64,
+    /// The part of the host's time in which it builds a batch itself.
+    loading: f64,
+    waits: bool,
+}
+
+/// The time of a step, and how long each of its parts was busy.
+#[derive(Clone, Copy, Debug, Default)]
+struct Played {
+    seconds: f64,
+    on_gpu: f64,
+    on_links: f64,
+    loading: f64,
+}
+
+impl StepRecord {
+    /// Fails with words that complete "because".
+    pub fn time(&self, prices: &Prices, feed: Option<Feed>) -> Result<StepTime, String> {
+        if self.unseen_launches > 0 {
+            let launches = self.unseen_launches;
+            return Err(format!("an extension launches {launches} kernels in it that PyTorch knows nothing of"));
+        }
+        let effects: Vec<_> = self.ops.iter().map(|op| effect_of(op, prices)).collect();
+        let of_gpu = if prices.scaled_from().is_some() { OF_SCALED_GPU } else { OF_MEASURED_GPU };
+        let fed = |end: usize| feed.map_or(0.0, |feed| OF_HOST[end] * feed.seconds / feed.workers as f64);
+        let played = [0, 1, 2].map(|end| self.play(&effects, of_gpu[end], end));
+        let [low, seconds, high] = [0, 1, 2].map(|end| played[end].seconds.max(fed(end)));
+
+        let Played { seconds: unfed, on_gpu, on_links, loading } = played[1];
+        let bound = match () {
+            _ if fed(1) > unfed || loading > unfed / 2.0 => Bound::Loader,
+            _ if on_links > on_gpu && on_links > unfed / 2.0 => Bound::Network,
+            _ if on_gpu + NOT_OVERLAPPED[1] * on_links >= 0.8 * unfed => Bound::Gpu,
+            _ => Bound::Host,
+        };
+        let loading_seconds = loading + feed.map_or(0.0, |feed| feed.seconds);
+        let workers_needed = (loading_seconds / (unfed - loading).max(on_gpu)).ceil() as usize;
+        let workers_needed = Some(workers_needed).filter(|_| bound == Bound::Loader);
+        Ok(StepTime { seconds, range: [low, high], bound, workers_needed })
+    }
+
+    /// It is played twice, since the host may begin a step while the GPU is still busy with the last one.
+    fn play(&self, effects: &[Effect], of_gpu: f64, end: usize) -> Played {
+        let (mut host, mut gpu, mut played) = (0.0, 0.0_f64, Played::default());
+        for _ in 0..2 {
+            let start = gpu.max(host);
+            played = Played::default();
+            let stretches = self.stretches.iter().flat_map(|it| std::iter::repeat_n(&it.ops, it.repeats));
+            for effect in stretches.flatten().filter_map(|&index| effects.get(index)) {
+                let Price { on_gpu, by_stand_in, on_host } = effect.price;
+                let on_gpu = of_gpu * (on_gpu + (OF_STAND_IN[end] - 1.0) * by_stand_in);
+                // An op's first kernel runs while the host launches its others.
+                let launched = host + OF_HOST[end] * on_host;
+                if on_gpu > 0.0 {
+                    gpu = (gpu.max(host) + on_gpu).max(launched);
+                }
+                host = launched;
+                if effect.waits {
+                    host = gpu.max(host) + READ_BACK_SECONDS;
+                }
+                played.on_gpu += on_gpu;
+                played.on_links += OF_LINKS[end] * effect.on_links;
+                played.loading += OF_HOST[end] * effect.loading;
+            }
+            played.seconds = gpu.max(host) - start;
+        }
+        let exposed = NOT_OVERLAPPED[end] * played.on_links.min(played.on_gpu);
+        Played { seconds: played.seconds.max(played.on_links) + exposed, ..played }
+    }
+}
+
+fn effect_of(op: &Op, prices: &Prices) -> Effect {
+    if op.name.starts_with("c10d::") {
+        let price = prices.of_op(&Op::default());
+        return Effect { price, on_links: collective_seconds(op, prices), ..Effect::default() };
+    }
+    let timed_on_host = op.number("nanoseconds") as f64 / 1e9;
+    let price = prices.of_op(op);
+    let is_copy = matches!(op.name.as_str(), "_to_copy" | "copy_");
+    let blocks = |tensor: &Tensor| tensor.host.is_some_and(|it| it == HostMemory::Pageable || !op.flag("non_blocking"));
+    let is_masked = op.name.starts_with("index") && op.inputs.iter().skip(1).any(|it| it.element_type == "bool");
+    Effect {
+        price: Price { on_host: price.on_host.max(timed_on_host), ..price },
+        on_links: 0.0,
+        loading: if op.name == "load" { timed_on_host } else { 0.0 },
+        waits: READING_BACK.contains(&op.name.as_str()) || is_masked || (is_copy && op.tensors().any(blocks)),
+    }
+}
+
+/// In a ring each rank passes on all but its own part of the data, and an all-reduce goes round twice.
+fn collective_seconds(op: &Op, prices: &Prices) -> f64 {
+    let bytes_of = |name: &str| op.inputs.iter().filter(|it| it.name == name).map(Tensor::bytes).sum::<f64>();
+    let bytes = op.inputs.iter().map(|tensor| bytes_of(&tensor.name)).fold(0.0, f64::max);
+    let ranks = op.number("ranks").max(1) as f64;
+    let rounds = if op.name.contains("allreduce") { 2.0 } else { 1.0 };
+    // A GPU that only its user's calibration describes is taken to have PCIe 4.
+    let within_node = prices.link_bytes_per_second.unwrap_or(15e9);
+    let rate = if ranks > MOST_GPUS_IN_NODE { within_node.min(BYTES_PER_SECOND_BETWEEN_NODES) } else { within_node };
+    rounds * (ranks - 1.0) * (bytes / ranks / rate + HOP_SECONDS)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::host::gpus;
+
+    fn product(side: usize) -> Value {
+        let matrix = json!({"type": "bfloat16", "shape": [side, side]});
+        json!({"name": "mm", "inputs": [matrix, matrix], "outputs": [matrix]})
+    }
+
+    fn time_of(gpu: &str, ops: &[Value], feed: Option<Feed>) -> StepTime {
+        let stretches = [json!({"ops": Vec::from_iter(0..ops.len()), "repeats": 10})];
+        let record: StepRecord =
+            serde_json::from_value(json!({"ops": ops, "stretches": stretches, "unseen_launches": 0})).unwrap();
+        record.time(&Prices::of(&gpus::find(gpu).unwrap()).unwrap().unwrap(), feed).unwrap()
+    }
+
+    #[test]
+    fn the_slowest_of_the_gpu_the_host_the_loader_and_the_links_decides() {
+        let bound = |ops: &[Value], feed| time_of("h100-80gb", ops, feed).bound;
+        let gradients = json!({"name": "tensors", "type": "float32", "shape": [1 << 28]});
+        let all_reduce = json!({"name": "c10d::allreduce_", "inputs": [gradients], "options": {"ranks": [8]}});
+        assert_eq!(bound(&[product(8192)], None), Bound::Gpu);
+        assert_eq!(bound(&[product(64)], None), Bound::Host);
+        assert_eq!(bound(&[product(4096), all_reduce], None), Bound::Network);
+        assert_eq!(bound(&[product(8192)], Some(Feed { workers: 2, seconds: 1.0 })), Bound::Loader);
+    }
+
+    #[test]
+    fn work_on_the_host_is_hidden_behind_the_gpus_unless_the_host_reads_back() {
+        let alone = time_of("h100-80gb", &[product(8192)], None).seconds;
+        let on_host = json!({"name": "host", "options": {"nanoseconds": [1_000_000]}});
+        let mut ops = vec![product(8192), on_host];
+        assert!(time_of("h100-80gb", &ops, None).seconds < 1.01 * alone);
+        ops.insert(1, json!({"name": "synchronize"}));
+        assert!(time_of("h100-80gb", &ops, None).seconds > alone + 0.01);
+    }
+
+    #[test]
+    fn a_large_product_goes_by_the_data_sheet_and_a_scaled_gpu_has_a_wider_range() {
+        let [h100, a100] = ["h100-80gb", "a100-80gb"].map(|gpu| time_of(gpu, &[product(8192)], None));
+        let tflops = |time: &StepTime| 10.0 * 2.0 * 8192_f64.powi(3) / time.seconds / 1e12;
+        assert!(
+            (550.0..800.0).contains(&tflops(&h100)) && (220.0..300.0).contains(&tflops(&a100)),
+            "{h100:?} {a100:?}"
+        );
+        let width = |time: &StepTime| time.range[1] / time.range[0];
+        assert!(width(&h100) < 1.5 && (2.0..3.0).contains(&width(&a100)));
+    }
+}

@@ -1,0 +1,122 @@
+//! The whole job that a trial stands for: its steps, its time and its memory on the host.
+
+use serde::Serialize;
+
+use super::{Kind, Loader, Source, Trial};
+
+/// How long a run is, from `--total-steps` or `--epochs`, or from a rehearsal.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum RunLength {
+    Steps(usize),
+    Epochs(usize),
+}
+
+/// The length that a rehearsal has found.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct RehearsedLength {
+    pub batch: usize,
+    pub steps: usize,
+    /// At other batches. `None` without a loader, since the script may then divide its data by the batch itself.
+    pub in_general: Option<RunLength>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(crate) struct Job {
+    pub gpus: usize,
+    pub total_steps: Option<usize>,
+    /// These two are the time of the training steps alone.
+    pub seconds: Option<f64>,
+    pub seconds_range: Option<[f64; 2]>,
+    /// What the run also does, and `seconds` leaves out.
+    pub not_timed: Vec<Kind>,
+    /// For each node.
+    pub host_bytes: Option<u64>,
+    #[serde(skip)]
+    pub host_bytes_for_gpu: Option<u64>,
+}
+
+/// A node is taken to have so many GPUs, unless Slurm tells otherwise.
+const GPUS_IN_NODE: usize = 8;
+/// Three measured steps on one node do not show a whole night on another.
+const RANGE_OF_MEASURED_STEP: [f64; 2] = [0.9, 1.2];
+
+impl RehearsedLength {
+    /// A run is taken to count epochs if it ends with one.
+    pub fn of(trial: &Trial, steps: usize) -> Self {
+        let in_general = steps_in_epoch(trial).map(|lengths| {
+            let epochs = lengths.into_iter().find(|&length| length > 0 && steps.is_multiple_of(length));
+            epochs.map_or(RunLength::Steps(steps), |length| RunLength::Epochs(steps / length))
+        });
+        Self { batch: trial.batch, steps, in_general }
+    }
+}
+
+/// With and without a last step that has fewer samples.
+fn steps_in_epoch(trial: &Trial) -> Option<[usize; 2]> {
+    let script = trial.script();
+    let Loader { samples, delivered, .. } = script.loader.filter(|loader| loader.delivered > 0)?;
+    let (samples, in_step) = (samples?, delivered * script.batches_in_step.max(1));
+    Some([samples.div_ceil(in_step), samples / in_step])
+}
+
+impl Job {
+    /// `given` is what the flags say, which holds before what the script does.
+    pub fn of(trial: &Trial, gpus: usize, given: Option<RunLength>, rehearsed: Option<RehearsedLength>) -> Self {
+        let of_script = |it: RehearsedLength| match it.batch == trial.batch {
+            true => Some(RunLength::Steps(it.steps)),
+            false => it.in_general,
+        };
+        let total_steps = given.or(rehearsed.and_then(of_script)).and_then(|length| match length {
+            RunLength::Steps(steps) => Some(steps),
+            RunLength::Epochs(epochs) => epochs.checked_mul(steps_in_epoch(trial)?[0]),
+        });
+        let of_run = |seconds: f64| Some(seconds * total_steps? as f64);
+        let measured_range = trial.step_seconds.map(|seconds| RANGE_OF_MEASURED_STEP.map(|factor| factor * seconds));
+        let range = trial.step_seconds_range.or(measured_range);
+        // A measurement has all the ranks that the command has started, and an estimate has one.
+        let counted_ranks =
+            if trial.source == Source::Estimated { 1 } else { trial.script().ranks.unwrap_or(1).max(1) };
+        let host_bytes_for_gpu = trial.host_bytes.map(|bytes| bytes / counted_ranks as u64);
+        Self {
+            gpus,
+            total_steps,
+            seconds: trial.step_seconds.and_then(of_run),
+            seconds_range: range.and_then(|[low, high]| Some([of_run(low)?, of_run(high)?])),
+            not_timed: Vec::new(),
+            host_bytes: host_bytes_for_gpu.map(|bytes| bytes * gpus.min(GPUS_IN_NODE) as u64),
+            host_bytes_for_gpu,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::trial::{ScriptTrial, Status};
+
+    fn trial(batch: usize, samples: Option<usize>) -> Trial {
+        let loader = samples.map(|_| Loader { samples, delivered: batch, ..Loader::default() });
+        let script = Some(ScriptTrial { loader, ..ScriptTrial::default() });
+        Trial { script, step_seconds: Some(2.0), ..Trial::new(batch, Status::Ok, Source::Estimated) }
+    }
+
+    #[test]
+    fn a_length_is_carried_to_another_batch_only_where_a_loader_shows_how() {
+        let steps_at_100 = |samples, steps_at_13| {
+            let rehearsed = RehearsedLength::of(&trial(13, samples), steps_at_13);
+            Job::of(&trial(100, samples), 1, None, Some(rehearsed)).total_steps
+        };
+        assert_eq!(steps_at_100(Some(1000), 5 * 77), Some(50));
+        assert_eq!(steps_at_100(Some(1000), 5 * 76), Some(50));
+        assert_eq!(steps_at_100(Some(1000), 400), Some(400));
+        assert_eq!(steps_at_100(None, 400), None);
+    }
+
+    #[test]
+    fn the_flags_hold_before_the_script() {
+        let (trial, rehearsed) = (trial(10, Some(95)), RehearsedLength { batch: 10, steps: 7, in_general: None });
+        let seconds = |given| Job::of(&trial, 1, given, Some(rehearsed)).seconds;
+        let lengths = [None, Some(RunLength::Steps(4)), Some(RunLength::Epochs(3))];
+        assert_eq!(lengths.map(seconds), [Some(14.0), Some(8.0), Some(60.0)]);
+    }
+}
