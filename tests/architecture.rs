@@ -29,8 +29,9 @@ fn the_page_lists_every_folder() {
 #[test]
 fn every_import_points_down() {
     let folders = documented_folders();
+    let is_rust = |file: &PathBuf| file.extension().is_some_and(|extension| extension == "rs");
     for (level, folder) in folders.iter().enumerate() {
-        for file in files_under(&Path::new("src").join(folder)) {
+        for file in files_under(&Path::new("src").join(folder)).into_iter().filter(is_rust) {
             let source = fs::read_to_string(&file).unwrap();
             for path in source.split("crate::").skip(1) {
                 let name = path.split(|letter: char| !letter.is_alphanumeric() && letter != '_').next().unwrap();

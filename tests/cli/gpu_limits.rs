@@ -1,5 +1,6 @@
 //! An answer for a built-in model says what its GPU would refuse, whatever memory that GPU has.
 
+use crate::support::{Run, command};
 use crate::{assert_has, sweep};
 
 /// A T4 has the least shared memory of all the GPUs that the engine runs on.
@@ -43,5 +44,12 @@ fn advice_names_only_gpus_that_would_run_the_model() {
     };
     // By memory alone, the smallest GPU for both is the T4, which has no bf16.
     assert_eq!(advised("f16"), "t4");
-    assert_eq!(advised("bf16"), "rtx5080");
+    assert_eq!(advised("bf16"), "a10g");
+}
+
+#[test]
+fn advice_names_only_gpus_that_the_user_can_have() {
+    let with = |gpus| Run::of(command("--gpu 4GiB --batch-sizes 240 --format json").env("SWEEP_GPUS", gpus));
+    assert_eq!(with("h200, 5080").exits(1).json()["advice"][0]["card"], "rtx5080");
+    assert_has(&with("t4,a100").exits(2).stderr, &["SWEEP_GPUS: a100: several GPUs"]);
 }

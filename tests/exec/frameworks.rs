@@ -218,7 +218,10 @@ fn lowered(name: &str, batch: u64, steps: u64) -> String {
     assert_eq!([&report["trials"][0]["status"], &report["trials"][1]["status"]], ["ok", "oom"]);
     let recommended = number(&report["recommended_batch"]);
     let confirmed = trial(&report, recommended);
-    assert!(recommended < batch && confirmed["status"] == "ok" && confirmed["steps"] == steps, "{report:#}");
+    assert!(recommended < batch && confirmed["status"] == "ok", "{report:#}");
+    // It has gone at least as far through the data as the batch that failed.
+    let (taken, before_failure) = (number(&confirmed["steps"]), number(&report["trials"][1]["steps"]));
+    assert!(taken >= steps && taken * recommended > before_failure * batch, "{report:#}");
     report["warnings"].to_string()
 }
 

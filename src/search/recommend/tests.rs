@@ -37,7 +37,7 @@ fn rounding_and_headroom_together_cost_no_more_than_a_quarter() {
     };
     // The headroom alone leaves 61, 54 and 47.
     assert_eq!([10.0, 20.0, 30.0].map(|percent| with(percent, false)), [56, 52, 40].map(Some));
-    assert_eq!(with(20.0, true), Some(54), "a real GPU may hold 71");
+    assert_eq!(with(20.0, true), Some(53), "an estimate leaves 53, and a real GPU may hold 71");
 }
 
 #[test]
