@@ -207,32 +207,34 @@ fn a_small_data_set_is_warned_of_and_bounds_the_search() {
     assert_eq!((column(&listed, "status"), &listed["recommended_batch"]), (json!(["ok", "ok"]), &json!(16)));
 }
 
-/// Confirms `batch` under a cap that its short trial fits with 100 MiB to spare, and returns the warnings.
+/// The report of confirming `batch` under a cap that its short trial fits with 100 MiB to spare.
 #[track_caller]
-fn lowered(name: &str, batch: u64, steps: u64) -> String {
+fn confirming(name: &str, batch: u64, steps: u64, exit_status: i32) -> serde_json::Value {
     let scratch = Scratch::new();
     let short = scratch.python(&format!("--batch-sizes {batch}"), &case(name)).exits(0).json();
     let cap = number(&trial(&short, batch)["reserved_bytes"]) + 100 * MIB;
     let flags = format!("--batch-sizes {batch} --memory {cap} --confirm {steps}");
-    let report = scratch.python(&flags, &case(name)).exits(0).json();
+    let report = scratch.python(&flags, &case(name)).exits(exit_status).json();
     assert_eq!([&report["trials"][0]["status"], &report["trials"][1]["status"]], ["ok", "oom"]);
-    let recommended = number(&report["recommended_batch"]);
-    let confirmed = trial(&report, recommended);
-    assert!(recommended < batch && confirmed["status"] == "ok", "{report:#}");
-    // It has gone at least as far through the data as the batch that failed.
-    let (taken, before_failure) = (number(&confirmed["steps"]), number(&report["trials"][1]["steps"]));
-    assert!(taken >= steps && taken * recommended > before_failure * batch, "{report:#}");
-    report["warnings"].to_string()
+    assert_has(&report["warnings"].to_string(), &[&format!("batch {batch} failed in the longer run")]);
+    report
 }
 
 #[test]
 #[ignore = "needs PyTorch"]
 fn confirm_catches_a_late_spike() {
-    assert_has(&lowered("late_spike", 64, 6), &["batch 64 failed in the longer run"]);
+    let report = confirming("late_spike", 64, 6, 0);
+    let recommended = number(&report["recommended_batch"]);
+    let confirmed = trial(&report, recommended);
+    assert!(recommended < 64 && confirmed["status"] == "ok", "{report:#}");
+    // It has gone further through the data than the batch that failed.
+    assert!(number(&confirmed["steps"]) * recommended > number(&report["trials"][1]["steps"]) * 64, "{report:#}");
 }
 
 #[test]
 #[ignore = "needs PyTorch"]
-fn confirm_catches_a_leak() {
-    assert_has(&lowered("leaky", 16, 200), &["batch 16 failed in the longer run", "still rising"]);
+fn confirm_recommends_no_batch_for_a_leak_that_a_smaller_one_only_puts_off() {
+    let report = confirming("leaky", 16, 200, 1);
+    assert!(report["recommended_batch"].is_null(), "{report:#}");
+    assert_has(&report["warnings"].to_string(), &["still rising"]);
 }

@@ -16,6 +16,8 @@ SWEEP_FOLDER = "/nonexistent/sweep"
 os.environ["SWEEP_HOOK"] = json.dumps(
     {
         "steps": STEPS,
+        "rehearsal": None,
+        "keeps_gradients": False,
         "batch": None,
         "on_gpu": False,
         "cap_bytes": None,
