@@ -10,7 +10,7 @@ use std::process::Command;
 use support::{Run, assert_has, command, greeting, program};
 use tempfile::TempDir;
 
-const COMMANDS: [&str; 7] = ["exec", "profile", "leak", "compare", "init", "completions", "gpus"];
+const COMMANDS: [&str; 8] = ["exec", "profile", "leak", "compare", "calibrate", "init", "completions", "gpus"];
 
 fn sweep(arguments: &str) -> Run {
     Run::of(&mut command(arguments))

@@ -71,7 +71,7 @@ enum StrayCause {
     /// The source names a GPU by its number.
     FixedDevice,
     /// The line uses the current GPU, which is GPU 0 until a rank chooses another.
-    BeforeSetDevice,
+    NoneChosenYet,
 }
 
 impl fmt::Display for StrayMemory {
@@ -80,7 +80,7 @@ impl fmt::Display for StrayMemory {
         let (what, remedy) = match cause {
             StrayCause::SavedDevice => ("loads this onto the GPU that saved it", "pass map_location=\"cpu\""),
             StrayCause::FixedDevice => ("uses the same GPU here", "use the rank's own GPU or the CPU"),
-            StrayCause::BeforeSetDevice => ("uses GPU 0 here", "call torch.cuda.set_device first"),
+            StrayCause::NoneChosenYet => ("uses GPU 0 here", "call torch.cuda.set_device first"),
         };
         write!(
             f,

@@ -53,3 +53,25 @@ fn advice_names_only_gpus_that_the_user_can_have() {
     assert_eq!(with("h200, 5080").exits(1).json()["advice"][0]["card"], "rtx5080");
     assert_has(&with("t4,a100").exits(2).stderr, &["SWEEP_GPUS: a100: several GPUs"]);
 }
+
+#[test]
+fn a_calibration_that_fails_leaves_the_last_one() {
+    let data = tempfile::tempdir().unwrap();
+    let earlier = data.path().join("sweep/calibrations/t4.jsonl.gz");
+    std::fs::create_dir_all(earlier.parent().unwrap()).unwrap();
+    std::fs::write(&earlier, "earlier").unwrap();
+    for (python, problem) in [("false", "it needs a GPU and PyTorch"), ("no-such-python", "--python")] {
+        let run = Run::of(command(&format!("calibrate --python {python}")).env("XDG_DATA_HOME", data.path()));
+        assert_has(&run.exits(2).stderr, &[problem]);
+    }
+    assert_eq!(std::fs::read_to_string(&earlier).unwrap(), "earlier");
+    assert_eq!(earlier.parent().unwrap().read_dir().unwrap().count(), 1);
+}
+
+#[test]
+fn only_a_sweep_gives_the_header_of_a_job() {
+    let header = sweep("--gpu t4 --batch-sizes 8 --gpus 2 --format sbatch").exits(0).stdout;
+    assert!(header.starts_with("#SBATCH --gpus=2\n") && header.lines().all(|line| line.starts_with('#')), "{header}");
+    assert_eq!(sweep("--gpu t4 --batch-sizes 9999 --format sbatch").exits(1).stdout, "");
+    assert_has(&sweep("profile --format sbatch").exits(2).stderr, &["needs a recommended batch"]);
+}

@@ -30,7 +30,7 @@ _INNER_FOLDERS = tuple(os.path.join(os.path.dirname(str(it.__file__)), "") for i
 _BLOCK_BYTES = 512
 
 # `StrayCause` in src/trial/warning.rs explains each.
-_SAVED_DEVICE, _FIXED_DEVICE, _BEFORE_SET_DEVICE = "saved_device", "fixed_device", "before_set_device"
+_SAVED_DEVICE, _FIXED_DEVICE, _NONE_CHOSEN_YET = "saved_device", "fixed_device", "none_chosen_yet"
 
 
 class _Neighbours:
@@ -191,7 +191,7 @@ def _cause_of(device: ast.expr | None, frame: FrameType, place: Place) -> str | 
 
 
 def _cause_of_current_gpu() -> str | None:
-    return None if _neighbours.has_set_device else _BEFORE_SET_DEVICE
+    return None if _neighbours.has_set_device else _NONE_CHOSEN_YET
 
 
 def _is_current_gpu(device: Any) -> bool:
