@@ -30,6 +30,7 @@ pub(super) fn header<'a>(reports: impl Iterator<Item = &'a Report>) -> Option<St
     let directives = best.directives().into_iter().map(|(flag, value)| format!("#SBATCH --{flag}={value}\n"));
     let mut comments = sentences::conclusion(best.report);
     comments.extend(best.caveats());
+    comments.extend(best.sweep.run_info.command.is_none().then(|| best.sweep.run_info.scope.into()));
     comments.extend(others.iter().map(|other| format!("Or {}.", other.summary())));
     Some(directives.chain(comments.iter().map(|text| comment(text))).collect())
 }
@@ -64,10 +65,14 @@ impl<'a> Choice<'a> {
         self.report.placement.planned_gpu.as_ref().map_or(&self.report.placement.device.name, |gpu| &gpu.name)
     }
 
-    /// The GPUs' seconds for the run, or where its length is not known for one sample.
+    /// A GPU's seconds for one sample. The hours of the run would not do: so many steps of a larger batch train more.
     fn cost(&self) -> Option<f64> {
-        let for_sample = || self.sweep.job_trial()?.images_per_second().map(f64::recip);
-        self.job.seconds.map(|seconds| seconds * self.job.gpus as f64).or_else(for_sample)
+        let trial = self.sweep.job_trial()?;
+        let script = trial.script();
+        Some(
+            trial.step_seconds?
+                / (script.delivered_batch.unwrap_or(trial.batch) * script.batches_in_step.max(1)).max(1) as f64,
+        )
     }
 
     /// The fewest that share the GPUs equally. `None` if only Slurm could tell.

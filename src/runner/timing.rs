@@ -4,7 +4,7 @@ use super::SubjectRunner;
 use crate::host::gpus::{self, GpuModel};
 use crate::host::interrupt::Interrupted;
 use crate::timing::Prices;
-use crate::trial::{Job, RunLength, Trial};
+use crate::trial::{Job, JobPlan, Trial};
 
 impl SubjectRunner<'_> {
     /// The GPU that is planned for, or else the one here if that is emulated.
@@ -41,19 +41,13 @@ impl SubjectRunner<'_> {
     }
 
     /// With `is_exact`, a length that was found at another batch is not trusted, and the run is rehearsed at this one.
-    pub fn job(
-        &mut self,
-        trial: &Trial,
-        gpus: usize,
-        given: Option<RunLength>,
-        is_exact: bool,
-    ) -> Result<Job, Interrupted> {
+    pub fn job(&mut self, trial: &Trial, plan: JobPlan, is_exact: bool) -> Result<Job, Interrupted> {
         let is_in_doubt = self.rehearsals.length_for(trial.batch).is_some_and(|it| it.batch != trial.batch);
-        if is_exact && is_in_doubt && given.is_none() && self.values.is_none() {
+        if is_exact && is_in_doubt && plan.length.is_none() && self.values.is_none() {
             self.rehearsals.forget_scouts();
             self.unlimited(self.subject, Some(trial.batch), false)?;
         }
-        let mut job = Job::of(trial, gpus, given, self.rehearsals.length_for(trial.batch));
+        let mut job = Job::of(trial, plan, self.rehearsals.length_for(trial.batch));
         job.not_timed = self.rehearsals.work_between_steps();
         Ok(job)
     }

@@ -20,6 +20,15 @@ pub(crate) struct RehearsedLength {
     pub in_general: Option<RunLength>,
 }
 
+/// What the flags and the recommendation say of the job.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct JobPlan {
+    pub gpus: usize,
+    pub accumulation_steps: usize,
+    /// It holds before what the script does.
+    pub length: Option<RunLength>,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct Job {
     pub gpus: usize,
@@ -60,14 +69,16 @@ fn steps_in_epoch(trial: &Trial) -> Option<[usize; 2]> {
 }
 
 impl Job {
-    /// `given` is what the flags say, which holds before what the script does.
-    pub fn of(trial: &Trial, gpus: usize, given: Option<RunLength>, rehearsed: Option<RehearsedLength>) -> Self {
-        let of_script = |it: RehearsedLength| match it.batch == trial.batch {
+    pub fn of(trial: &Trial, plan: JobPlan, rehearsed: Option<RehearsedLength>) -> Self {
+        let JobPlan { gpus, accumulation_steps, length: given } = plan;
+        // Where the user is still to add accumulation, each update of the run takes several steps like the trial's.
+        let steps_in_update = accumulation_steps.div_ceil(trial.script().batches_in_step.max(1));
+        let of_script = |it: RehearsedLength| match it.batch == trial.batch && steps_in_update == 1 {
             true => Some(RunLength::Steps(it.steps)),
             false => it.in_general,
         };
         let total_steps = given.or(rehearsed.and_then(of_script)).and_then(|length| match length {
-            RunLength::Steps(steps) => Some(steps),
+            RunLength::Steps(updates) => updates.checked_mul(steps_in_update),
             RunLength::Epochs(epochs) => epochs.checked_mul(steps_in_epoch(trial)?[0]),
         });
         let of_run = |seconds: f64| Some(seconds * total_steps? as f64);
@@ -94,6 +105,8 @@ mod tests {
     use super::*;
     use crate::trial::{ScriptTrial, Status};
 
+    const PLAN: JobPlan = JobPlan { gpus: 1, accumulation_steps: 1, length: None };
+
     fn trial(batch: usize, samples: Option<usize>) -> Trial {
         let loader = samples.map(|_| Loader { samples, delivered: batch, ..Loader::default() });
         let script = Some(ScriptTrial { loader, ..ScriptTrial::default() });
@@ -104,7 +117,7 @@ mod tests {
     fn a_length_is_carried_to_another_batch_only_where_a_loader_shows_how() {
         let steps_at_100 = |samples, steps_at_13| {
             let rehearsed = RehearsedLength::of(&trial(13, samples), steps_at_13);
-            Job::of(&trial(100, samples), 1, None, Some(rehearsed)).total_steps
+            Job::of(&trial(100, samples), PLAN, Some(rehearsed)).total_steps
         };
         assert_eq!(steps_at_100(Some(1000), 5 * 77), Some(50));
         assert_eq!(steps_at_100(Some(1000), 5 * 76), Some(50));
@@ -113,9 +126,17 @@ mod tests {
     }
 
     #[test]
+    fn accumulation_lengthens_a_run_that_counts_updates_and_not_one_that_counts_epochs() {
+        let steps = |length| {
+            Job::of(&trial(10, Some(100)), JobPlan { accumulation_steps: 4, length, ..PLAN }, None).total_steps
+        };
+        assert_eq!([RunLength::Steps(30), RunLength::Epochs(3)].map(Some).map(steps), [Some(120), Some(30)]);
+    }
+
+    #[test]
     fn the_flags_hold_before_the_script() {
         let (trial, rehearsed) = (trial(10, Some(95)), RehearsedLength { batch: 10, steps: 7, in_general: None });
-        let seconds = |given| Job::of(&trial, 1, given, Some(rehearsed)).seconds;
+        let seconds = |length| Job::of(&trial, JobPlan { length, ..PLAN }, Some(rehearsed)).seconds;
         let lengths = [None, Some(RunLength::Steps(4)), Some(RunLength::Epochs(3))];
         assert_eq!(lengths.map(seconds), [Some(14.0), Some(8.0), Some(60.0)]);
     }

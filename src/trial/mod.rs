@@ -19,7 +19,7 @@ use std::rc::Rc;
 
 pub(crate) use activity::{Activity, Coverage, Kind, most_demanding};
 pub(crate) use guess::{Guess, GuessEnd, GuessKey, GuessKind};
-pub(crate) use job::{Job, RehearsedLength, RunLength};
+pub(crate) use job::{Job, JobPlan, RehearsedLength, RunLength};
 pub(crate) use runner::Runner;
 pub(crate) use script::{Loader, ScriptTrial, Undelivered};
 use serde::{Deserialize, Serialize};

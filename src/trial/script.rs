@@ -39,7 +39,7 @@ pub(crate) struct ScriptTrial {
     pub feed: Option<Feed>,
     #[serde(skip)]
     pub loader_workers: Option<usize>,
-    /// How many batches the training loader delivered in its last step.
+    /// How many batches its last step trained on.
     #[serde(skip)]
     pub batches_in_step: usize,
     /// What the sweep had seen of the run by then.

@@ -15,7 +15,7 @@ fn a_profile_has_the_peak_of_the_sweep() {
     let scratch = on_gpu(LARGE);
     let swept = estimate_of(&scratch, "").exits(0).json()["trials"][0].clone();
     assert_eq!(number(&swept["allocated_bytes"]) / MIB, 30 * GIB / MIB);
-    assert_eq!(json!([swept["source"], swept["step_seconds"], swept["host_bytes"]]), json!(["estimated", null, null]));
+    assert_eq!(json!([swept["source"], swept["sources"]]), json!(["estimated", {}]));
 
     let profile = scratch.emulate("profile", "--batch-size 1", "train.py {batch}").exits(0).json();
     assert_eq!(profile["source"], "estimated");
@@ -66,7 +66,7 @@ fn where_nothing_fits_the_shortfall_and_a_gpu_that_would_do_are_given() {
     let shortfall = &report["shortfall"];
     assert_eq!(number(&shortfall["needed_bytes"]) / GIB, 30);
     assert_eq!(number(&shortfall["missing_bytes"]), number(&shortfall["needed_bytes"]) - number(&report["cap_bytes"]));
-    assert_eq!(shortfall["card"], "rtx5090");
+    assert_eq!(shortfall["card"], "v100-32gb");
 }
 
 #[test]

@@ -70,6 +70,8 @@ pub fn command_of(program: PathBuf, arguments: &str) -> Command {
     let mut command = Command::new(program);
     // The cap on a stock model or a leak test counts the heap of each thread, and the caps in these tests are small.
     command.args(shlex::split(arguments).unwrap()).env("RAYON_NUM_THREADS", "2");
+    // Advice must not depend on a cluster that the tests happen to run on.
+    command.env("SLURM_CONF", "/dev/null").env_remove("SWEEP_GPUS");
     command
 }
 

@@ -12,7 +12,7 @@ use crate::search::{Answer, Batches, Driver, Sizes, SweepOutcome, saturation};
 use crate::trial::console::Console;
 use crate::trial::exit::{Exit, Stop};
 use crate::trial::warning::Warning;
-use crate::trial::{Source, Status, refusal, trusted_passes};
+use crate::trial::{JobPlan, Source, Status, refusal, trusted_passes};
 
 /// `subjects` has one entry for each variant. `warnings` are those about the flags and the config.
 pub(crate) fn run_sweep(
@@ -157,9 +157,11 @@ pub(super) fn report_of(
         answer.saturation_batch = saturation(&trials);
     }
     let recommended = answer.as_ref().and_then(Answer::recommended_size);
+    let accumulation_steps = answer.as_ref().and_then(|it| it.recommendation.as_ref()?.accumulation_steps).unwrap_or(1);
     let job = trials.iter().rfind(|trial| trial.passed() && Some(trial.size()) == recommended).and_then(|trial| {
         let gpus = request.cluster.gpus.max(trial.script().ranks.unwrap_or(1));
-        let job = runner.job(trial, gpus, request.run_length, request.is_for_sbatch);
+        let job =
+            runner.job(trial, JobPlan { gpus, accumulation_steps, length: request.run_length }, request.is_for_sbatch);
         job.map_err(|signal| interrupted = Some(signal)).ok()
     });
 
