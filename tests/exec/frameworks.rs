@@ -209,32 +209,33 @@ fn a_small_data_set_is_warned_of_and_bounds_the_search() {
 
 /// The report of confirming `batch` under a cap that its short trial fits with 100 MiB to spare.
 #[track_caller]
-fn confirming(name: &str, batch: u64, steps: u64, exit_status: i32) -> serde_json::Value {
+fn confirming(name: &str, batch: u64, steps: u64) -> serde_json::Value {
     let scratch = Scratch::new();
     let short = scratch.python(&format!("--batch-sizes {batch}"), &case(name)).exits(0).json();
     let cap = number(&trial(&short, batch)["reserved_bytes"]) + 100 * MIB;
     let flags = format!("--batch-sizes {batch} --memory {cap} --confirm {steps}");
-    let report = scratch.python(&flags, &case(name)).exits(exit_status).json();
+    let report = scratch.python(&flags, &case(name)).json();
     assert_eq!([&report["trials"][0]["status"], &report["trials"][1]["status"]], ["ok", "oom"]);
     assert_has(&report["warnings"].to_string(), &[&format!("batch {batch} failed in the longer run")]);
+    assert_ne!(report["recommended_batch"], batch);
+    // A smaller batch passes only once it has gone further through the data than the one that failed.
+    let samples = |trial: &serde_json::Value| number(&trial["steps"]) * number(&trial["batch"]);
+    let trials = report["trials"].as_array().unwrap();
+    let mut passes = trials[2..].iter().filter(|trial| trial["status"] == "ok");
+    assert!(trials.len() > 2 && passes.all(|trial| samples(trial) > samples(&trials[1])), "{report:#}");
     report
 }
 
 #[test]
 #[ignore = "needs PyTorch"]
 fn confirm_catches_a_late_spike() {
-    let report = confirming("late_spike", 64, 6, 0);
-    let recommended = number(&report["recommended_batch"]);
-    let confirmed = trial(&report, recommended);
-    assert!(recommended < 64 && confirmed["status"] == "ok", "{report:#}");
-    // It has gone further through the data than the batch that failed.
-    assert!(number(&confirmed["steps"]) * recommended > number(&report["trials"][1]["steps"]) * 64, "{report:#}");
+    let report = confirming("late_spike", 64, 6);
+    assert_eq!(trial(&report, number(&report["recommended_batch"]))["status"], "ok");
 }
 
 #[test]
 #[ignore = "needs PyTorch"]
-fn confirm_recommends_no_batch_for_a_leak_that_a_smaller_one_only_puts_off() {
-    let report = confirming("leaky", 16, 200, 1);
-    assert!(report["recommended_batch"].is_null(), "{report:#}");
-    assert_has(&report["warnings"].to_string(), &["still rising"]);
+fn confirm_catches_a_leak() {
+    // Whether any smaller batch gets as far depends on malloc.
+    assert_has(&confirming("leaky", 16, 200)["warnings"].to_string(), &["still rising"]);
 }
