@@ -66,7 +66,7 @@ fn where_nothing_fits_the_shortfall_and_a_gpu_that_would_do_are_given() {
     let shortfall = &report["shortfall"];
     assert_eq!(number(&shortfall["needed_bytes"]) / GIB, 30);
     assert_eq!(number(&shortfall["missing_bytes"]), number(&shortfall["needed_bytes"]) - number(&report["cap_bytes"]));
-    assert_eq!(shortfall["card"], "v100-32gb");
+    assert_eq!(shortfall["card"], "a100-40gb");
 }
 
 #[test]
