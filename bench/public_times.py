@@ -7,14 +7,11 @@ Ross Wightman. They are for PyTorch 1.12 with `cudnn.benchmark`.
 from __future__ import annotations
 
 import argparse
-import json
 import statistics
-import subprocess
-import sys
 from pathlib import Path
 
 import table
-from zoo_accuracy import BENCH, ZOO
+from zoo_accuracy import BENCH, estimate
 
 # Each model's batch, and the milliseconds of its step.
 PUBLISHED = {
@@ -35,12 +32,9 @@ PUBLISHED = {
 
 def estimated_ms(sweep: Path, model: str, batch: int) -> list[float]:
     """The estimate, and the two ends of its range."""
-    flags = ["--estimate", "--gpu", "rtx3090", "--steps", "3", "--batch-sizes", str(batch), "--format", "json"]
-    command = [str(sweep), "exec", *flags, "--", sys.executable, str(ZOO / "timm_step.py"), model, "{batch}"]
-    trial = json.loads(subprocess.run(command, capture_output=True).stdout)["trials"][0]
-    if trial["status"] != "ok":
-        print(f"{model}: {trial['message']}", file=sys.stderr)
-        return []
+    flags = ["--gpu", "rtx3090", "--steps", "3", "--batch-sizes", str(batch)]
+    report, _ = estimate(sweep, {"script": "timm_step.py", "args": [model]}, *flags)
+    trial = report["trials"][0]
     return [1000 * seconds for seconds in (trial["step_seconds"], *trial["step_seconds_range"])]
 
 
@@ -50,11 +44,10 @@ def main() -> None:
     sweep, errors = parser.parse_args().sweep.resolve(), []
     print(table.markdown(["model", "batch", "published ms", "estimated ms", "range", "error"], []))
     for model, (batch, published) in PUBLISHED.items():
-        if figures := estimated_ms(sweep, model, batch):
-            estimated, low, high = figures
-            errors.append(estimated / published - 1)
-            times = [f"{published:.0f}", f"{estimated:.0f}", f"{low:.0f} to {high:.0f}", f"{errors[-1]:+.0%}"]
-            print(table.markdown_line([f"`{model}`", batch, *times]), flush=True)
+        estimated, low, high = estimated_ms(sweep, model, batch)
+        errors.append(estimated / published - 1)
+        times = [f"{published:.0f}", f"{estimated:.0f}", f"{low:.0f} to {high:.0f}", f"{errors[-1]:+.0%}"]
+        print(table.markdown_line([f"`{model}`", batch, *times]), flush=True)
     print(f"\nThe median error is {statistics.median(map(abs, errors)):.1%}.")
 
 

@@ -19,8 +19,8 @@ pub(crate) fn named(list: &str) -> Result<Vec<GpuModel>, String> {
 
 /// At least one, smallest first.
 pub(crate) fn of_slurm() -> Result<Vec<GpuModel>, String> {
-    let cluster = slurm::cluster()?;
-    match (cluster.gpus(), unknown_in_slurm()) {
+    let inventory = slurm::inventory()?;
+    match (inventory.gpus(), unknown_in_slurm()) {
         (gpus, _) if !gpus.is_empty() => Ok(gpus),
         (_, Some(problem)) => Err(problem),
         _ => Err("sinfo lists no GPU in a partition that is up".into()),
@@ -29,7 +29,7 @@ pub(crate) fn of_slurm() -> Result<Vec<GpuModel>, String> {
 
 /// Says which of the cluster's GPUs are left out, if any.
 pub(crate) fn unknown_in_slurm() -> Option<String> {
-    let names = &slurm::cluster().ok()?.unknown_gpus;
+    let names = &slurm::inventory().ok()?.unknown_gpus;
     let advice = "name such a GPU as `sweep gpus` does, or calibrate it";
     (!names.is_empty()).then(|| format!("sinfo does not tell which GPUs these are: {}; {advice}", names.join(", ")))
 }

@@ -9,16 +9,17 @@ use super::size::MIB;
 /// One line for each kind of node in each partition: its name, state, time limit, cores, MiB, features and GPUs.
 const SINFO: [&str; 3] = ["--noheader", "--exact", "--format=%P|%a|%l|%c|%m|%f|%G"];
 
-static CLUSTER: LazyLock<Result<Cluster, String>> = LazyLock::new(|| {
+static INVENTORY: LazyLock<Result<Inventory, String>> = LazyLock::new(|| {
     let output = Command::new("sinfo").args(SINFO).output().map_err(|error| format!("cannot run sinfo: {error}"))?;
     match output.status.success() {
-        true => Ok(Cluster::parse(&String::from_utf8_lossy(&output.stdout))),
+        true => Ok(Inventory::parse(&String::from_utf8_lossy(&output.stdout))),
         false => Err(format!("sinfo failed: {}", String::from_utf8_lossy(&output.stderr).trim())),
     }
 });
 
+/// Which GPUs the cluster's partitions have.
 #[derive(Debug, Default)]
-pub(crate) struct Cluster {
+pub(crate) struct Inventory {
     pub offers: Vec<Offer>,
     /// Slurm's names of the GPUs that are not in our table, or that several of ours share.
     pub unknown_gpus: Vec<String>,
@@ -42,12 +43,12 @@ pub(crate) struct Offer {
     pub memory_bytes: u64,
 }
 
-/// It asks Slurm once.
-pub(crate) fn cluster() -> Result<&'static Cluster, &'static str> {
-    CLUSTER.as_ref().map_err(String::as_str)
+/// Runs `sinfo` on the first call, and keeps its answer.
+pub(crate) fn inventory() -> Result<&'static Inventory, &'static str> {
+    INVENTORY.as_ref().map_err(String::as_str)
 }
 
-impl Cluster {
+impl Inventory {
     /// Each once, smallest first.
     pub fn gpus(&self) -> Vec<GpuModel> {
         let mut gpus: Vec<_> = self.offers.iter().map(|offer| offer.gpu.clone()).collect();
@@ -57,17 +58,17 @@ impl Cluster {
     }
 
     pub fn parse(text: &str) -> Self {
-        let mut cluster = Self::default();
+        let mut inventory = Self::default();
         for line in text.lines() {
             let cells: Vec<_> = line.split('|').map(str::trim).collect();
             let [partition, "up", limit, cores, memory_mib, features, resources] = cells[..] else { continue };
             for (gres_type, count) in gpus_in(resources) {
                 let Some((gpu, constraint)) = identify(gres_type, features) else {
                     let name = gres_type.map_or(format!("those of partition {partition}"), Into::into);
-                    cluster.unknown_gpus.extend((!cluster.unknown_gpus.contains(&name)).then_some(name));
+                    inventory.unknown_gpus.extend((!inventory.unknown_gpus.contains(&name)).then_some(name));
                     continue;
                 };
-                cluster.offers.push(Offer {
+                inventory.offers.push(Offer {
                     gpu,
                     partition: partition.trim_end_matches('*').into(),
                     is_default: partition.ends_with('*'),
@@ -80,7 +81,7 @@ impl Cluster {
                 });
             }
         }
-        cluster
+        inventory
     }
 }
 
@@ -96,15 +97,14 @@ fn gpus_in(resources: &str) -> impl Iterator<Item = (Option<&str>, usize)> {
 /// Clusters name a GPU in its type, in a feature of the node, or in both, as with `a100` and `80gb`. This also returns
 /// the feature that it took.
 fn identify<'a>(gres_type: Option<&str>, features: &'a str) -> Option<(GpuModel, Option<&'a str>)> {
-    let known = |name: &str| gpus::find(name).ok().filter(|gpu| !gpu.is_chip_assumed);
     let by_feature = |feature: &'a str| {
         let name = feature.trim_start_matches("gpu").trim_start_matches(['_', '-']);
-        let gpu = gres_type.and_then(|it| known(&format!("{it} {name}"))).or_else(|| known(name))?;
+        let gpu = gres_type.and_then(|it| gpus::by_name(&format!("{it} {name}"))).or_else(|| gpus::by_name(name))?;
         // A node may have GPUs of two types, and a feature for only one of them.
         let model = gpu.name.split('-').next()?.trim_start_matches("rtx");
         gres_type.is_none_or(|it| it.to_lowercase().contains(model)).then_some((gpu, Some(feature)))
     };
-    gres_type.and_then(known).map(|gpu| (gpu, None)).or_else(|| features.split(',').find_map(by_feature))
+    gres_type.and_then(gpus::by_name).map(|gpu| (gpu, None)).or_else(|| features.split(',').find_map(by_feature))
 }
 
 /// sinfo writes `minutes:seconds`, `hours:minutes:seconds` or `days-hours:minutes:seconds`, or else `infinite`.
@@ -120,7 +120,7 @@ mod tests {
 
     #[test]
     fn gpus_are_told_by_their_type_or_by_a_feature() {
-        let cluster = Cluster::parse(
+        let inventory = Inventory::parse(
             "short*|up|30:00|32|191000|(null)|gpu:tesla_t4:4(S:0,1),shard:8\n\
              long|up|2-12:00:00|64+|515000+|intel,80gb|gpu:a100:8\n\
              plain|up|infinite|16|64000|ib,gpu_l40s|gpu:2\n\
@@ -130,7 +130,7 @@ mod tests {
              cpu|up|4:00:00|16|64000|(null)|(null)\n",
         );
         let offers =
-            cluster.offers.iter().map(|it| (&*it.gpu.name, it.gpus, it.most_seconds, it.constraint.as_deref()));
+            inventory.offers.iter().map(|it| (&*it.gpu.name, it.gpus, it.most_seconds, it.constraint.as_deref()));
         let expected = [
             ("t4", 4, Some(1800), None),
             ("a100-80gb", 8, Some(216_000), Some("80gb")),
@@ -138,8 +138,8 @@ mod tests {
             ("h100-3g.40gb", 2, Some(14_400), None),
         ];
         assert_eq!(Vec::from_iter(offers), expected);
-        assert_eq!(cluster.unknown_gpus, ["mi250", "a100"]);
-        let first = &cluster.offers[0];
-        assert_eq!((&*first.partition, first.is_default, cluster.offers[1].cores), ("short", true, 64));
+        assert_eq!(inventory.unknown_gpus, ["mi250", "a100"]);
+        let first = &inventory.offers[0];
+        assert_eq!((&*first.partition, first.is_default, inventory.offers[1].cores), ("short", true, 64));
     }
 }

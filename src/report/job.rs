@@ -7,8 +7,7 @@ use crate::trial::{Job, Source, Trial};
 
 impl Sweep {
     pub(super) fn job_trial(&self) -> Option<&Trial> {
-        let size = self.recommended_size()?;
-        self.trials.iter().rfind(|trial| trial.passed() && trial.size() == size)
+        self.answer.as_ref()?.recommended_trial(&self.trials)
     }
 }
 
@@ -41,13 +40,17 @@ fn time_in_words(trial: &Trial, job: &Job) -> Option<String> {
         Some(range) => format!("an estimated {}", with_range(trial.step_seconds?, range)),
         None => duration(trial.step_seconds.filter(|_| job.seconds.is_some())?),
     };
-    let run = job.total_steps.zip(job.seconds.zip(job.seconds_range)).map(|(steps, (seconds, range))| {
+    let run = job.total_steps.zip(run_time_in_words(job)).map(|(steps, time)| {
         let left_out = not_timed_in_words(job).map(|words| format!(", without {words}"));
-        format!(", and {steps} steps take {}{}", with_range(seconds, range), left_out.unwrap_or_default())
+        format!(", and {steps} steps take {time}{}", left_out.unwrap_or_default())
     });
     let scaled =
         trial.script().times_scaled_from.as_ref().map(|gpu| format!(" It is scaled from {gpu} by data sheets."));
     Some(format!("A step takes {step}{}.{}", run.unwrap_or_default(), scaled.unwrap_or_default()))
+}
+
+pub(super) fn run_time_in_words(job: &Job) -> Option<String> {
+    Some(with_range(job.seconds?, job.seconds_range?))
 }
 
 pub(super) fn not_timed_in_words(job: &Job) -> Option<String> {
@@ -64,7 +67,7 @@ fn unit_for(seconds: f64) -> (&'static str, f64) {
     }
 }
 
-/// With two digits that count, or as a whole number.
+/// With two significant digits, or as a whole number.
 pub(super) fn rounded(number: f64) -> String {
     format!("{number:.*}", (1.0 - number.max(1e-9).log10().floor()).max(0.0) as usize)
 }
@@ -75,7 +78,7 @@ fn duration(seconds: f64) -> String {
 }
 
 /// Such as `0.41 s (0.37 to 0.47)`.
-pub(super) fn with_range(seconds: f64, range: [f64; 2]) -> String {
+fn with_range(seconds: f64, range: [f64; 2]) -> String {
     let [low, high] = range.map(|end| rounded(end / unit_for(seconds).1));
     format!("{} ({low} to {high})", duration(seconds))
 }

@@ -1,12 +1,12 @@
 //! The `#SBATCH` lines for the recommended batch. A line whose value is not known is left out.
 
-use super::job::{not_timed_in_words, rounded, with_range};
+use super::job::{not_timed_in_words, rounded, run_time_in_words};
 use super::{Report, Sweep, sentences};
 use crate::host::size::GIB;
 use crate::host::slurm::{self, Offer};
 use crate::trial::Job;
 
-/// The host's memory varies more than an estimate shows, and a job that passes `--mem` is killed.
+/// The host's memory varies more than an estimate shows, and a job that exceeds `--mem` is killed.
 const HOST_MARGIN_PERCENT: u64 = 25;
 /// For imports, reading the data set and building the model, which no step's time includes.
 const START_SECONDS: f64 = 600.0;
@@ -21,9 +21,9 @@ struct Choice<'a> {
 
 /// `None` if no batch is recommended. Each report has one variant.
 pub(super) fn header<'a>(reports: impl Iterator<Item = &'a Report>) -> Option<String> {
-    let offers = slurm::cluster().map_or(&[][..], |cluster| &cluster.offers);
+    let offers = slurm::inventory().map_or(&[][..], |inventory| &inventory.offers);
     let mut choices: Vec<_> = reports.filter_map(|report| Choice::of(report, offers)).collect();
-    let rank = |it: &Choice| (it.offer.is_none(), it.passes_time_limit(), it.cost().unwrap_or(f64::INFINITY));
+    let rank = |it: &Choice| (it.offer.is_none(), it.exceeds_time_limit(), it.cost().unwrap_or(f64::INFINITY));
     choices.sort_by(|a, b| rank(a).partial_cmp(&rank(b)).expect("a cost is a number"));
     let (best, others) = choices.split_first()?;
 
@@ -55,8 +55,8 @@ impl<'a> Choice<'a> {
         let rank = |it: &Self| {
             let offer = it.offer.expect("it has one");
             // A job of unknown length is safest where the limit is longest.
-            let limit = it.seconds().is_none().then(|| std::cmp::Reverse(offer.most_seconds.unwrap_or(u64::MAX)));
-            (it.passes_time_limit(), it.passes_node(), it.nodes(), limit, !offer.is_default)
+            let limit = it.time_limit().is_none().then(|| std::cmp::Reverse(offer.most_seconds.unwrap_or(u64::MAX)));
+            (it.exceeds_time_limit(), it.exceeds_node_memory(), it.nodes(), limit, !offer.is_default)
         };
         Some(with_gpu.map(Some).map(with).min_by_key(rank).unwrap_or(with(None)))
     }
@@ -65,7 +65,8 @@ impl<'a> Choice<'a> {
         self.report.placement.planned_gpu.as_ref().map_or(&self.report.placement.device.name, |gpu| &gpu.name)
     }
 
-    /// A GPU's seconds for one sample. The hours of the run would not do: so many steps of a larger batch train more.
+    /// A GPU's seconds for one sample. The run's hours cannot be compared, since a fixed number of steps trains on more
+    /// samples at a larger batch.
     fn cost(&self) -> Option<f64> {
         let trial = self.sweep.job_trial()?;
         let script = trial.script();
@@ -98,19 +99,20 @@ impl<'a> Choice<'a> {
     }
 
     /// The high end of the training's time, with the start.
-    fn least_seconds(&self) -> Option<u64> {
+    fn training_seconds(&self) -> Option<u64> {
         self.job.seconds_range.map(|[_, high]| (high + START_SECONDS) as u64)
     }
 
-    fn seconds(&self) -> Option<u64> {
-        self.least_seconds().filter(|_| self.job.not_timed.is_empty())
+    /// The value of `--time`. `None` if the run does anything that is not timed.
+    fn time_limit(&self) -> Option<u64> {
+        self.training_seconds().filter(|_| self.job.not_timed.is_empty())
     }
 
-    fn passes_time_limit(&self) -> bool {
-        self.offer.and_then(|offer| offer.most_seconds).is_some_and(|most| self.least_seconds() > Some(most))
+    fn exceeds_time_limit(&self) -> bool {
+        self.offer.and_then(|offer| offer.most_seconds).is_some_and(|most| self.training_seconds() > Some(most))
     }
 
-    fn passes_node(&self) -> bool {
+    fn exceeds_node_memory(&self) -> bool {
         self.offer.is_some_and(|offer| self.memory_gib().is_some_and(|gib| gib * GIB > offer.memory_bytes))
     }
 
@@ -126,14 +128,16 @@ impl<'a> Choice<'a> {
             ("gpus", self.nodes().is_none().then(|| self.job.gpus.to_string())),
             ("cpus-per-task", self.cores().map(|cores| cores.min(most_cores).to_string())),
             ("mem", self.memory_gib().map(|gib| format!("{gib}G"))),
-            ("time", self.seconds().map(clock)),
+            ("time", self.time_limit().map(clock)),
         ];
         lines.into_iter().filter_map(|(flag, value)| Some((flag, value?))).collect()
     }
 
     fn caveats(&self) -> Vec<String> {
-        let no_time = match (self.least_seconds(), not_timed_in_words(self.job)) {
-            (Some(seconds), Some(words)) => Some(format!("Set --time yourself: to {}, and {words}.", clock(seconds))),
+        let no_time = match (self.training_seconds(), not_timed_in_words(self.job)) {
+            (Some(seconds), Some(words)) => {
+                Some(format!("Set --time yourself: {} for the training, plus {words}.", clock(seconds)))
+            }
             (None, _) if self.job.total_steps.is_none() => {
                 Some("The run's length is not known; for --time, give sweep --total-steps or --epochs.".into())
             }
@@ -143,23 +147,21 @@ impl<'a> Choice<'a> {
             let unnamed = format!("Slurm lists no {} here; name its partition or its type yourself.", self.gpu_name());
             return no_time.into_iter().chain([unnamed]).collect();
         };
-        let too_long = most_seconds.filter(|_| self.passes_time_limit()).map(|most| {
+        let too_long = most_seconds.filter(|_| self.exceeds_time_limit()).map(|most| {
             format!(
                 "Warning: partition {partition} allows only {}; resume from a checkpoint in several jobs.",
                 clock(most)
             )
         });
-        let too_large = self.passes_node().then(|| {
+        let too_large = self.exceeds_node_memory().then(|| {
             format!("Warning: a node of partition {partition} has only {} GiB of memory.", memory_bytes / GIB)
         });
         [no_time, too_long, too_large].into_iter().flatten().collect()
     }
 
     fn summary(&self) -> String {
-        let time = self.job.seconds.zip(self.job.seconds_range).map(|(seconds, range)| {
-            let gpu_hours = rounded(seconds * self.job.gpus as f64 / 3600.0);
-            format!(", for {} and {gpu_hours} GPU-hours", with_range(seconds, range))
-        });
+        let time = run_time_in_words(self.job).zip(self.job.gpu_hours());
+        let time = time.map(|(time, hours)| format!(", for {time} and {} GPU-hours", rounded(hours)));
         let size = self.sweep.recommended_size().map(|size| self.sweep.name_of_size(size)).unwrap_or_default();
         format!("{size} on {} x {}{}", self.job.gpus, self.gpu_name(), time.unwrap_or_default())
     }

@@ -161,7 +161,7 @@ impl SubjectRunner<'_> {
         // What hurrying has missed, the route leads to. A long validation may leave no budget for the checkpoint after it.
         let found = report.stops();
         let has_missed =
-            |stop: &Stop| !(found.contains(stop) || (report.progress.is_overdrawn && stop.is_checkpoint()));
+            |stop: &Stop| !(found.contains(stop) || (report.progress.is_overdrawn && stop.kind() == Kind::Checkpoint));
         if rehearsal.sought.iter().any(has_missed) && self.rehearsals.scouts.iter().any(|scout| scout.may_hurry) {
             self.rehearsals.scouts.iter_mut().for_each(|scout| scout.may_hurry = false);
             return self.rehearse(settings, plan, adds_facts);

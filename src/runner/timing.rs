@@ -7,15 +7,15 @@ use crate::timing::Prices;
 use crate::trial::{Job, JobPlan, Trial};
 
 impl SubjectRunner<'_> {
-    /// The GPU that is planned for, or else the one here if that is emulated.
+    /// The GPU that is planned for, or else the one here. `None` if the trials are measured, and so have their times.
     fn timed_gpu(&self) -> Option<GpuModel> {
         let here = Some(&self.placement.device).filter(|device| !device.is_architecture_assumed);
-        self.placement.planned_gpu.clone().or_else(|| gpus::find(&here?.name).ok())
+        self.placement.planned_gpu.clone().or_else(|| gpus::find(&here?.name).ok()).filter(|_| self.is_emulated())
     }
 
     /// Reading a calibration takes a moment, which the first trial's imports can hide.
     pub(super) fn read_prices_meanwhile(&self) {
-        if let Some(gpu) = self.timed_gpu().filter(|_| self.is_emulated()) {
+        if let Some(gpu) = self.timed_gpu() {
             // If no thread can be had, they are read when they are needed.
             _ = std::thread::Builder::new().spawn(move || Prices::of(&gpu).is_ok());
         }
@@ -23,7 +23,7 @@ impl SubjectRunner<'_> {
 
     /// Fails if the user's calibration cannot be read.
     pub fn add_times(&self, trials: &mut [Trial]) -> Result<(), String> {
-        let Some(gpu) = self.timed_gpu().filter(|_| self.is_emulated()) else { return Ok(()) };
+        let Some(gpu) = self.timed_gpu() else { return Ok(()) };
         let Some(prices) = Prices::of(&gpu)? else { return Ok(()) };
         for trial in trials.iter_mut().filter(|trial| trial.passed()) {
             let Some(script) = &mut trial.script else { continue };

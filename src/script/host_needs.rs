@@ -20,7 +20,7 @@ pub(crate) struct LoaderWorkers {
     pub(super) pins: bool,
     /// What each of their first batches took.
     pub(super) seconds: Vec<f64>,
-    /// The largest of those.
+    /// The size of the largest of those batches.
     pub(super) batch_bytes: u64,
 }
 

@@ -36,10 +36,6 @@ impl Stop {
     pub fn kind(&self) -> Kind {
         self.0
     }
-
-    pub fn is_checkpoint(&self) -> bool {
-        self.0 == Kind::Checkpoint
-    }
 }
 
 /// How far an earlier rehearsal went until it found nothing new any more.

@@ -54,6 +54,12 @@ pub(crate) struct Recommendation {
 }
 
 impl Answer {
+    /// The last of `trials` that passed at the recommended size.
+    pub fn recommended_trial<'a>(&self, trials: &'a [Trial]) -> Option<&'a Trial> {
+        let size = self.recommended_size()?;
+        trials.iter().rfind(|trial| trial.passed() && trial.size() == size)
+    }
+
     pub fn recommended_size(&self) -> Option<usize> {
         self.recommendation.as_ref().map(|recommendation| recommendation.size)
     }

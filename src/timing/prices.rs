@@ -15,22 +15,22 @@ use crate::host::gpus::calibration::Calibration;
 use crate::host::gpus::{self, GpuModel};
 
 const NEIGHBOURS: usize = 8;
-/// A sample that is nearer than this counts hardly more for it, since each has its noise.
+/// Below this distance a sample's weight hardly rises, so that one noisy sample cannot decide a price.
 const NEAR: f64 = 0.4;
 /// What a difference in the first trait adds to the square of a distance. Each later trait adds less by a factor.
 const FIRST_TRAIT_DISTANCE: f64 = 40.0;
 const TRAIT_FACTOR: f64 = 0.55;
 /// How much the logarithm of the roofline's time counts in a distance.
 const DURATION_WEIGHT: f64 = 0.6;
-/// The samples of these stand in for an op that has none: the first for an optimizer's, the second for any other.
-const STAND_INS: [&str; 2] = ["_foreach_mul", "mul"];
+/// The samples of these are used for an op that has none: the first for an optimizer's, the second for any other.
+const SUBSTITUTES: [&str; 2] = ["_foreach_mul", "mul"];
 
 /// What an op takes, in seconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Price {
     pub on_gpu: f64,
     /// The part of that which comes from the samples of another op.
-    pub by_stand_in: f64,
+    pub by_substitute: f64,
     pub on_host: f64,
 }
 
@@ -97,7 +97,7 @@ impl Prices {
                 None => 1.0,
             };
             price.on_gpu += own.on_gpu * factor;
-            price.by_stand_in += own.by_stand_in * factor;
+            price.by_substitute += own.by_substitute * factor;
             price.on_host += own.on_host;
         }
         Price { on_host: price.on_host + self.samples.host_seconds_for_op, ..price }
@@ -134,7 +134,7 @@ impl Samples {
 
     fn price(&self, work: &Work) -> Price {
         let is_measured = self.families.contains_key(&work.family);
-        let family = if is_measured { &work.family } else { STAND_INS[usize::from(work.further_tensors == 0.0)] };
+        let family = if is_measured { &work.family } else { SUBSTITUTES[usize::from(work.further_tensors == 0.0)] };
         let mut neighbours = self.neighbours(family, work);
         let weight = |squared_distance: f64| (squared_distance + NEAR * NEAR).powi(-2);
         let total_weight: f64 = neighbours.iter().map(|&(distance, _)| weight(distance)).sum();
@@ -146,7 +146,7 @@ impl Samples {
         neighbours.sort_by(|(_, a), (_, b)| a.host_seconds_for_tensor.total_cmp(&b.host_seconds_for_tensor));
         let typical = neighbours.get(neighbours.len() / 2).filter(|_| work.family != TRANSFER);
         let on_host = typical.map_or(0.0, |(_, it)| it.host_seconds_for_tensor * (1.0 + work.further_tensors));
-        Price { on_gpu, by_stand_in: if is_measured { 0.0 } else { on_gpu }, on_host }
+        Price { on_gpu, by_substitute: if is_measured { 0.0 } else { on_gpu }, on_host }
     }
 
     /// The nearest samples, each with the square of its distance.

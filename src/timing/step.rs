@@ -1,9 +1,10 @@
-//! Plays the ops of a step on three clocks: the host's, which launches them, the GPU's, and that of the links to others.
+//! Plays the ops of a step on the host's clock and the GPU's, and adds the time of the collectives.
 
 use serde::{Deserialize, Serialize};
 
 use super::op::{HostMemory, Op, Tensor};
 use super::prices::{Price, Prices};
+use crate::host::gpus::GPUS_IN_NODE;
 
 /// These make the host wait for the GPU.
 const READING_BACK: [&str; 9] = [
@@ -21,16 +22,14 @@ const READING_BACK: [&str; 9] = [
 const READ_BACK_SECONDS: f64 = 10e-6;
 /// A collective passes through each rank in turn.
 const HOP_SECONDS: f64 = 5e-6;
-/// A collective among more ranks than this crosses nodes. Each GPU is then taken to have a link of 200 Gbit/s, of which
-/// a ring uses all of the node's.
-const MOST_GPUS_IN_NODE: f64 = 8.0;
+/// The bus bandwidth that is assumed for a collective whose ranks lie on several nodes.
 const BYTES_PER_SECOND_BETWEEN_NODES: f64 = 100e9;
 
 /// By what each kind of price is multiplied at the low end of a range, in the estimate, and at the high end.
 const OF_MEASURED_GPU: [f64; 3] = [0.85, 1.0, 1.2];
 const OF_SCALED_GPU: [f64; 3] = [0.7, 1.0, 1.6];
-const OF_STAND_IN: [f64; 3] = [0.8, 1.0, 2.0];
-/// The host is not the one that will train, and two of those differ by half.
+const OF_SUBSTITUTE: [f64; 3] = [0.8, 1.0, 2.0];
+/// The host that will train is not the one that was measured, and two measured hosts differed by half.
 const OF_HOST: [f64; 3] = [0.6, 1.0, 1.7];
 const OF_LINKS: [f64; 3] = [0.7, 1.0, 2.0];
 /// The share of the shorter of the links' and the GPU's time that is not hidden behind the other.
@@ -53,7 +52,7 @@ struct Stretch {
     repeats: usize,
 }
 
-/// The workers of the training loader.
+/// How many workers the training loader has, and how fast they are.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Feed {
     pub workers: usize,
@@ -133,8 +132,8 @@ impl StepRecord {
             played = Played::default();
             let stretches = self.stretches.iter().flat_map(|it| std::iter::repeat_n(&it.ops, it.repeats));
             for effect in stretches.flatten().filter_map(|&index| effects.get(index)) {
-                let Price { on_gpu, by_stand_in, on_host } = effect.price;
-                let on_gpu = of_gpu * (on_gpu + (OF_STAND_IN[end] - 1.0) * by_stand_in);
+                let Price { on_gpu, by_substitute, on_host } = effect.price;
+                let on_gpu = of_gpu * (on_gpu + (OF_SUBSTITUTE[end] - 1.0) * by_substitute);
                 // An op's first kernel runs while the host launches its others.
                 let launched = host + OF_HOST[end] * on_host;
                 if on_gpu > 0.0 {
@@ -181,7 +180,7 @@ fn collective_seconds(op: &Op, prices: &Prices) -> f64 {
     let rounds = if op.name.contains("allreduce") { 2.0 } else { 1.0 };
     // A GPU that only its user's calibration describes is taken to have PCIe 4.
     let within_node = prices.link_bytes_per_second.unwrap_or(15e9);
-    let rate = if ranks > MOST_GPUS_IN_NODE { within_node.min(BYTES_PER_SECOND_BETWEEN_NODES) } else { within_node };
+    let rate = if ranks > GPUS_IN_NODE as f64 { within_node.min(BYTES_PER_SECOND_BETWEEN_NODES) } else { within_node };
     rounds * (ranks - 1.0) * (bytes / ranks / rate + HOP_SECONDS)
 }
 

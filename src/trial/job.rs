@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::{Kind, Loader, Source, Trial};
+use crate::host::gpus::GPUS_IN_NODE;
 
 /// How long a run is, from `--total-steps` or `--epochs`, or from a rehearsal.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,7 +26,7 @@ pub(crate) struct RehearsedLength {
 pub(crate) struct JobPlan {
     pub gpus: usize,
     pub accumulation_steps: usize,
-    /// It holds before what the script does.
+    /// From the flags. It overrides the length that a rehearsal has found.
     pub length: Option<RunLength>,
 }
 
@@ -44,9 +45,7 @@ pub(crate) struct Job {
     pub host_bytes_for_gpu: Option<u64>,
 }
 
-/// A node is taken to have so many GPUs, unless Slurm tells otherwise.
-const GPUS_IN_NODE: usize = 8;
-/// Three measured steps on one node do not show a whole night on another.
+/// The factors for the ends of a run's time, from a measured step. The real run is longer, and may get another node.
 const RANGE_OF_MEASURED_STEP: [f64; 2] = [0.9, 1.2];
 
 impl RehearsedLength {
@@ -60,7 +59,7 @@ impl RehearsedLength {
     }
 }
 
-/// With and without a last step that has fewer samples.
+/// The steps in an epoch of the trial's loader, with and without a last step that has fewer samples.
 fn steps_in_epoch(trial: &Trial) -> Option<[usize; 2]> {
     let script = trial.script();
     let Loader { samples, delivered, .. } = script.loader.filter(|loader| loader.delivered > 0)?;
@@ -69,6 +68,10 @@ fn steps_in_epoch(trial: &Trial) -> Option<[usize; 2]> {
 }
 
 impl Job {
+    pub fn gpu_hours(&self) -> Option<f64> {
+        Some(self.seconds? * self.gpus as f64 / 3600.0)
+    }
+
     pub fn of(trial: &Trial, plan: JobPlan, rehearsed: Option<RehearsedLength>) -> Self {
         let JobPlan { gpus, accumulation_steps, length: given } = plan;
         // Where the user is still to add accumulation, each update of the run takes several steps like the trial's.

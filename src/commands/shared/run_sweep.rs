@@ -156,9 +156,8 @@ pub(super) fn report_of(
     if let Some(answer) = answer.as_mut().filter(|_| runner.is_emulated()) {
         answer.saturation_batch = saturation(&trials);
     }
-    let recommended = answer.as_ref().and_then(Answer::recommended_size);
     let accumulation_steps = answer.as_ref().and_then(|it| it.recommendation.as_ref()?.accumulation_steps).unwrap_or(1);
-    let job = trials.iter().rfind(|trial| trial.passed() && Some(trial.size()) == recommended).and_then(|trial| {
+    let job = answer.as_ref().and_then(|answer| answer.recommended_trial(&trials)).and_then(|trial| {
         let gpus = request.cluster.gpus.max(trial.script().ranks.unwrap_or(1));
         let job =
             runner.job(trial, JobPlan { gpus, accumulation_steps, length: request.run_length }, request.is_for_sbatch);

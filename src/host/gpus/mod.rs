@@ -11,6 +11,8 @@ use crate::host::size::{self, GIB, KIB, MIB};
 /// Ampere, the first architecture with bf16 and with PyTorch's FlashAttention.
 pub(crate) const AMPERE: u32 = 80;
 pub(crate) const HOPPER: u32 = 90;
+/// How many GPUs a node is taken to have where Slurm is not asked.
+pub(crate) const GPUS_IN_NODE: usize = 8;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct GpuModel {
@@ -109,7 +111,7 @@ pub(crate) fn all() -> Vec<GpuModel> {
 
 /// The name in our table of the GPU that CUDA calls so, or else a name that can be typed.
 pub(crate) fn name_for_calibration(cuda_name: &str) -> String {
-    find(cuda_name).ok().filter(|gpu| !gpu.is_chip_assumed).map_or_else(|| with_dashes(cuda_name), |gpu| gpu.name)
+    by_name(cuda_name).map_or_else(|| with_dashes(cuda_name), |gpu| gpu.name)
 }
 
 fn with_dashes(name: &str) -> String {
@@ -133,11 +135,16 @@ fn parse_row(row: &str) -> Option<GpuModel> {
 
 /// The chip of a real GPU. If the table lacks its name, another GPU of its architecture stands in.
 pub(crate) fn chip_of(name: &str, architecture: Option<u32>) -> Option<Chip> {
-    let by_name = find(name).ok().filter(|gpu| !gpu.is_chip_assumed).map(|gpu| gpu.chip);
-    let Some(architecture) = architecture else { return by_name };
-    let known_chips = by_name.into_iter().chain(all().into_iter().map(|gpu| gpu.chip));
+    let own_chip = by_name(name).map(|gpu| gpu.chip);
+    let Some(architecture) = architecture else { return own_chip };
+    let known_chips = own_chip.into_iter().chain(all().into_iter().map(|gpu| gpu.chip));
     let nearest = known_chips.min_by_key(|chip| chip.architecture.abs_diff(architecture))?;
     Some(Chip { architecture, ..nearest })
+}
+
+/// The known GPU of this name. Unlike [`find`], it does not take a size for a name.
+pub(crate) fn by_name(name: &str) -> Option<GpuModel> {
+    find(name).ok().filter(|gpu| !gpu.is_chip_assumed)
 }
 
 /// The GPU that `text` names. If `text` is a size such as `45000MiB`, it gives an unnamed GPU with that much memory.

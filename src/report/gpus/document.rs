@@ -56,8 +56,8 @@ fn cells(whole: &GpuReport, row: &GpuRow) -> Vec<(String, Option<String>)> {
         ("accumulation steps", sweep.and_then(Sweep::accumulation_steps).map(|steps| steps.to_string())),
         ("it needs MiB", needed_bytes.filter(|_| is_list).map(mib)),
         ("s/step", sweep.and_then(|sweep| sweep.job_trial()?.step_seconds).map(job::rounded)),
-        ("run takes", job.and_then(|job| Some(job::with_range(job.seconds?, job.seconds_range?)))),
-        ("GPU-hours", job.and_then(|job| Some(job::rounded(job.seconds? * job.gpus as f64 / 3600.0)))),
+        ("run takes", job.and_then(job::run_time_in_words)),
+        ("GPU-hours", job.and_then(|job| job.gpu_hours()).map(job::rounded)),
         ("figures", row.report.as_ref().ok().map(figures)),
         ("note", Some(row.note().unwrap_or_default())),
     ];

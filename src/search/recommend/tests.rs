@@ -2,9 +2,8 @@ use super::*;
 use crate::host::size::GIB;
 use crate::search::driver::sweep_for_tests;
 use crate::search::{Batches, Cluster, Sizes};
-use crate::trial::Source;
-use crate::trial::Status;
 use crate::trial::fake::FakeRunner;
+use crate::trial::{Source, Status};
 
 /// For a GPU that [`FakeRunner`] fills exactly at `largest`.
 fn policy(largest: usize) -> Policy {

@@ -1,11 +1,15 @@
-"""Trains a model of timm's on one batch that stays on the GPU, as timm's own benchmark does. Arguments: MODEL BATCH."""
+"""Trains a model of timm's on one batch that stays on the GPU, as timm's own benchmark does."""
 
-import sys
+import argparse
 
 import timm
 import torch
 
-name, batch = sys.argv[1], int(sys.argv[2])
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("model")
+parser.add_argument("--batch-size", type=int, required=True)
+flags = parser.parse_args()
+name, batch = flags.model, flags.batch_size
 timm.layers.set_fused_attn(False)  # The PyTorch of timm's table had none.
 model = timm.create_model(name).cuda()
 optimizer = torch.optim.SGD(model.parameters(), 1e-4, momentum=0.9)
