@@ -1,7 +1,7 @@
 //! Prints where one train step of XNet2d spends its time on the GPU: `make bench-kernels`.
 //!
 //! Each launch is timed between two events. Its bytes are the sizes of its operands, and the card's bandwidth is that
-//! of a large copy in the same run. With a small batch the GPU waits for the host, and those waits are counted too.
+//! of a large copy in the same run.
 
 use std::collections::BTreeMap;
 
@@ -37,8 +37,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let (launches, bandwidth) = (time_kernels(&hardware, &workload, &plan)?, copy_bandwidth(&hardware)?);
 
     let mut by_name = BTreeMap::<_, Vec<_>>::new();
-    launches.iter().for_each(|launch| by_name.entry(launch.name).or_default().push(launch));
-    let seconds = |group: &[&KernelTime]| group.iter().map(|launch| launch.seconds).sum::<f64>();
+    launches.iter().for_each(|launch| by_name.entry(&launch.work.name).or_default().push(launch));
+    let seconds = |group: &[&KernelTime]| group.iter().map(|launch| launch.nanoseconds as f64 / 1e9).sum::<f64>();
     let mut groups: Vec<_> = by_name.into_values().collect();
     groups.sort_by(|a, b| seconds(b).total_cmp(&seconds(a)));
     if flags.launches {
@@ -47,20 +47,17 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     let all: Vec<_> = launches.iter().collect();
     println!("A copy moves {:.0} GB/s.\n", bandwidth / 1e9);
-    println!(
-        "| kernel | launches | ms | of the step | MiB | GB/s | of a copy | host ms |\n|---|--:|--:|--:|--:|--:|--:|--:|"
-    );
-    for (name, group) in groups.iter().map(|group| (group[0].name, group)).chain([("all", &all)]) {
-        let (time, bytes) = (seconds(group), group.iter().map(|launch| launch.bytes).sum::<u64>() as f64);
+    println!("| kernel | launches | ms | of the step | MiB | GB/s | of a copy |\n|---|--:|--:|--:|--:|--:|--:|");
+    for (name, group) in groups.iter().map(|group| (group[0].work.name.as_str(), group)).chain([("all", &all)]) {
+        let (time, bytes) = (seconds(group), group.iter().map(|launch| launch.work.bytes).sum::<usize>() as f64);
         println!(
-            "| {name} | {} | {:.3} | {:.1}% | {:.0} | {:.0} | {:.0}% | {:.3} |",
+            "| {name} | {} | {:.3} | {:.1}% | {:.0} | {:.0} | {:.0}% |",
             group.len(),
             1e3 * time,
             100.0 * time / seconds(&all),
             bytes / f64::from(1 << 20),
             bytes / time / 1e9,
             100.0 * bytes / time / bandwidth,
-            1e3 * group.iter().map(|launch| launch.host_seconds).sum::<f64>(),
         );
     }
     Ok(())

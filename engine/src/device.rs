@@ -13,6 +13,7 @@ use crate::cuda::Gpu;
 use crate::error::{Error, Result};
 use crate::hardware::{Backend, Hardware, Target};
 use crate::history::{Block, Event};
+use crate::launch::LaunchWork;
 use crate::ledger::{Kind, Ledger, Owner};
 use crate::tape::Tape;
 
@@ -37,6 +38,8 @@ struct State {
     workspace: OnceCell<Array>,
     totals: OnceCell<Array>,
     totals_used: Cell<usize>,
+    /// `None` unless they are being listed.
+    launches: RefCell<Option<Vec<LaunchWork>>>,
 }
 
 impl Device {
@@ -50,6 +53,7 @@ impl Device {
             workspace: OnceCell::new(),
             totals: OnceCell::new(),
             totals_used: Cell::new(0),
+            launches: RefCell::default(),
         }))
     }
 
@@ -203,6 +207,22 @@ impl Device {
         }
     }
 
+    /// Gives the GPU work, unless only shapes are run.
+    pub fn launch(&self, work: impl FnOnce() -> LaunchWork, call: impl FnOnce(&Gpu) -> Result<()>) -> Result<()> {
+        if let Some(launches) = &mut *self.0.launches.borrow_mut() {
+            launches.push(work());
+        }
+        self.on_gpu(|gpu| gpu.timed(|| call(gpu)))
+    }
+
+    /// What `run` launches, in order.
+    pub fn launches_of(&self, run: impl FnOnce() -> Result<()>) -> Result<Vec<LaunchWork>> {
+        self.0.launches.replace(Some(Vec::new()));
+        let result = run();
+        let launches = self.0.launches.take().unwrap_or_default();
+        result.map(|()| launches)
+    }
+
     /// If memory ran out, marks the moment in the journal, before the error drops what was alive.
     pub fn note_refusal(&self, error: &Error, asked: impl FnOnce() -> Option<Block>) {
         if let Error::OutOfMemory(_) | Error::HostOutOfMemory(_) = error {
@@ -219,13 +239,13 @@ impl Device {
 
     pub fn fill_bytes(&self, array: &Array, byte: u8) -> Result<()> {
         self.on_cpu(|| array.view().fill_bytes(byte))?;
-        self.on_gpu(|gpu| gpu.fill_bytes(array, byte))
+        self.launch(|| LaunchWork::on("fill", Precision::F32, [array]), |gpu| gpu.fill_bytes(array, byte))
     }
 
     pub fn copy(&self, from: &Array, to: &Array) -> Result<()> {
         assert_eq!((from.len(), from.dtype()), (to.len(), to.dtype()));
         self.on_cpu(|| to.view().copy_from(from.view()))?;
-        self.on_gpu(|gpu| gpu.copy(from, to))
+        self.launch(|| LaunchWork::on("copy", Precision::F32, [from, to]), |gpu| gpu.copy(from, to))
     }
 
     /// Writes values from the host, rounded to the array's precision.

@@ -7,9 +7,11 @@ pub(crate) mod schedule;
 mod sizes;
 #[cfg(test)]
 mod tests;
+mod work;
 
 pub(crate) use argument::{Argument, Words, longs};
 pub(crate) use sizes::{THREADS, VECTOR};
+pub use work::LaunchWork;
 
 use crate::Precision;
 use crate::array::Array;
@@ -39,6 +41,8 @@ pub(crate) struct Launch {
     pub strides: bool,
     /// Whether no other launch of a recorded step may run beside this one.
     pub runs_alone: bool,
+    /// See [`LaunchWork::operations`].
+    pub operations: usize,
 }
 
 impl Launch {
@@ -53,6 +57,7 @@ impl Launch {
             static_shared_bytes: 0,
             strides: false,
             runs_alone: false,
+            operations: 0,
         }
     }
 
@@ -85,6 +90,7 @@ impl Launch {
             static_shared_bytes: 0,
             strides: true,
             runs_alone: false,
+            operations: 0,
         }
     }
 
@@ -99,6 +105,10 @@ impl Launch {
         Self { runs_alone: true, ..self }
     }
 
+    pub fn operations(self, operations: usize) -> Self {
+        Self { operations, ..self }
+    }
+
     pub fn dynamic_shared(self, dynamic_shared_bytes: usize) -> Self {
         Self { dynamic_shared_bytes, ..self }
     }
@@ -111,7 +121,19 @@ impl Launch {
     pub fn run(self, device: &Device, arguments: &[&dyn Argument]) -> Result<()> {
         self.check_grid()?;
         self.check_shared_memory(device)?;
-        device.on_gpu(|gpu| gpu.launch(&self, arguments))
+        device.launch(|| self.work(arguments), |gpu| gpu.launch(&self, arguments))
+    }
+
+    fn work(&self, arguments: &[&dyn Argument]) -> LaunchWork {
+        let (Kernel { name, dtype, aligned }, [x, y, z]) = (self.kernel, self.grid);
+        let operands: Vec<_> = arguments.iter().flat_map(|argument| argument.arrays()).collect();
+        let channels = operands.iter().max_by_key(|array| array.len()).map_or(1, |array| array.channels());
+        LaunchWork {
+            is_aligned: aligned,
+            operations: self.operations,
+            sizes: vec![x * y * z, self.block[0], channels],
+            ..LaunchWork::on(name, dtype, operands)
+        }
     }
 
     fn check_grid(&self) -> Result<()> {
@@ -136,15 +158,4 @@ impl Launch {
             _ => Ok(()),
         }
     }
-}
-
-/// One launch or library call of a train step, for the kernel benchmark.
-#[derive(Clone, Debug)]
-pub struct KernelTime {
-    pub name: &'static str,
-    /// The size of its operands, each counted once for every role that it has.
-    pub bytes: u64,
-    pub seconds: f64,
-    /// What the host spent since the launch before, on this one and on the allocations between them.
-    pub host_seconds: f64,
 }

@@ -61,8 +61,8 @@ pub use {
     driver::driver_to_install,
     gpu_limits::{OLDEST_ARCHITECTURE, OLDEST_ARCHITECTURE_WITH_BF16},
     hardware::POOL_STEP_BYTES,
-    launch::KernelTime,
-    train::{copy_bandwidth, time_kernels},
+    launch::LaunchWork,
+    train::{KernelTime, copy_bandwidth, launches_of_step, time_kernels},
 };
 
 /// Whether this build can open a GPU.

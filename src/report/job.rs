@@ -3,7 +3,7 @@
 use super::Sweep;
 use crate::host::size::show;
 use crate::timing::Bound;
-use crate::trial::{Job, Source, Trial};
+use crate::trial::{BetweenSteps, Job, Source, Trial};
 
 impl Sweep {
     pub(super) fn job_trial(&self) -> Option<&Trial> {
@@ -14,24 +14,28 @@ impl Sweep {
 pub(super) fn sentences(sweep: &Sweep) -> Vec<String> {
     let Some((trial, job)) = sweep.job_trial().zip(sweep.job.as_ref()) else { return Vec::new() };
     let script = trial.script();
-    let cause = script.step_bound.map(|bound| match (bound, script.workers_needed) {
-        (Bound::Gpu, _) => "The GPU decides that time.".to_owned(),
+    let cause = trial.step_bound.map(|bound| match (bound, script.workers_needed) {
+        (Bound::Gpu, _) => "The GPU decides a step's time.".to_owned(),
         (Bound::Host, _) => {
-            "The host decides that time, since it launches kernels more slowly than the GPU runs them.".into()
+            "The host decides a step's time, since it launches kernels more slowly than the GPU runs them.".into()
         }
-        (Bound::Network, _) => "The links between the GPUs decide that time.".into(),
+        (Bound::Network, _) => "The links between the GPUs decide a step's time.".into(),
         (Bound::Loader, workers) => {
             format!(
-                "The data loader decides that time; on this machine it takes {} workers to keep up.",
+                "The data loader decides a step's time; on this machine it takes {} workers to keep up.",
                 workers.unwrap_or(1)
             )
         }
     });
-    let untimed = script.untimed.as_ref().map(|reason| format!("A step's time cannot be estimated, because {reason}."));
+    let between = job.between_steps.iter().map(|BetweenSteps { name, count, seconds, .. }| {
+        format!("{} for {count} {name}{}", duration(*seconds), if *count == 1 { "" } else { "s" })
+    });
+    let between = Some(between.collect::<Vec<_>>().join(" and ")).filter(|words| !words.is_empty());
+    let between = between.map(|words| format!("The run's time includes an estimated {words}."));
     let host = job.host_bytes.filter(|_| trial.source == Source::Estimated).map(|bytes| {
         format!("The host needs an estimated {}{}.", show(bytes), if job.gpus > 1 { " on each node" } else { "" })
     });
-    [time_in_words(trial, job), cause, untimed, host].into_iter().flatten().collect()
+    [time_in_words(trial, job), cause, between, host].into_iter().flatten().collect()
 }
 
 /// `None` for a measured step of a run whose length is not known, since the table has that.
@@ -44,8 +48,7 @@ fn time_in_words(trial: &Trial, job: &Job) -> Option<String> {
         let left_out = not_timed_in_words(job).map(|words| format!(", without {words}"));
         format!(", and {steps} steps take {time}{}", left_out.unwrap_or_default())
     });
-    let scaled =
-        trial.script().times_scaled_from.as_ref().map(|gpu| format!(" It is scaled from {gpu} by data sheets."));
+    let scaled = trial.times_scaled_from.as_ref().map(|gpu| format!(" It is scaled from {gpu} by data sheets."));
     Some(format!("A step takes {step}{}.{}", run.unwrap_or_default(), scaled.unwrap_or_default()))
 }
 

@@ -98,18 +98,18 @@ impl<'a> Choice<'a> {
         Some((bytes + bytes * HOST_MARGIN_PERCENT / 100).div_ceil(GIB))
     }
 
-    /// The high end of the training's time, with the start.
-    fn training_seconds(&self) -> Option<u64> {
+    /// The high end of the run's time, with the start.
+    fn timed_seconds(&self) -> Option<u64> {
         self.job.seconds_range.map(|[_, high]| (high + START_SECONDS) as u64)
     }
 
     /// The value of `--time`. `None` if the run does anything that is not timed.
     fn time_limit(&self) -> Option<u64> {
-        self.training_seconds().filter(|_| self.job.not_timed.is_empty())
+        self.timed_seconds().filter(|_| self.job.not_timed.is_empty())
     }
 
     fn exceeds_time_limit(&self) -> bool {
-        self.offer.and_then(|offer| offer.most_seconds).is_some_and(|most| self.training_seconds() > Some(most))
+        self.offer.and_then(|offer| offer.most_seconds).is_some_and(|most| self.timed_seconds() > Some(most))
     }
 
     fn exceeds_node_memory(&self) -> bool {
@@ -134,9 +134,9 @@ impl<'a> Choice<'a> {
     }
 
     fn caveats(&self) -> Vec<String> {
-        let no_time = match (self.training_seconds(), not_timed_in_words(self.job)) {
+        let no_time = match (self.timed_seconds(), not_timed_in_words(self.job)) {
             (Some(seconds), Some(words)) => {
-                Some(format!("Set --time yourself: {} for the training, plus {words}.", clock(seconds)))
+                Some(format!("Set --time yourself: {} for the rest, plus {words}.", clock(seconds)))
             }
             (None, _) if self.job.total_steps.is_none() => {
                 Some("The run's length is not known; for --time, give sweep --total-steps or --epochs.".into())

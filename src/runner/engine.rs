@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sweep_engine::{Hardware, Target, TrialOutcome, run_trial};
+use sweep_engine::{Hardware, LaunchWork, Target, TrialOutcome, launches_of_step, run_trial};
 
 use super::placement::{Method, Placement};
 use crate::config::job::Job;
@@ -38,6 +38,12 @@ pub(super) fn estimate(job: &Job, batch: usize, placement: &Placement) -> Result
         }
         Ok(outcome) => placement.estimate_of(batch, outcome.allocated_bytes),
     })
+}
+
+/// What a step would launch on a GPU. `None` for a model in stock candle.
+pub(super) fn launches(job: &Job, batch: usize) -> Option<Vec<LaunchWork>> {
+    let workload = job.workload().ok().filter(|_| !job.is_stock)?;
+    launches_of_step(&*workload, &job.plan_for(batch, None)).ok()
 }
 
 impl Placement {

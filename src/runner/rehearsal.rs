@@ -11,7 +11,7 @@ use crate::host::interrupt::Interrupted;
 use crate::script::{
     Plan, RecordingMode, Records, Rehearsal, RehearsalReport, Route, Run, ScriptSettings, Shortcuts, Stop,
 };
-use crate::trial::{Activity, Coverage, Kind, RehearsedLength, Source, Status, Trial};
+use crate::trial::{Activity, Coverage, Kind, LaterWork, RehearsedLength, Source, Status, Trial};
 
 /// What a sweep's rehearsals have shown, which holds on any GPU.
 #[derive(Clone, Default)]
@@ -43,7 +43,14 @@ struct Scout {
     /// Its first steps, whose line holds for any batch.
     training: Option<Activity>,
     coverage: Rc<Coverage>,
-    length: Option<RehearsedLength>,
+    run: Rc<RehearsedRun>,
+}
+
+/// What a scout has found that decides the run's time.
+pub(super) struct RehearsedRun {
+    pub trial: Trial,
+    pub length: Option<RehearsedLength>,
+    pub later_work: LaterWork,
 }
 
 impl Rehearsals {
@@ -54,19 +61,9 @@ impl Rehearsals {
     }
 
     /// That of the scout whose batch is nearest.
-    pub(super) fn length_for(&self, batch: usize) -> Option<RehearsedLength> {
-        self.scouts.iter().filter_map(|scout| scout.length).min_by_key(|length| length.batch.abs_diff(batch))
-    }
-
-    /// Each kind once.
-    pub(super) fn work_between_steps(&self) -> Vec<Kind> {
-        let is_found = |kind: &Kind| self.scouts.iter().flat_map(|scout| &scout.stops).any(|it| it.kind() == *kind);
-        [Kind::Validation, Kind::Sampling, Kind::Checkpoint].into_iter().filter(is_found).collect()
-    }
-
-    /// The next rehearsal then goes as far as its budget allows.
-    pub(super) fn forget_scouts(&mut self) {
-        self.scouts.clear();
+    pub(super) fn run_near(&self, batch: usize) -> Option<Rc<RehearsedRun>> {
+        let distance = |scout: &&Scout| (scout.run.length.is_none(), scout.batch.abs_diff(batch));
+        Some(self.scouts.iter().min_by_key(distance)?.run.clone())
     }
 
     /// `None` if nothing new can come of a rehearsal at this batch.
@@ -99,6 +96,14 @@ impl SubjectRunner<'_> {
             *trial = with_later_activities(trial.clone(), &rehearsed, u64::MAX);
         }
         Ok(())
+    }
+
+    /// Rehearses the run at this batch as far as the budget allows, whatever is known of other batches.
+    pub(super) fn scout_at(&mut self, batch: usize) -> Result<(), Interrupted> {
+        let known = std::mem::take(&mut self.rehearsals.scouts);
+        let scouted = self.unlimited(self.subject, Some(batch), false);
+        self.rehearsals.scouts.splice(..0, known);
+        scouted.map(drop)
     }
 
     /// One trial under the limit, over the whole run.
@@ -205,7 +210,11 @@ impl SubjectRunner<'_> {
                 is_worth_repeating: report.error.is_none() && !coverage.has_reached_end,
                 training: trial.script().activities.first().cloned(),
                 coverage,
-                length: report.total_steps().map(|steps| RehearsedLength::of(&trial, steps)),
+                run: Rc::new(RehearsedRun {
+                    trial: trial.clone(),
+                    length: report.total_steps().map(|steps| RehearsedLength::of(&trial, steps)),
+                    later_work: std::mem::take(&mut report.later_work),
+                }),
             });
         }
         if let [training, later @ ..] = &trial.script().activities[..]

@@ -17,9 +17,10 @@ use super::protection_request::Withheld;
 use super::rank::{Peaks, Rank, Step};
 use super::records::{Allocator, HistoryEvent, LeakStep, Omitted, Records};
 use super::rehearsal::{Passage, Progress, RehearsalReport};
+use crate::timing::OpRecord;
 use crate::trace::History;
 use crate::trial::warning::StrayMemory;
-use crate::trial::{Guess, Loader};
+use crate::trial::{Guess, Loader, Occurrence};
 
 /// How much of an event that cannot be read is shown to the user.
 const QUOTED_BYTES: usize = 60;
@@ -89,7 +90,7 @@ enum Event {
         queued_batches: usize,
         pins: bool,
     },
-    /// One of them has built a batch.
+    /// A loader has built a batch.
     Fetched {
         data: String,
         seconds: f64,
@@ -107,6 +108,13 @@ enum Event {
     },
     /// A passage of a rehearsal has ended.
     Passage(Passage),
+    LaterWork {
+        occurrence: Occurrence,
+        /// `None` if it has been sent before.
+        record: Option<OpRecord>,
+        /// How many it reads, by the name of their data.
+        batches: BTreeMap<String, usize>,
+    },
     Rehearsed(Progress),
     RehearsalOver,
     NeverFinite {
@@ -420,6 +428,13 @@ impl Events {
             }
             Event::Passage(passage) => {
                 hook_report.rehearsal.iter_mut().for_each(|it| it.passages.push(passage.clone()))
+            }
+            Event::LaterWork { mut occurrence, record, batches } => {
+                occurrence.feed = hook_report.feed_of(&batches);
+                if let Some(rehearsal) = &mut hook_report.rehearsal {
+                    rehearsal.later_work.records.extend(record);
+                    rehearsal.later_work.occurrences.push(occurrence);
+                }
             }
             Event::Rehearsed(progress) => {
                 hook_report.rehearsal.iter_mut().for_each(|it| it.progress = progress.clone())

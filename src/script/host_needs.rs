@@ -1,5 +1,7 @@
 //! What a real run asks of the host, worked out from what an emulated one took of this machine.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::HookReport;
@@ -38,6 +40,16 @@ impl HookReport {
         let rank = self.largest.as_ref()?;
         let loader = self.loaders.get(rank.data.as_ref()?).filter(|loader| loader.workers > 0)?;
         Some(Feed { workers: loader.workers, seconds: median(&loader.seconds)? * rank.batches_in_step.max(1) as f64 })
+    }
+
+    /// For so many batches of each loader.
+    pub(super) fn feed_of(&self, batches: &BTreeMap<String, usize>) -> Option<Feed> {
+        let feed_of = |(data, &count): (&String, &usize)| {
+            let loader = self.loaders.get(data)?;
+            Some(Feed { workers: loader.workers, seconds: median(&loader.seconds)? * count as f64 })
+        };
+        let together = |a: Feed, b: Feed| Feed { workers: a.workers.min(b.workers), seconds: a.seconds + b.seconds };
+        batches.iter().filter_map(feed_of).reduce(together)
     }
 
     pub(super) fn most_workers(&self) -> usize {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::host::overhead::HEAP_NOISE_BYTES;
-use crate::timing::StepRecord;
+use crate::timing::OpRecord;
 use crate::trial::Loader;
 
 /// One step's event. What a framework or a device does not tell is absent.
@@ -24,7 +24,7 @@ pub(super) struct Step {
     parameters: u64,
     untrained_parameters: u64,
     idle_optimizers: usize,
-    record: Option<StepRecord>,
+    record: Option<OpRecord>,
     #[serde(flatten)]
     peaks: Peaks,
 }
@@ -60,7 +60,7 @@ pub(crate) struct Rank {
     pub untrained_share: f64,
     pub idle_optimizers: usize,
     /// The ops of its last step, if that was emulated.
-    pub record: Option<StepRecord>,
+    pub record: Option<OpRecord>,
     /// What the hook calls the data of its training loader.
     pub data: Option<String>,
     /// How many batches that loader delivered in the last step.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{FIRST_STEPS, HookReport, Plan};
 use crate::host::size::show;
 use crate::trace::{History, Trace};
-use crate::trial::{Activity, Coverage, Kind, Source, Trial, most_demanding};
+use crate::trial::{Activity, Coverage, Kind, LaterWork, Source, Trial, most_demanding};
 
 /// A later training step is listed if it allocates more than the first ones by one part in so many.
 const NOTABLE_RISE: u64 = 200;
@@ -115,6 +115,7 @@ pub(crate) struct RehearsalReport {
     /// What the allocator did after the first steps. `None` if that cannot be replayed.
     pub(super) later_history: Option<History>,
     pub progress: Progress,
+    pub later_work: LaterWork,
     pub(super) is_over: bool,
     /// What ended it early. The first steps had passed by then, so it does not fail the trial.
     pub error: Option<String>,

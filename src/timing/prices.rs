@@ -22,8 +22,12 @@ const FIRST_TRAIT_DISTANCE: f64 = 40.0;
 const TRAIT_FACTOR: f64 = 0.55;
 /// How much the logarithm of the roofline's time counts in a distance.
 const DURATION_WEIGHT: f64 = 0.6;
-/// The samples of these are used for an op that has none: the first for an optimizer's, the second for any other.
-const SUBSTITUTES: [&str; 2] = ["_foreach_mul", "mul"];
+/// The first of these that has samples stands in for work that has none. `_foreach_mul` does so only for an optimizer's.
+const SUBSTITUTES: [&str; 3] = ["_foreach_mul", "mul", "fill"];
+
+/// By what a price is multiplied at the low end of a range, in the estimate, and at the high end.
+const OF_MEASURED_GPU: [f64; 3] = [0.85, 1.0, 1.2];
+const OF_SCALED_GPU: [f64; 3] = [0.7, 1.0, 1.6];
 
 /// What an op takes, in seconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -42,7 +46,7 @@ pub(crate) struct Prices {
     pub(super) link_bytes_per_second: Option<f64>,
 }
 
-struct Samples {
+pub(super) struct Samples {
     /// The name of their GPU.
     gpu: String,
     rates: Rates,
@@ -77,10 +81,20 @@ impl Prices {
         let Some(calibration) = own.or_else(|| rates.map(|_| Calibration::reference())) else { return Ok(None) };
         let mut read = READ.lock().expect("reading does not panic");
         if !read.iter().any(|samples| samples.gpu == calibration.name) {
-            read.push(Arc::new(Samples::new(calibration, calibration.samples()?)));
+            read.push(Arc::new(Samples::of(calibration, calibration.samples()?)));
         }
         let samples = read.iter().find(|samples| samples.gpu == calibration.name).expect("it was just added").clone();
         Ok(Some(Self { samples, scaled_to, link_bytes_per_second: rates.map(|rates| rates.link_bytes) }))
+    }
+
+    /// `None` for a GPU of which no data sheet is known.
+    pub(super) fn by(samples: Arc<Samples>, gpu: &GpuModel) -> Option<Self> {
+        let scaled_to = Some(Rates::of(gpu)?).filter(|_| gpu.name != samples.gpu);
+        Some(Self { samples, scaled_to, link_bytes_per_second: None })
+    }
+
+    pub(super) fn factors(&self) -> [f64; 3] {
+        if self.scaled_to.is_some() { OF_SCALED_GPU } else { OF_MEASURED_GPU }
     }
 
     /// The GPU whose measurements the data sheets have scaled. `None` if this one was measured itself.
@@ -89,8 +103,12 @@ impl Prices {
     }
 
     pub(super) fn of_op(&self, op: &Op) -> Price {
+        self.of_work(work::of(op))
+    }
+
+    pub(super) fn of_work(&self, parts: impl IntoIterator<Item = Work>) -> Price {
         let mut price = Price::default();
-        for work in work::of(op) {
+        for work in parts {
             let own = self.samples.price(&work);
             let factor = match self.scaled_to.filter(|_| work.family != TRANSFER) {
                 Some(rates) => self.samples.rates.carried_to(&rates, &work, own.on_gpu) / own.on_gpu,
@@ -105,27 +123,32 @@ impl Prices {
 }
 
 impl Samples {
-    fn new(calibration: &Calibration, measurements: Vec<Measurement>) -> Self {
-        // Any GPU's rates would do to compare ops of different sizes. Only scaling needs the right ones.
-        let rates_of = |name: &str| Rates::of(&gpus::find(name).ok()?);
-        let rates = rates_of(&calibration.name).or_else(|| rates_of(&Calibration::reference().name));
-        let mut samples = Self {
-            gpu: calibration.name.clone(),
-            rates: rates.expect("rates.csv has the GPUs that we have calibrated"),
-            host_seconds_for_op: calibration.header.host_nanoseconds_for_op / 1e9,
-            families: HashMap::new(),
-        };
+    fn of(calibration: &Calibration, measurements: Vec<Measurement>) -> Self {
+        let mut samples = Self::new(&calibration.name, calibration.header.host_nanoseconds_for_op / 1e9);
         for Measurement { op, nanoseconds, host_nanoseconds } in measurements {
-            let Ok([work]) = <[Work; 1]>::try_from(work::of(&op)) else { continue };
-            let sample = Sample {
-                position: samples.position_of(&work),
-                slowness: nanoseconds.max(1.0) / 1e9 / samples.rates.least_seconds(&work),
-                host_seconds_for_tensor: (host_nanoseconds / 1e9 - samples.host_seconds_for_op).max(0.0)
-                    / (1.0 + work.further_tensors),
-            };
-            samples.families.entry(work.family).or_default().entry(work.traits).or_default().push(sample);
+            if let Ok([work]) = <[Work; 1]>::try_from(work::of(&op)) {
+                samples.add(work, nanoseconds, host_nanoseconds);
+            }
         }
         samples
+    }
+
+    pub fn new(gpu: &str, host_seconds_for_op: f64) -> Self {
+        // Any GPU's rates would do to compare ops of different sizes. Only scaling needs the right ones.
+        let rates_of = |name: &str| Rates::of(&gpus::find(name).ok()?);
+        let rates = rates_of(gpu).or_else(|| rates_of(&Calibration::reference().name));
+        let rates = rates.expect("rates.csv has the GPUs that we have calibrated");
+        Self { gpu: gpu.into(), rates, host_seconds_for_op, families: HashMap::new() }
+    }
+
+    pub fn add(&mut self, work: Work, nanoseconds: f64, host_nanoseconds: f64) {
+        let sample = Sample {
+            position: self.position_of(&work),
+            slowness: nanoseconds.max(1.0) / 1e9 / self.rates.least_seconds(&work),
+            host_seconds_for_tensor: (host_nanoseconds / 1e9 - self.host_seconds_for_op).max(0.0)
+                / (1.0 + work.further_tensors),
+        };
+        self.families.entry(work.family).or_default().entry(work.traits).or_default().push(sample);
     }
 
     fn position_of(&self, work: &Work) -> Vec<f64> {
@@ -134,7 +157,9 @@ impl Samples {
 
     fn price(&self, work: &Work) -> Price {
         let is_measured = self.families.contains_key(&work.family);
-        let family = if is_measured { &work.family } else { SUBSTITUTES[usize::from(work.further_tensors == 0.0)] };
+        let mut substitutes = SUBSTITUTES.into_iter().skip(usize::from(work.further_tensors == 0.0));
+        let substitute = substitutes.find(|name| self.families.contains_key(*name)).unwrap_or_default();
+        let family = if is_measured { &work.family } else { substitute };
         let mut neighbours = self.neighbours(family, work);
         let weight = |squared_distance: f64| (squared_distance + NEAR * NEAR).powi(-2);
         let total_weight: f64 = neighbours.iter().map(|&(distance, _)| weight(distance)).sum();
@@ -188,7 +213,7 @@ mod tests {
         let calibration = Calibration::reference();
         let all = (0..).zip(calibration.samples::<Measurement>().unwrap());
         let (held_out, kept): (Vec<_>, Vec<_>) = all.partition(|(index, _)| index / 8 % 10 == 0);
-        let samples = Arc::new(Samples::new(calibration, kept.into_iter().map(|(_, it)| it).collect()));
+        let samples = Arc::new(Samples::of(calibration, kept.into_iter().map(|(_, it)| it).collect()));
         let prices = Prices { samples, scaled_to: None, link_bytes_per_second: None };
         let long = held_out.iter().map(|(_, it)| it).filter(|it| it.nanoseconds > 30e3);
         let ratios: Vec<_> = long.map(|it| prices.of_op(&it.op).on_gpu * 1e9 / it.nanoseconds).collect();

@@ -2,8 +2,9 @@
 
 use serde::Serialize;
 
-use super::{Kind, Loader, Source, Trial};
+use super::{BetweenSteps, Kind, LaterWork, Loader, Source, Trial};
 use crate::host::gpus::GPUS_IN_NODE;
+use crate::timing::Prices;
 
 /// How long a run is, from `--total-steps` or `--epochs`, or from a rehearsal.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,9 +35,10 @@ pub(crate) struct JobPlan {
 pub(crate) struct Job {
     pub gpus: usize,
     pub total_steps: Option<usize>,
-    /// These two are the time of the training steps alone.
     pub seconds: Option<f64>,
     pub seconds_range: Option<[f64; 2]>,
+    /// The part of `seconds` that is no training.
+    pub between_steps: Vec<BetweenSteps>,
     /// What the run also does, and `seconds` leaves out.
     pub not_timed: Vec<Kind>,
     /// For each node.
@@ -96,10 +98,38 @@ impl Job {
             total_steps,
             seconds: trial.step_seconds.and_then(of_run),
             seconds_range: range.and_then(|[low, high]| Some([of_run(low)?, of_run(high)?])),
+            between_steps: Vec::new(),
             not_timed: Vec::new(),
             host_bytes: host_bytes_for_gpu.map(|bytes| bytes * gpus.min(GPUS_IN_NODE) as u64),
             host_bytes_for_gpu,
         }
+    }
+
+    /// `rehearsed` has found this work in a run of `own_steps`. Without `prices`, it is only named.
+    pub fn add(&mut self, work: &LaterWork, rehearsed: &Trial, own_steps: Option<usize>, prices: Option<&Prices>) {
+        let timed = self.total_steps.zip(prices).filter(|_| self.seconds.is_some());
+        let script = rehearsed.script();
+        if let (Some((steps, prices)), Some(first)) = (timed, &script.step_record) {
+            let factors = work.slowdown(first, script.feed, steps, prices);
+            self.change_time(|end, seconds| seconds * factors[end]);
+        }
+        for name in [Kind::Validation, Kind::Sampling, Kind::Checkpoint].into_iter().filter(|&name| work.has(name)) {
+            match timed.and_then(|(steps, prices)| work.between_steps(name, own_steps, steps, prices)) {
+                Some(part) => {
+                    self.change_time(|end, seconds| {
+                        seconds + [part.seconds_range[0], part.seconds, part.seconds_range[1]][end]
+                    });
+                    self.between_steps.push(part);
+                }
+                None => self.not_timed.push(name),
+            }
+        }
+    }
+
+    /// `change` gets 0 for the low end, 1 for the estimate and 2 for the high end.
+    fn change_time(&mut self, change: impl Fn(usize, f64) -> f64) {
+        self.seconds = self.seconds.map(|seconds| change(1, seconds));
+        self.seconds_range = self.seconds_range.map(|[low, high]| [change(0, low), change(2, high)]);
     }
 }
 

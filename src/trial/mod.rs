@@ -8,6 +8,7 @@ pub(crate) mod exit;
 pub(crate) mod fake;
 mod guess;
 mod job;
+mod later_work;
 mod runner;
 mod script;
 pub(crate) mod statistics;
@@ -20,11 +21,13 @@ use std::rc::Rc;
 pub(crate) use activity::{Activity, Coverage, Kind, most_demanding};
 pub(crate) use guess::{Guess, GuessEnd, GuessKey, GuessKind};
 pub(crate) use job::{Job, JobPlan, RehearsedLength, RunLength};
+pub(crate) use later_work::{BetweenSteps, LaterWork, Occurrence};
 pub(crate) use runner::Runner;
 pub(crate) use script::{Loader, ScriptTrial, Undelivered};
 use serde::{Deserialize, Serialize};
 
 use crate::host::size::show;
+use crate::timing::Bound;
 use crate::trace::Trace;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -130,6 +133,10 @@ pub(crate) struct Trial {
     pub step_seconds: Option<f64>,
     /// The low and the high end of an estimated one.
     pub step_seconds_range: Option<[f64; 2]>,
+    /// What an estimated step mostly waits for.
+    pub step_bound: Option<Bound>,
+    /// The GPU from whose measurements its time was scaled. `None` if its own GPU was measured.
+    pub times_scaled_from: Option<String>,
     pub first_step_seconds: Option<f64>,
     pub losses: Option<Vec<f64>>,
     /// The cause on its first line, then what the worker last printed.
@@ -157,6 +164,8 @@ impl Trial {
             host_bytes: None,
             step_seconds: None,
             step_seconds_range: None,
+            step_bound: None,
+            times_scaled_from: None,
             first_step_seconds: None,
             losses: None,
             message: None,

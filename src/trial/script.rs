@@ -6,7 +6,7 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 
 use super::{Activity, Coverage, Guess};
-use crate::timing::{Bound, Feed, StepRecord};
+use crate::timing::{Feed, OpRecord};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub(crate) struct ScriptTrial {
@@ -22,19 +22,12 @@ pub(crate) struct ScriptTrial {
     pub log: Option<String>,
     /// Its first steps, and then what else the run does. It is empty unless the sweep rehearses.
     pub activities: Vec<Activity>,
-    /// What an estimated step mostly waits for.
-    pub step_bound: Option<Bound>,
-    /// How many workers would keep the loader from being that.
+    /// How many workers would keep the loader from holding an estimated step up.
     #[serde(skip)]
     pub workers_needed: Option<usize>,
-    /// The GPU from whose measurements its time was scaled. `None` if its own GPU was measured.
-    pub times_scaled_from: Option<String>,
-    /// Why its step has no estimated time, in words that complete "because".
-    #[serde(skip)]
-    pub untimed: Option<String>,
     /// These three are known only of an emulated trial.
     #[serde(skip)]
-    pub step_record: Option<Rc<StepRecord>>,
+    pub step_record: Option<Rc<OpRecord>>,
     #[serde(skip)]
     pub feed: Option<Feed>,
     #[serde(skip)]

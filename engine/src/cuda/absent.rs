@@ -3,7 +3,7 @@
 use crate::array::Array;
 use crate::error::{Error, Result};
 use crate::hardware::{HardwareInfo, Peaks};
-use crate::launch::{Argument, KernelTime, Launch};
+use crate::launch::{Argument, Launch};
 use crate::memory::Storage;
 use crate::ops::{Convolution, Product};
 
@@ -34,6 +34,10 @@ impl Gpu {
         match *self {}
     }
 
+    pub fn timed(&self, _: impl FnOnce() -> Result<()>) -> Result<()> {
+        match *self {}
+    }
+
     uncallable! {
         fn info() -> HardwareInfo;
         fn synchronize() -> ();
@@ -50,6 +54,6 @@ impl Gpu {
         fn multiply(&Product<'_>, &Array) -> ();
         fn convolve(&Convolution<'_>, &Array) -> ();
         fn start_timing() -> ();
-        fn finish_timing() -> Vec<KernelTime>;
+        fn finish_timing() -> Vec<f64>;
     }
 }

@@ -157,7 +157,7 @@ fn prefer<T>(preference: sys::cublasLtMatmulPreference_t, setting: Preference, v
 
 impl Gpu {
     pub fn multiply(&self, product: &Product<'_>, workspace: &Array) -> Result<()> {
-        let Product { name, form, left, right, bias, addend, out } = *product;
+        let Product { form, left, right, bias, addend, out, .. } = *product;
         let alignment = common_alignment([left, right, out].into_iter().chain(bias).chain(addend)) as u32;
         let key = Key { form, inputs: left.dtype(), output: out.dtype(), with_bias: bias.is_some(), alignment };
         let mut plans = self.blas.plans.borrow_mut();
@@ -173,7 +173,7 @@ impl Gpu {
         let inputs = [Some(left), Some(right), bias, addend].into_iter().flatten().map(Operand::read);
         let operands: Vec<_> = inputs.chain([Operand::written(out)]).collect();
         let workspace = end_of_workspace(workspace, plan.workspace_bytes, false);
-        self.submit(name, &operands, workspace.as_ref(), |stream| {
+        self.submit(&operands, workspace.as_ref(), |stream| {
             // SAFETY: the arrays have the sizes of `form`, for which the plan was made.
             Ok(unsafe {
                 result::matmul(

@@ -155,9 +155,9 @@ impl Gpu {
                 .result()?)
         };
         let submitted = if launch.runs_alone {
-            self.submit_exclusive(kernel.name, &operands, start)
+            self.submit_exclusive(&operands, start)
         } else {
-            self.submit(kernel.name, &operands, None, start)
+            self.submit(&operands, None, start)
         };
         submitted.map_err(in_kernel)
     }

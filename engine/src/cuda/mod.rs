@@ -116,7 +116,7 @@ impl Gpu {
     }
 
     pub fn fill_bytes(&self, array: &Array, byte: u8) -> Result<()> {
-        self.submit("fill", &[Operand::written(array)], None, |stream| {
+        self.submit(&[Operand::written(array)], None, |stream| {
             // SAFETY: the range is the array's own.
             Ok(unsafe { result::memset_d8_async(array.address() as u64, byte, array.bytes(), stream) }?)
         })
@@ -124,7 +124,7 @@ impl Gpu {
 
     pub fn copy(&self, from: &Array, to: &Array) -> Result<()> {
         let bytes = from.bytes().min(to.bytes());
-        self.submit("copy", &[Operand::read(from), Operand::written(to)], None, |stream| {
+        self.submit(&[Operand::read(from), Operand::written(to)], None, |stream| {
             // SAFETY: both arrays hold that many bytes.
             Ok(unsafe { result::memcpy_dtod_async(to.address() as u64, from.address() as u64, bytes, stream) }?)
         })

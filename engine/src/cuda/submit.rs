@@ -27,18 +27,12 @@ impl<'a> Operand<'a> {
         let span = self.array.span();
         Access { addresses: span.address()..span.address() + span.bytes(), writes: self.is_written }
     }
-
-    /// The memory that a kernel moves by reading or writing it once.
-    fn traffic(&self) -> usize {
-        self.array.bytes().min(self.array.span().bytes())
-    }
 }
 
 impl Gpu {
     /// `launch` must touch only the operands and the workspace, and use the stream that it is given.
     pub(super) fn submit(
         &self,
-        name: &'static str,
         operands: &[Operand<'_>],
         workspace: Option<&Array>,
         launch: impl FnOnce(sys::CUstream) -> Result<()>,
@@ -47,19 +41,18 @@ impl Gpu {
             let operands = operands.iter().copied().chain(workspace.map(Operand::written));
             return recording.add(operands.map(|operand| operand.access()).collect(), launch);
         }
-        self.timed(name, operands.iter().map(Operand::traffic).sum(), || launch(self.stream.cu_stream()))
+        launch(self.stream.cu_stream())
     }
 
     /// Like `submit`, but no other launch of a recorded step runs beside this one.
     pub(super) fn submit_exclusive(
         &self,
-        name: &'static str,
         operands: &[Operand<'_>],
         launch: impl FnOnce(sys::CUstream) -> Result<()>,
     ) -> Result<()> {
         if let Some(recording) = &mut *self.recording.borrow_mut() {
             return recording.add(vec![Access::EVERYTHING], launch);
         }
-        self.submit(name, operands, None, launch)
+        self.submit(operands, None, launch)
     }
 }

@@ -5,8 +5,8 @@ use crate::array::Array;
 /// An argument as the kernel's parameter holds it.
 pub(crate) type Words = Vec<u32>;
 
-#[cfg_attr(not(feature = "gpu"), allow(dead_code))]
 pub(crate) trait Argument {
+    #[cfg_attr(not(feature = "gpu"), allow(dead_code))]
     fn words(&self) -> Words;
 
     /// Every array that the kernel can reach through this argument. A recorded step runs launches side by side unless

@@ -19,7 +19,7 @@ pub use optimizer::Optimizer;
 pub(crate) use planned::PlannedMemory;
 pub(crate) use planner::Routine;
 pub use samples::check_inputs;
-pub use timing::{copy_bandwidth, time_kernels};
+pub use timing::{KernelTime, copy_bandwidth, launches_of_step, time_kernels};
 pub(crate) use trainer::Trainer;
 pub use trainer::parameter_count;
 pub(crate) use trial::under_meter;

@@ -19,12 +19,15 @@ from .. import link
 from ..observer import Event, StepObserver
 from ..patching import wrap
 from ..steps import StepCounter
+from ..timing.recorder import Recorder
 from ..torch import sites
 from ..torch.cuda_history import TraceObserver
 from . import activities, checkpoints, frameworks
 from .calls import is_in_compiled_code
+from .course import Course
 from .epochs import Pass
 from .largest_batches import repeated_batch_sampler
+from .later_work import LaterWork
 from .observer import Rehearsal
 from .updates import Updates
 
@@ -39,13 +42,17 @@ class RehearsalObserver(StepObserver):
     """
 
     def __init__(
-        self, steps: StepCounter, on_leaving_step: Callable[[], None], profile: ProfileObserver | None
+        self,
+        steps: StepCounter,
+        on_leaving_step: Callable[[], None],
+        profile: ProfileObserver | None,
+        recorder: Recorder | None,
     ) -> None:
         trace = None if profile else TraceObserver(torch)
         self._other = profile or trace or StepObserver()
         self._profile = profile
         self._recording = trace.recording if trace else None  # A profile records all steps, and has no passages.
-        self._steps, self._on_leaving_step = steps, on_leaving_step
+        self._steps, self._on_leaving_step, self._recorder = steps, on_leaving_step, recorder
         self._current: Rehearsal | None = None
         self._unread_loaders: dict[int, sites.Line] = {}  # By the id of each one's data set.
         self._read_data: set[int] = set()
@@ -82,7 +89,8 @@ class RehearsalObserver(StepObserver):
 
     def _start(self) -> None:
         if link.REHEARSAL is not None and self._current is None:
-            self._current = Rehearsal(link.REHEARSAL, self._recording, self._unread_loaders)
+            course = Course(link.REHEARSAL, self._recording, LaterWork(self._recorder))
+            self._current = Rehearsal(course, self._unread_loaders)
             self._current.on_leaving_step = self._on_leaving_step
             if self._profile is not None:
                 self._current.course.before_end = self._profile.finish

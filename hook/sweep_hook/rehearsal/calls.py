@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import threading
 import weakref
 from typing import Any, Callable, Hashable
 
 import torch
 
+from ..timing.records import Record
 from . import activities
 from .activities import Activity
 from .course import Course, Shortcuts
@@ -44,6 +46,7 @@ class _Call:
         self.stand_in: StandIn | None = None
         self.activity: Activity | None = None  # None for a part of the training step.
         self.held_bytes = self.peak_bytes = 0  # Before and during its last run.
+        self.record = Record()  # The ops of that run, if it lay between two steps.
 
     def repeats(self, plain_arguments: Hashable) -> bool:
         # The first run also allocates what libraries keep, such as a workspace.
@@ -97,6 +100,7 @@ class ModuleCalls:
             (model, call, mode), self._in_doubt = self._in_doubt, None
             model.modes_in_step.add(mode)
             call.activity, self.course.activity = None, self.course.training
+            self.course.later_work.withdraw()
 
     def run_skipped_calls(self) -> None:
         """Once a step has turned out to be new, the activations of its earlier calls count too."""
@@ -204,6 +208,8 @@ class ModuleCalls:
             return False
         if not course.is_skipping:
             course.begin(activity)
+        course.later_work.begin(activity.name, course.step)
+        course.later_work.add_call(call.record)
         if course.is_notable(peak_bytes - call.peak_bytes):
             course.note_skipped(activity, peak_bytes)
         return True
@@ -212,9 +218,10 @@ class ModuleCalls:
         course = self.course
         if call.activity is not None:
             course.take_peak()
-            call.held_bytes = course.held_bytes()
+            call.held_bytes, call.record = course.held_bytes(), Record()
         requested_bytes = course.meter.requested_bytes()
-        result = self._call_inside(module, args, kwargs)
+        with course.later_work.recording_call(call.record) if call.activity else contextlib.nullcontext():
+            result = self._call_inside(module, args, kwargs)
         call.runs[plain_arguments] += 1
         call.allocations.append(course.meter.requested_bytes() - requested_bytes)
         call.stand_in = StandIn.for_result(result)

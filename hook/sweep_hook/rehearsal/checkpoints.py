@@ -6,6 +6,9 @@ import os
 import sys
 from typing import Any, Callable
 
+import torch
+from torch.utils._pytree import tree_leaves
+
 from ..emulation.weights import saving
 from ..patching import on_import, wrap
 
@@ -17,6 +20,7 @@ def install(on_save: Callable[[], bool]) -> None:
         """The one emulated rank has too few shards for a checkpoint that PyTorch would accept."""
         if not on_save():
             return save(state_dict, storage_writer, *args, **kwargs)
+        saving.note_written(it for it in tree_leaves(state_dict) if isinstance(it, torch.Tensor))
         os.makedirs(getattr(storage_writer, "path", "."), exist_ok=True)
         return sys.modules["torch.distributed.checkpoint.metadata"].Metadata({})
 

@@ -12,6 +12,7 @@ from .activities import Activity, Passages
 from .budget import Budget
 from .gradients import Gradients
 from .growth import Ballast, Growth
+from .later_work import LaterWork
 from .meter import Meter
 
 # A skipped call or step runs again once memory has risen so far that its peak would be higher by this share.
@@ -20,6 +21,7 @@ _RERUN_SHARE = 0.1
 _NOTABLE_SHARE = 0.002
 # Of several things that are new in one step, the first of these names it.
 _CAUSES = (activities.THAWED_LAYERS, activities.NEW_OPTIMIZER, activities.OTHER_SHAPES)
+_TIMED_STEPS = (*_CAUSES, activities.LONGEST_BATCH, activities.LARGEST_BATCH)
 
 
 class Shortcuts(enum.IntEnum):
@@ -32,9 +34,10 @@ class Shortcuts(enum.IntEnum):
 
 
 class Course:
-    def __init__(self, settings: dict[str, Any], recording: Recording | None) -> None:
+    def __init__(self, settings: dict[str, Any], recording: Recording | None, later_work: LaterWork) -> None:
         self.shortcuts = Shortcuts[settings["shortcuts"].upper()]
         self.budget, self.passages = Budget(settings), Passages(recording)
+        self.later_work = later_work
         self.meter, self.gradients, self.growth, self.ballast = Meter(), Gradients(), Growth(), Ballast()
         self.step = 0  # The last step of the real run that is over. It is ahead of the steps that were gone through.
         self.total_steps: int | None = None  # The length of the real run, once that is known.
@@ -130,8 +133,14 @@ class Course:
             self._end_passage()
         if activity.name != self.activity.name or (is_corrected and not is_a_guess):
             self.activity, self._is_activity_a_guess = activity, is_a_guess
+        if activity.name in activities.BETWEEN_STEPS and not is_a_guess:
+            self.later_work.begin(activity.name, self.step)
 
     def begin_forward_pass(self) -> None:
+        self.later_work.end_work_between_steps()
+        is_new = self.has_begun and self.budget.steps <= self._last_new_step + 1 and not self.is_in_step
+        if is_new and not self.is_skipping and self.training.name in _TIMED_STEPS:
+            self.later_work.begin(self.training.name, self.step)
         if not self.is_skipping:
             if self.training.line is None:
                 self._rename_training(self.training._replace(line=activities.current_line()))
@@ -139,6 +148,7 @@ class Course:
         self.is_in_step = self.is_in_forward_pass = True
 
     def end_step(self) -> None:
+        self.later_work.end()
         held_bytes = self.held_bytes()
         if self.is_skipping:
             self._end_skipped_step(held_bytes)
@@ -202,6 +212,7 @@ class Course:
 
     def send_last_passage(self) -> None:
         self._until_bytes = float("inf")
+        self.later_work.end(is_whole=self.coverage.get("has_exited", False))
         self.stop_skipping()
         if self.is_in_step or self.activity is not self.training:
             self._end_passage()

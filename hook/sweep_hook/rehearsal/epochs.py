@@ -10,7 +10,7 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ..emulation import values
-from ..torch.loaders import length_of
+from ..torch.loaders import length_of, name_of
 from . import growth, largest_batches, loops
 from .course import Course, Shortcuts
 from .largest_batches import Samples, elements, shapes_of
@@ -129,10 +129,13 @@ class Pass:
         try:
             batch = self._next_batch() if self._course.has_begun else self._next_real_batch()
         except StopIteration:
+            if self.delivered == self.last_batch and not self.is_over:
+                self._count_batch(None if self._length is None else self._length - self.delivered)
             self._iterator, self.is_over, self._loaders.is_after_epoch = iter(()), True, True
             if self.data is not None:
                 self.data.has_had_a_pass = True
             raise
+        self._count_batch(0)
         self.delivered += 1
         self._loaders.is_after_epoch = False
         return batch
@@ -149,6 +152,12 @@ class Pass:
         self.last_batch = max(self.delivered, steps * self._loaders.batches_per_step)  # A script may read ahead.
         if self._length is None:
             self._course.coverage["has_cut_stream"] = True
+
+    def _count_batch(self, more: int | None) -> None:
+        if self._loaders.is_reading_other_data():
+            self._course.later_work.next_batch(name_of(self._loader.dataset), more)
+        else:
+            self._course.later_work.end_work_between_steps()
 
     def _next_real_batch(self) -> Any:
         if self._iterator is None:

@@ -15,11 +15,11 @@ import torch
 
 from .. import link
 from ..emulation import sealing, tracker, values
+from ..emulation.weights import saving
 from ..guard import listener
 from ..observer import Event
 from ..patching import wrap
 from ..torch import sites
-from ..torch.cuda_history import Recording
 from ..torch.ops import Op
 from . import activities, host_data, originals
 from .activities import Activity
@@ -41,10 +41,8 @@ _HOOK_FOLDER = os.path.join(os.path.dirname(link.__file__), "")
 
 
 class Rehearsal:
-    def __init__(
-        self, settings: dict[str, Any], recording: Recording | None, unread_loaders: dict[int, sites.Line]
-    ) -> None:
-        self.course = Course(settings, recording)
+    def __init__(self, course: Course, unread_loaders: dict[int, sites.Line]) -> None:
+        self.course = course
         self.loaders, self.updates = Loaders(self.course), Updates(self.course)
         self.schedule = Schedule(self.course, self.loaders)
         self.is_all_declared = False  # Whether a framework has declared every step at which something can happen.
@@ -59,6 +57,7 @@ class Rehearsal:
         self._has_failed = False
         self._pid = os.getpid()
         tracker.listeners.append(self._on_op)
+        saving.on_written.append(course.later_work.add_written)
         self._run_aten, tracker.handlers["aten"] = tracker.handlers["aten"], self._run_op
         wrap(sys, "exit", self._note_exit_status)
         atexit.register(self._on_exit)
@@ -124,6 +123,7 @@ class Rehearsal:
             if line not in self._saving_lines or not course.is_skipping:
                 self._saving_lines.add(line)
                 course.begin(Activity(activities.CHECKPOINT, line))
+            course.later_work.begin(activities.CHECKPOINT, course.step)
         return course.has_begun
 
     def _between_steps(self, is_in_evaluation_mode: bool) -> Activity:

@@ -1,9 +1,10 @@
-"""Times the workers of data loaders on this machine, and sizes their batches."""
+"""Times data loaders on this machine, and sizes their batches."""
 
 from __future__ import annotations
 
 import collections
 import contextlib
+import os
 import time
 from collections.abc import Mapping
 from typing import Any, Callable
@@ -18,7 +19,7 @@ from ..torch.loaders import name_of
 _REPORTED_BATCHES = 3
 _MAX_DEPTH = 6
 
-_fetched: collections.Counter[int] = collections.Counter()  # By the id of each fetcher, of which a worker has one.
+_fetched: collections.Counter[tuple[int, int]] = collections.Counter()  # By the process and the id of the data set.
 
 
 def watch_workers() -> None:
@@ -43,8 +44,9 @@ def _start_workers(initialize: Callable[..., None], iterator: Any, loader: Any) 
 
 
 def _fetch(fetch: Callable[[Any, Any], Any], fetcher: Any, indices: Any) -> Any:
-    _fetched[id(fetcher)] += 1
-    if torch.utils.data.get_worker_info() is None or _fetched[id(fetcher)] > _REPORTED_BATCHES:
+    key = os.getpid(), id(fetcher.dataset)
+    _fetched[key] += 1
+    if _fetched[key] > _REPORTED_BATCHES:
         return fetch(fetcher, indices)
     start = busy_seconds()
     batch = fetch(fetcher, indices)

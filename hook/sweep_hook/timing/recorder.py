@@ -1,4 +1,4 @@
-"""Lists the ops of an emulated trial's last step, in order. `StepRecord` in src/timing/step.rs reads the list."""
+"""Lists the ops of an emulated trial's last step, and those that a rehearsal asks for."""
 
 from __future__ import annotations
 
@@ -14,19 +14,21 @@ from ..steps import StepCounter
 from ..torch.ops import Op, tensors_in
 from . import loading
 from .description import describe_call, describe_kernel
+from .records import Record
 
 # An op on the host with fewer elements takes no longer than a launch does.
 _FEW_ELEMENTS = 1 << 14
 _ONLY_ON_HOST = {"name": "host"}
 
 
-class StepRecorder:
+class Recorder:
     def __init__(self, steps: StepCounter) -> None:
         self._steps = steps
-        self._ops: dict[str, tuple[int, dict[str, Any]]] = {}  # Each that differs, with its index.
-        self._stretches: list[dict[str, Any]] = [{"ops": [], "repeats": 1}]
+        self._step: Record | None = None
+        self._other: Record | None = None
         self._last_op_time = 0.0
-        self._launches = self._unseen_launches = 0
+        self._launches = 0
+        self._unwritten: list[dict[str, Any]] = []  # The tensors that were allocated since the last kernel.
         self._is_loading = False
         tracker.listeners.append(self._on_op)
         decoding.on_token.append(self._on_token)
@@ -40,34 +42,50 @@ class StepRecorder:
 
     def end_step(self) -> dict[str, Any]:
         """The fields that this adds to the event of a step that has just been counted."""
-        self._count_unseen_launches()
-        if self._steps.count != link.STEPS or not self._ops:
-            self._unseen_launches, self._last_op_time = 0, time.perf_counter()
+        record, self._step = self._step, Record() if self._steps.count == link.STEPS - 1 else None
+        self._begin()
+        if record is None:
             return {}
-        del self._stretches[-1]["ops"][-1:]  # That is the hook's own wait for the GPU, before it read the memory.
-        ops = [description for _, description in self._ops.values()]
-        return {"record": {"ops": ops, "stretches": self._stretches, "unseen_launches": self._unseen_launches}}
+        record.drop_last()  # That is the hook's own wait for the GPU, before it read the memory.
+        return {"record": record.as_json()}
 
-    def _is_recording(self) -> bool:
-        """The first step has the script's set-up in it."""
-        return 0 < self._steps.count == link.STEPS - 1 and not self._is_loading
+    def divert_to(self, record: Record | None) -> None:
+        """The ops go to this record, and not to the step's, until it is called with None."""
+        if record is not self._other:
+            self._add_unseen_launches()
+            self._other = record
+            self._begin()
+
+    def _begin(self) -> None:
+        self._launches, self._last_op_time = library.foreign_launches(), time.perf_counter()
+
+    def _record(self) -> Record | None:
+        return None if self._is_loading else self._other or self._step
 
     def _add(self, description: dict[str, Any]) -> None:
-        index, _ = self._ops.setdefault(repr(description), (len(self._ops), description))
-        self._stretches[-1]["ops"].append(index)
-        self._last_op_time = time.perf_counter()
+        if record := self._record():
+            record.add(description)
+            self._last_op_time = time.perf_counter()
 
-    def _count_unseen_launches(self) -> None:
+    def _add_unseen_launches(self) -> None:
+        """Of an extension's kernel that is no op, only the results are known: it has just allocated them."""
         launches, self._launches = self._launches, library.foreign_launches()
-        self._unseen_launches += self._launches - launches
+        if self._launches > launches:
+            self._add({"name": "extension", "inputs": self._unwritten, "outputs": self._unwritten})
+            self._unwritten = []
 
     def _on_op(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
-        if not self._is_recording() or op.name.startswith("_c10d_functional::"):  # Each calls an ordinary collective.
+        if not self._record() or op.name.startswith("_c10d_functional::"):  # Each calls an ordinary collective.
             return
         if op.sets_no_values:  # An extension that is no op is mostly followed by a view or an allocation.
-            self._count_unseen_launches()
+            self._add_unseen_launches()
+            if op.has_new_results:
+                self._unwritten += describe_kernel("", result)["inputs"]
             return self._add(_ONLY_ON_HOST)
-        self._launches = library.foreign_launches() if "::" in op.name else self._launches
+        if "::" in op.name:
+            self._launches = library.foreign_launches()
+        self._add_unseen_launches()
+        self._unwritten = []
         tensors = list(tensors_in([args, result]))
         if any(tensor.is_cuda for tensor in tensors):
             self._add(describe_call(op, args, kwargs, result))
@@ -81,30 +99,29 @@ class StepRecorder:
 
     def _on_token(self, skipped: int) -> None:
         """The tokens that were skipped count as repeats of this one."""
-        if self._is_recording():
-            self._stretches[-1]["repeats"] += skipped
-            self._stretches.append({"ops": [], "repeats": 1})
+        if record := self._record():
+            record.end_stretch(1 + skipped)
 
     def _load(self, next_data: Callable[[Any], Any], iterator: Any) -> Any:
-        if not self._is_recording():
+        """A rehearsal repeats batches, so it counts them and not their loading."""
+        if not self._record():
             return next_data(iterator)
         start, self._is_loading = loading.busy_seconds(), True
         try:
             return next_data(iterator)
         finally:
             self._is_loading = False
-            self._add_work_on_host("load", loading.busy_seconds() - start)
+            self._add_work_on_host("load", 0 if self._other else loading.busy_seconds() - start)
 
     def _synchronize(self, synchronize: Callable[[], None]) -> None:
-        if self._is_recording():
-            self._add({"name": "synchronize"})
+        self._add({"name": "synchronize"})
         synchronize()
 
     def _run_triton(self, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        if not self._is_recording():
+        if not self._record():
             return run(*args, **kwargs)
-        self._count_unseen_launches()
+        self._add_unseen_launches()
         result = run(*args, **kwargs)
-        self._launches = library.foreign_launches()
+        self._launches, self._unwritten = library.foreign_launches(), []
         self._add(describe_kernel("triton", [args, list(kwargs.values())]))
         return result

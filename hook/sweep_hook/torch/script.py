@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import importlib
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable
 
 from .. import errors, host_memory, link
 from ..observer import Event, StepObserver
@@ -14,6 +14,9 @@ from .accumulation import Accumulation
 from .cuda_history import TraceObserver
 from .memory import CudaAllocator
 from .training_signs import TrainingSigns
+
+if TYPE_CHECKING:
+    from ..timing.recorder import Recorder
 
 # After this many skipped steps in a row, a gradient scaler has halved its scale to below 2**-32.
 _MAX_SKIPPED_STEPS = 50
@@ -35,10 +38,12 @@ class _TorchScript:
         self.signs = TrainingSigns(torch, self.allocator.allocated_bytes if link.ON_GPU else host_memory.heap_bytes)
         self.accumulation = Accumulation(torch)
         self.steps.more_fields = [self.signs.end_step, lambda: {"accumulation": self.accumulation.own_steps}]
+        recorder = None
         if link.EMULATION is not None and link.INSPECTION is None:
-            from ..timing.recorder import StepRecorder
+            from ..timing.recorder import Recorder
 
-            self.steps.more_fields.append(StepRecorder(self.steps).end_step)
+            recorder = Recorder(self.steps)
+            self.steps.more_fields.append(recorder.end_step)
         # A script may compile its training step, and the compiler must not trace into the hook.
         self.uncompiled = getattr(torch, "_disable_dynamo", lambda function: function)
         self.before_backward = self.uncompiled(lambda loss: self.prepare_backward(loss))
@@ -54,7 +59,7 @@ class _TorchScript:
         else:
             wrap(torch.autograd, "backward", self.run_autograd)
             wrap(torch.autograd, "grad", self.run_autograd)
-        self.observer: StepObserver = _create_observer(torch, self.steps, self.accumulation)
+        self.observer: StepObserver = _create_observer(torch, self.steps, self.accumulation, recorder)
         self.steps.on_step = self.observer.on_step
 
     def watch_optimizers(self, torch: Any) -> None:
@@ -123,7 +128,9 @@ class _TorchScript:
         return run(*args, **kwargs)
 
 
-def _create_observer(torch: Any, steps: StepCounter, accumulation: Accumulation) -> StepObserver:
+def _create_observer(
+    torch: Any, steps: StepCounter, accumulation: Accumulation, recorder: Recorder | None
+) -> StepObserver:
     """An observer's module is imported only when it is needed, since every Python process of a trial loads the hook."""
     profile = None
     if link.INSPECTION == "profile":
@@ -137,5 +144,5 @@ def _create_observer(torch: Any, steps: StepCounter, accumulation: Accumulation)
     if link.EMULATION is not None and (link.REHEARSAL is not None or link.IN_TEMPLATE):
         from ..rehearsal import RehearsalObserver
 
-        return RehearsalObserver(steps, accumulation.release, profile)
+        return RehearsalObserver(steps, accumulation.release, profile, recorder)
     return profile or (TraceObserver(torch) if link.ON_GPU else StepObserver())

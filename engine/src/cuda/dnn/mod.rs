@@ -97,14 +97,9 @@ impl Gpu {
             .with(Name::CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, Type::CUDNN_TYPE_VOID_PTR, &operands.map(pointer))?
             .with(Name::CUDNN_ATTR_VARIANT_PACK_WORKSPACE, Type::CUDNN_TYPE_VOID_PTR, &[workspace_pointer])?
             .finish()?;
-        let name = match wanted {
-            Wanted::Output => "cudnn_forward",
-            Wanted::Input => "cudnn_input_gradient",
-            Wanted::Weight => "cudnn_weight_gradient",
-        };
         let roles = [(input, Wanted::Input), (weight, Wanted::Weight), (output, Wanted::Output)];
         let operands = roles.map(|(array, role)| Operand { array, is_written: role == wanted });
-        self.submit(name, &operands, workspace.as_ref(), |stream| {
+        self.submit(&operands, workspace.as_ref(), |stream| {
             // SAFETY: the arrays have the shapes and the alignment for which the plan was made. The handle goes back
             // to the stream that outlives it.
             unsafe {

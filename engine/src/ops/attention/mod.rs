@@ -101,6 +101,7 @@ impl Sides {
         let blocks = self.batch * self.heads * self.head_size.div_ceil(SIDE) * self.length.div_ceil(SIDE);
         Launch::grid(name, dtype, [blocks, 1, 1], BLOCK)
             .dynamic_shared(tiles * SIDE * SIDE * dtype.size())
+            .operations(blocks * 2 * SIDE * self.padded_length() * self.head_size.next_multiple_of(SIDE))
             .aligned(self.head_size.is_multiple_of(VECTOR))
     }
 }

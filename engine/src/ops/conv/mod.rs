@@ -15,7 +15,7 @@ use crate::array::Array;
 use crate::device::Device;
 use crate::error::Result;
 use crate::hardware::Target;
-use crate::launch::{Launch, VECTOR};
+use crate::launch::{Launch, LaunchWork, VECTOR};
 use crate::ledger::Kind;
 use crate::params::{Param, Scope, Spec};
 use crate::tensor::Tensor;
@@ -36,6 +36,28 @@ pub(crate) struct Convolution<'a> {
     pub input: &'a Array,
     pub weight: &'a Array,
     pub output: &'a Array,
+}
+
+impl Convolution<'_> {
+    fn operations(&self) -> usize {
+        2 * self.output.len() * 9 * self.input.channels()
+    }
+
+    fn by_cudnn(&self, device: &Device, workspace: &Array) -> Result<()> {
+        let Self { wanted, stride, input, weight, output } = *self;
+        let name = match wanted {
+            Wanted::Output => "cudnn_forward",
+            Wanted::Input => "cudnn_input_gradient",
+            Wanted::Weight => "cudnn_weight_gradient",
+        };
+        let work = || LaunchWork {
+            is_aligned: [input, output].iter().all(|array| array.channels().is_multiple_of(VECTOR)),
+            operations: self.operations(),
+            sizes: vec![input.channels(), output.channels(), stride.pow(3)],
+            ..LaunchWork::on(name, input.dtype(), [input, weight, output])
+        };
+        device.launch(work, |gpu| gpu.convolve(self, workspace))
+    }
 }
 
 #[derive(Clone)]
@@ -116,10 +138,10 @@ fn run(device: &Device, convolution: Convolution<'_>) -> Result<()> {
     }
     let workspace = workspace(device, convolution)?;
     if wanted != Wanted::Weight {
-        return device.on_gpu(|gpu| gpu.convolve(&convolution, &workspace));
+        return convolution.by_cudnn(device, &workspace);
     }
     let part = device.empty(weight.shape(), output.dtype(), Kind::Scratch)?;
-    device.on_gpu(|gpu| gpu.convolve(&Convolution { weight: &part, ..convolution }, &workspace))?;
+    Convolution { weight: &part, ..convolution }.by_cudnn(device, &workspace)?;
     sum::add_up(device, &part, Some(weight), weight)
 }
 

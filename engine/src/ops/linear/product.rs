@@ -5,7 +5,7 @@ use crate::array::Array;
 use crate::device::Device;
 use crate::error::Result;
 use crate::hardware::Target;
-use crate::launch::Launch;
+use crate::launch::{Launch, LaunchWork, VECTOR};
 
 /// `[rows, depth] × [depth, columns]`, row-major. All products of a batch share the left operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,7 +27,6 @@ impl Form {
 /// `out = left × right + bias + addend`, where `addend` may be `out`.
 #[derive(Clone, Copy)]
 pub(crate) struct Product<'a> {
-    #[cfg_attr(not(feature = "gpu"), allow(dead_code))]
     pub name: &'static str,
     pub form: Form,
     pub left: &'a Array,
@@ -43,8 +42,21 @@ impl Product<'_> {
             Target::Cpu => device.on_cpu(|| on_cpu(self)),
             Target::Cuda => {
                 let workspace = device.workspace()?;
-                device.on_gpu(|gpu| gpu.multiply(&self, &workspace))
+                device.launch(|| self.work(), |gpu| gpu.multiply(&self, &workspace))
             }
+        }
+    }
+
+    fn work(&self) -> LaunchWork {
+        let Form { batch, rows, columns, depth, left_transposed, .. } = self.form;
+        let operands = [self.left, self.right, self.out].into_iter().chain(self.addend);
+        LaunchWork {
+            is_aligned: [columns, if left_transposed { rows } else { depth }]
+                .iter()
+                .all(|it| it.is_multiple_of(VECTOR)),
+            operations: 2 * batch * rows * columns * depth,
+            sizes: vec![rows, columns, depth],
+            ..LaunchWork::on(self.name, self.left.dtype(), operands)
         }
     }
 }

@@ -14,6 +14,8 @@ use crate::launch::{Argument, Launch, VECTOR};
 use crate::ledger::Kind;
 
 const SLOT_LEN: usize = (STATES + 1) * BLOCK;
+/// Roughly what a position takes for one state. Measured launches supply the exact factor of each kernel.
+const OPERATIONS_FOR_A_STATE: usize = 16;
 
 /// A kernel of the fused scan, and what it keeps in shared memory.
 struct FusedKernel {
@@ -115,6 +117,7 @@ impl<'a> Plan<'a> {
         let launch = Launch::grid(kernel.name, x.dtype(), [self.batch * DIRECTIONS, self.groups, segments], BLOCK)
             .dynamic_shared(kernel.floats * size_of::<f32>() + kernel.values * x.dtype().size())
             .aligned(x.channels().is_multiple_of(VECTOR))
+            .operations(self.sequences() * segments * self.segments().length * STATES * BLOCK * OPERATIONS_FOR_A_STATE)
             .alone();
         self.launch(device, launch, more)
     }
@@ -122,7 +125,8 @@ impl<'a> Plan<'a> {
     fn run_plain(&self, device: &Device, name: &'static str, more: &[&dyn Argument]) -> Result<()> {
         let x = &self.operands.x;
         let grid = [self.batch, DIRECTIONS, x.channels().div_ceil(BLOCK)];
-        self.launch(device, Launch::grid(name, x.dtype(), grid, BLOCK), more)
+        let operations = DIRECTIONS * x.len() * self.operands.settings.states * OPERATIONS_FOR_A_STATE;
+        self.launch(device, Launch::grid(name, x.dtype(), grid, BLOCK).operations(operations), more)
     }
 
     fn launch(&self, device: &Device, launch: Launch, more: &[&dyn Argument]) -> Result<()> {

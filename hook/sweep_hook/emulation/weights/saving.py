@@ -6,7 +6,7 @@ import ctypes
 import json
 import os
 import struct
-from typing import Any, Callable
+from typing import Any, Callable, Iterable
 
 import torch
 
@@ -31,6 +31,7 @@ _MAX_KNOWN_VALUES = 1 << 20
 
 # A rehearsal adds a function here. It is called once for each checkpoint, and says whether all of it is to be hollow.
 on_save: list[Callable[[], bool]] = []
+on_written: list[Callable[[int], None]] = []  # Each is told how many bytes a real run would have written of such a one.
 
 
 def install() -> None:
@@ -45,6 +46,11 @@ def attach_to_safetensors(module: Any) -> None:
 
 def _is_all_hollow() -> bool:
     return any(is_hollow() for is_hollow in on_save)
+
+
+def note_written(tensors: Iterable[Any]) -> None:
+    for listener in on_written:
+        listener(sum(tensor.numel() * tensor.element_size() for tensor in tensors))
 
 
 def _can_be_left_out(tensor: Any) -> bool:
@@ -65,6 +71,7 @@ def _save(save: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
     def reduce_or_leave_out(tensor: Any, protocol: int) -> Any:
         nonlocal weights_bytes
         if is_all_hollow:
+            note_written([tensor])
             is_hollow = is_plain(tensor) and not tensor.is_meta and tensor.nbytes > _LARGEST_KEPT_BYTES
         elif is_hollow := _can_be_left_out(tensor):
             weights_bytes += tensor.nbytes
@@ -92,6 +99,7 @@ def _serialize(serialize: Callable[..., Any], /, tensors: Any, *args: Any, **kwa
 
 def _save_file(save: Callable[..., None], /, tensors: Any, filename: Any, metadata: Any = None) -> None:
     if _is_all_hollow():
+        note_written(tensors.values())
         return _save_sparse(tensors, set(tensors), filename, metadata)
     weights = {name for name in tensors if _can_be_left_out(tensors[name])} if isinstance(tensors, dict) else set()
     if sum(tensors[name].nbytes for name in weights) <= SPARE_BYTES:

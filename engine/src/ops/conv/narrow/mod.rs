@@ -22,12 +22,13 @@ pub(super) fn suits(Convolution { stride, input, output, .. }: Convolution<'_>) 
     stride == 1 && is_half && is_narrow(input.channels()) && is_narrow(output.channels())
 }
 
-pub(super) fn run(device: &Device, Convolution { wanted, input, weight, output, .. }: Convolution<'_>) -> Result<()> {
+pub(super) fn run(device: &Device, convolution: Convolution<'_>) -> Result<()> {
+    let (Convolution { wanted, input, weight, output, .. }, operations) = (convolution, convolution.operations());
     let ([batch, height, width, inputs], outputs) = (input.nhwc(), output.channels());
     let sides = [batch, height, width, inputs, outputs];
     let tiles = batch * height.div_ceil(TILE) * width.div_ceil(TILE);
     let (input_slabs, output_slabs) = (inputs.div_ceil(SLAB), outputs.div_ceil(SLAB));
-    let launch = |name, grid| Launch { strides: true, ..Launch::grid(name, input.dtype(), grid, BLOCK) };
+    let launch = |name, grid| Launch { strides: true, operations, ..Launch::grid(name, input.dtype(), grid, BLOCK) };
     match wanted {
         Wanted::Output => launch("narrow_conv_forward", [tiles, output_slabs, 1])
             .dynamic_shared(WINDOW_BYTES + input_slabs * WEIGHT_BYTES)

@@ -1,4 +1,4 @@
-//! Plays the ops of a step on the host's clock and the GPU's, and adds the time of the collectives.
+//! Plays the ops of a step, or of work such as a validation, on the host's clock and the GPU's, and adds the time of the collectives.
 
 use serde::{Deserialize, Serialize};
 
@@ -20,29 +20,31 @@ const READING_BACK: [&str; 9] = [
 ];
 /// The time from the GPU's last kernel until the host has its result.
 const READ_BACK_SECONDS: f64 = 10e-6;
+/// The further repeats of a stretch take as long as the last of these.
+const PLAYED_REPEATS: usize = 3;
 /// A collective passes through each rank in turn.
 const HOP_SECONDS: f64 = 5e-6;
 /// The bus bandwidth that is assumed for a collective whose ranks lie on several nodes.
 const BYTES_PER_SECOND_BETWEEN_NODES: f64 = 100e9;
 
 /// By what each kind of price is multiplied at the low end of a range, in the estimate, and at the high end.
-const OF_MEASURED_GPU: [f64; 3] = [0.85, 1.0, 1.2];
-const OF_SCALED_GPU: [f64; 3] = [0.7, 1.0, 1.6];
 const OF_SUBSTITUTE: [f64; 3] = [0.8, 1.0, 2.0];
+/// An extension is priced by its results alone, and is written because its work is more than a pass over them.
+const OF_EXTENSION: [f64; 3] = [1.0, 3.0, 10.0];
 /// The host that will train is not the one that was measured, and two measured hosts differed by half.
 const OF_HOST: [f64; 3] = [0.6, 1.0, 1.7];
 const OF_LINKS: [f64; 3] = [0.7, 1.0, 2.0];
+/// The bytes that are written in a second: to a local SSD, to a cluster's file system, and to a busy one.
+const WRITING_RATES: [f64; 3] = [2e9, 500e6, 100e6];
 /// The share of the shorter of the links' and the GPU's time that is not hidden behind the other.
 const NOT_OVERLAPPED: [f64; 3] = [0.0, 0.25, 0.6];
 
-/// The ops of one step, as hook/sweep_hook/timing/recorder.py lists them.
+/// The ops of a step or of other work, as hook/sweep_hook/timing/records.py lists them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct StepRecord {
+pub(crate) struct OpRecord {
     /// Each that differs from the others.
     ops: Vec<Op>,
     stretches: Vec<Stretch>,
-    /// How many kernels were launched by compiled code that told nothing of them.
-    unseen_launches: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -52,11 +54,11 @@ struct Stretch {
     repeats: usize,
 }
 
-/// How many workers the training loader has, and how fast they are.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// How many workers a loader has, and how fast they are.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Feed {
     pub workers: usize,
-    /// What one of them takes on this machine for the batches of a step.
+    /// What one of them takes on this machine for the batches of a record.
     pub seconds: f64,
 }
 
@@ -71,7 +73,7 @@ pub(crate) enum Bound {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct StepTime {
+pub(crate) struct Time {
     pub seconds: f64,
     pub range: [f64; 2],
     pub bound: Bound,
@@ -86,34 +88,71 @@ struct Effect {
     on_links: f64,
     /// The part of the host's time in which it builds a batch itself.
     loading: f64,
+    written_bytes: f64,
+    is_extension: bool,
     waits: bool,
 }
 
-/// The time of a step, and how long each of its parts was busy.
+/// When the host and the GPU are next free, and how long each part has been busy.
 #[derive(Clone, Copy, Debug, Default)]
-struct Played {
-    seconds: f64,
+struct Clocks {
+    host: f64,
+    gpu: f64,
     on_gpu: f64,
     on_links: f64,
     loading: f64,
 }
 
-impl StepRecord {
-    /// Fails with words that complete "because".
-    pub fn time(&self, prices: &Prices, feed: Option<Feed>) -> Result<StepTime, String> {
-        if self.unseen_launches > 0 {
-            let launches = self.unseen_launches;
-            return Err(format!("an extension launches {launches} kernels in it that PyTorch knows nothing of"));
+impl Clocks {
+    /// `end` is 0 at the low end of a range, 1 in the estimate and 2 at the high end.
+    fn play(&mut self, effect: &Effect, of_gpu: f64, end: usize) {
+        let Price { on_gpu, by_substitute, on_host } = effect.price;
+        let of_substitute = if effect.is_extension { OF_EXTENSION } else { OF_SUBSTITUTE };
+        let on_gpu = of_gpu * (on_gpu + (of_substitute[end] - 1.0) * by_substitute);
+        // An op's first kernel runs while the host launches its others.
+        let launched = self.host + OF_HOST[end] * on_host + effect.written_bytes / WRITING_RATES[end];
+        if on_gpu > 0.0 {
+            self.gpu = (self.now() + on_gpu).max(launched);
         }
-        let effects: Vec<_> = self.ops.iter().map(|op| effect_of(op, prices)).collect();
-        let of_gpu = if prices.scaled_from().is_some() { OF_SCALED_GPU } else { OF_MEASURED_GPU };
-        let fed = |end: usize| feed.map_or(0.0, |feed| OF_HOST[end] * feed.seconds / feed.workers as f64);
-        let played = [0, 1, 2].map(|end| self.play(&effects, of_gpu[end], end));
-        let [low, seconds, high] = [0, 1, 2].map(|end| played[end].seconds.max(fed(end)));
+        self.host = launched;
+        if effect.waits {
+            self.host = self.now() + READ_BACK_SECONDS;
+        }
+        self.on_gpu += on_gpu;
+        self.on_links += OF_LINKS[end] * effect.on_links;
+        self.loading += OF_HOST[end] * effect.loading;
+    }
 
-        let Played { seconds: unfed, on_gpu, on_links, loading } = played[1];
+    fn now(&self) -> f64 {
+        self.gpu.max(self.host)
+    }
+
+    /// After so many more rounds like the one that began at `earlier`.
+    fn continued(self, earlier: Self, rounds: usize) -> Self {
+        let later = |of: fn(&Self) -> f64| of(&self) + (of(&self) - of(&earlier)) * rounds as f64;
+        Self {
+            host: later(|it| it.host),
+            gpu: later(|it| it.gpu),
+            on_gpu: later(|it| it.on_gpu),
+            on_links: later(|it| it.on_links),
+            loading: later(|it| it.loading),
+        }
+    }
+}
+
+impl OpRecord {
+    pub fn time(&self, prices: &Prices, feed: Option<Feed>) -> Time {
+        let effects: Vec<_> = self.ops.iter().map(|op| effect_of(op, prices)).collect();
+        let played = [0, 1, 2].map(|end| self.play(&effects, prices.factors()[end], end));
+        let [low, seconds, high] = [0, 1, 2].map(|end| match (feed, played[end].0) {
+            (None, unfed) => unfed,
+            (Some(Feed { workers: 0, seconds }), unfed) => unfed + OF_HOST[end] * seconds,
+            (Some(Feed { workers, seconds }), unfed) => unfed.max(OF_HOST[end] * seconds / workers as f64),
+        });
+
+        let (unfed, Clocks { on_gpu, on_links, loading, .. }) = played[1];
         let bound = match () {
-            _ if fed(1) > unfed || loading > unfed / 2.0 => Bound::Loader,
+            _ if seconds > unfed || loading > unfed / 2.0 => Bound::Loader,
             _ if on_links > on_gpu && on_links > unfed / 2.0 => Bound::Network,
             _ if on_gpu + NOT_OVERLAPPED[1] * on_links >= 0.8 * unfed => Bound::Gpu,
             _ => Bound::Host,
@@ -121,36 +160,25 @@ impl StepRecord {
         let loading_seconds = loading + feed.map_or(0.0, |feed| feed.seconds);
         let workers_needed = (loading_seconds / (unfed - loading).max(on_gpu)).ceil() as usize;
         let workers_needed = Some(workers_needed).filter(|_| bound == Bound::Loader);
-        Ok(StepTime { seconds, range: [low, high], bound, workers_needed })
+        Time { seconds, range: [low, high], bound, workers_needed }
     }
 
-    /// It is played twice, since the host may begin a step while the GPU is still busy with the last one.
-    fn play(&self, effects: &[Effect], of_gpu: f64, end: usize) -> Played {
-        let (mut host, mut gpu, mut played) = (0.0, 0.0_f64, Played::default());
+    /// The seconds of the second of two rounds, since the host may begin a step while the GPU is busy with the last.
+    fn play(&self, effects: &[Effect], of_gpu: f64, end: usize) -> (f64, Clocks) {
+        let (mut clocks, mut start) = (Clocks::default(), 0.0);
         for _ in 0..2 {
-            let start = gpu.max(host);
-            played = Played::default();
-            let stretches = self.stretches.iter().flat_map(|it| std::iter::repeat_n(&it.ops, it.repeats));
-            for effect in stretches.flatten().filter_map(|&index| effects.get(index)) {
-                let Price { on_gpu, by_substitute, on_host } = effect.price;
-                let on_gpu = of_gpu * (on_gpu + (OF_SUBSTITUTE[end] - 1.0) * by_substitute);
-                // An op's first kernel runs while the host launches its others.
-                let launched = host + OF_HOST[end] * on_host;
-                if on_gpu > 0.0 {
-                    gpu = (gpu.max(host) + on_gpu).max(launched);
+            (start, clocks) = (clocks.now(), Clocks { host: clocks.host, gpu: clocks.gpu, ..Clocks::default() });
+            for Stretch { ops, repeats } in &self.stretches {
+                let mut earlier = clocks;
+                for _ in 0..PLAYED_REPEATS.min(*repeats) {
+                    earlier = clocks;
+                    ops.iter().filter_map(|&index| effects.get(index)).for_each(|it| clocks.play(it, of_gpu, end));
                 }
-                host = launched;
-                if effect.waits {
-                    host = gpu.max(host) + READ_BACK_SECONDS;
-                }
-                played.on_gpu += on_gpu;
-                played.on_links += OF_LINKS[end] * effect.on_links;
-                played.loading += OF_HOST[end] * effect.loading;
+                clocks = clocks.continued(earlier, repeats.saturating_sub(PLAYED_REPEATS));
             }
-            played.seconds = gpu.max(host) - start;
         }
-        let exposed = NOT_OVERLAPPED[end] * played.on_links.min(played.on_gpu);
-        Played { seconds: played.seconds.max(played.on_links) + exposed, ..played }
+        let exposed = NOT_OVERLAPPED[end] * clocks.on_links.min(clocks.on_gpu);
+        ((clocks.now() - start).max(clocks.on_links) + exposed, clocks)
     }
 }
 
@@ -168,6 +196,8 @@ fn effect_of(op: &Op, prices: &Prices) -> Effect {
         price: Price { on_host: price.on_host.max(timed_on_host), ..price },
         on_links: 0.0,
         loading: if op.name == "load" { timed_on_host } else { 0.0 },
+        written_bytes: op.number("bytes") as f64,
+        is_extension: op.name == "extension",
         waits: READING_BACK.contains(&op.name.as_str()) || is_masked || (is_copy && op.tensors().any(blocks)),
     }
 }
@@ -196,11 +226,10 @@ mod tests {
         json!({"name": "mm", "inputs": [matrix, matrix], "outputs": [matrix]})
     }
 
-    fn time_of(gpu: &str, ops: &[Value], feed: Option<Feed>) -> StepTime {
+    fn time_of(gpu: &str, ops: &[Value], feed: Option<Feed>) -> Time {
         let stretches = [json!({"ops": Vec::from_iter(0..ops.len()), "repeats": 10})];
-        let record: StepRecord =
-            serde_json::from_value(json!({"ops": ops, "stretches": stretches, "unseen_launches": 0})).unwrap();
-        record.time(&Prices::of(&gpus::find(gpu).unwrap()).unwrap().unwrap(), feed).unwrap()
+        let record: OpRecord = serde_json::from_value(json!({"ops": ops, "stretches": stretches})).unwrap();
+        record.time(&Prices::of(&gpus::find(gpu).unwrap()).unwrap().unwrap(), feed)
     }
 
     #[test]
@@ -227,12 +256,12 @@ mod tests {
     #[test]
     fn a_large_product_goes_by_the_data_sheet_and_a_scaled_gpu_has_a_wider_range() {
         let [h100, a100] = ["h100-80gb", "a100-80gb"].map(|gpu| time_of(gpu, &[product(8192)], None));
-        let tflops = |time: &StepTime| 10.0 * 2.0 * 8192_f64.powi(3) / time.seconds / 1e12;
+        let tflops = |time: &Time| 10.0 * 2.0 * 8192_f64.powi(3) / time.seconds / 1e12;
         assert!(
             (550.0..800.0).contains(&tflops(&h100)) && (220.0..300.0).contains(&tflops(&a100)),
             "{h100:?} {a100:?}"
         );
-        let width = |time: &StepTime| time.range[1] / time.range[0];
+        let width = |time: &Time| time.range[1] / time.range[0];
         assert!(width(&h100) < 1.5 && (2.0..3.0).contains(&width(&a100)));
     }
 }
