@@ -52,8 +52,8 @@ class Measurement:
     trials: int
 
 
-def report_of(sweep: Path, *arguments: str) -> Report:
-    command = [str(sweep), "--device", "cuda", "--steps", str(STEPS), "--format", "json", *arguments]
+def report_of(sweep: Path, *arguments: str, steps: int = STEPS) -> Report:
+    command = [str(sweep), "--device", "cuda", "--steps", str(steps), "--format", "json", *arguments]
     run = subprocess.run(command, capture_output=True, text=True)
     if run.returncode:
         raise SystemExit(f"{shlex.join(command)} ended with status {run.returncode}:\n{run.stdout}\n{run.stderr}")

@@ -1,6 +1,8 @@
 //! A process's memory on the host, as /proc shows it.
 
+use std::collections::HashMap;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 
 /// The most that the process has had resident.
 pub(crate) fn peak_resident_bytes(pid: u32) -> Option<u64> {
@@ -22,6 +24,21 @@ pub(crate) fn reset_own_peak() -> bool {
 /// What is resident now, with each shared page divided among the processes that share it.
 pub(crate) fn proportional_bytes(pid: u32) -> Option<u64> {
     largest_field(pid, "smaps_rollup", &["Pss:"])
+}
+
+/// The shared memory that these processes hold open and have not mapped, as a loader's workers do their queued batches.
+pub(crate) fn unmapped_shared_bytes(pids: &[u32]) -> u64 {
+    let descriptors = pids.iter().flat_map(|pid| fs::read_dir(format!("/proc/{pid}/fd"))).flatten().flatten();
+    let is_shared = |path: &std::path::PathBuf| fs::read_link(path).is_ok_and(|file| file.starts_with("/dev/shm"));
+    let files = descriptors.map(|entry| entry.path()).filter(is_shared).flat_map(fs::metadata);
+    let mut bytes_by_inode: HashMap<_, _> = files.map(|file| (file.ino().to_string(), file.blocks() * 512)).collect();
+    let holders = if bytes_by_inode.is_empty() { &[] } else { pids };
+    for mappings in holders.iter().flat_map(|pid| fs::read(format!("/proc/{pid}/maps"))) {
+        for line in String::from_utf8_lossy(&mappings).lines().filter(|line| line.contains("/dev/shm/")) {
+            bytes_by_inode.remove(line.split_whitespace().nth(4).unwrap_or_default());
+        }
+    }
+    bytes_by_inode.values().sum()
 }
 
 fn largest_field(pid: u32, file: &str, fields: &[&str]) -> Option<u64> {

@@ -95,8 +95,11 @@ impl<'a> Meter<'a> {
             // A template has a share of the pages that a fresh process would have to itself.
             let sharers = self.pids.iter().copied().chain(fork.map(|fork| fork.template_pid));
             let resident_bytes = self.resident_bytes();
-            let total_bytes = sharers.filter_map(process_memory::proportional_bytes).sum();
-            self.all_processes_bytes = self.all_processes_bytes.max(total_bytes);
+            let total_bytes: u64 = sharers.filter_map(process_memory::proportional_bytes).sum();
+            // An estimate adds full queues by itself.
+            let is_real = self.emulation_limit_bytes.is_none();
+            let queued_bytes = if is_real { process_memory::unmapped_shared_bytes(&self.pids) } else { 0 };
+            self.all_processes_bytes = self.all_processes_bytes.max(total_bytes + queued_bytes);
             self.counted_twice_bytes = resident_bytes.saturating_sub(total_bytes);
         }
         // On the CPU the host's memory is under test, and is watched closely whatever that costs.
