@@ -7,6 +7,7 @@ It runs on Python 3.8 with the standard library alone, and touches a framework o
 def install() -> None:
     from . import errors, guard, jax_script, link  # These need a trial's settings, which a calibration has not.
     from .patching import on_import
+    from .torch import checkpointing
     from .torch import script as torch_script
 
     guard.install()
@@ -17,6 +18,7 @@ def install() -> None:
 
         emulation.install()
     on_import("torch", torch_script.attach)
+    checkpointing.watch_switches()
     on_import("jax", jax_script.attach)
 
 

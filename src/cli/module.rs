@@ -85,6 +85,7 @@ impl ModuleFlags {
             fresh: false,
             logs: None,
             protection: Default::default(),
+            changes: None,
             module: None,
         }
     }

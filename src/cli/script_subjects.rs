@@ -27,6 +27,7 @@ impl ExecFlags {
             fresh: self.fresh,
             logs: self.logs.clone(),
             protection: self.protection.request(),
+            changes: None,
             module: None,
         };
         check_edits(&settings.filled_edits(), self.report.output.output.as_deref())?;

@@ -1,12 +1,18 @@
 //! The advice for a batch that does not fit, in sentences.
 
+use itertools::Itertools;
+
+use super::job::duration;
 use crate::host::size::show;
-use crate::runner::{Remedy, Shortfall};
+use crate::runner::{Cause, Remedy, Shortfall};
 use crate::trial::{Kind, Source};
 
 /// For a remedy that could not be estimated, and so is taken from a trial that did not accumulate.
 pub(super) const ACCUMULATION_IN_PYTORCH: &str =
     "With accumulation, PyTorch also keeps the gradients through each forward pass, which these figures may leave out.";
+
+/// A part of the peak is named if it is at least one in so many parts of it.
+const NAMED_SHARE: u64 = 25;
 
 /// What the batch needs, and then what would help.
 pub(crate) fn describe_shortfall(shortfall: &Shortfall) -> Vec<String> {
@@ -31,7 +37,10 @@ pub(crate) fn describe_shortfall(shortfall: &Shortfall) -> Vec<String> {
         };
         lines.push(format!("The peak is in the {activity}{step}.{verdict}"));
     }
-    lines.extend(remedies.iter().map(describe_remedy));
+    lines.extend(shortfall.cause.zip(*needed_bytes).map(|(cause, bytes)| describe_cause(&cause, bytes)));
+    lines.extend(remedies.iter().flat_map(describe_remedy));
+    let in_vain = shortfall.dismissed.iter().map(|it| (it.change.replace('_', " ").replace('+', " and "), &it.reason));
+    lines.extend(in_vain.map(|(change, reason)| format!("No help from {change}: {}.", reason.trim_end_matches('.'))));
     let conditions = ["holds it as it is", "also keeps the headroom"];
     lines.extend(larger_gpus.iter().zip(conditions).map(|(gpu, condition)| {
         let headroom = format!("{}% headroom of {}", gpu.headroom_percent, show(gpu.limit_bytes));
@@ -40,13 +49,40 @@ pub(crate) fn describe_shortfall(shortfall: &Shortfall) -> Vec<String> {
     lines
 }
 
-fn describe_remedy(remedy: &Remedy) -> String {
-    let accumulation = remedy.accumulation_steps.map(|steps| format!(" and {steps} accumulation steps"));
+fn describe_cause(cause: &Cause, needed_bytes: u64) -> String {
+    let is_named = |bytes: u64| bytes >= needed_bytes / NAMED_SHARE;
+    let parts = [
+        (cause.activation_bytes, "activations"),
+        (cause.weight_bytes, "weights"),
+        (cause.gradient_bytes, "gradients"),
+        (cause.optimizer_state_bytes, "the optimizer's state"),
+        (cause.update_bytes, "copies in the optimizer's update"),
+        (cause.fragmentation_bytes, "fragmentation"),
+    ];
+    let parts = parts.into_iter().filter(|&(bytes, _)| is_named(bytes)).sorted().rev();
+    let mut clauses = vec![parts.map(|(bytes, name)| format!("{} to {name}", show(bytes))).join(", ")];
+    if cause.idle_checkpointing {
+        clauses.push("checkpointing was asked for and never ran, since the model is in eval mode".into());
+    }
+    if is_named(cause.benchmark_bytes) {
+        let bytes = show(cause.benchmark_bytes);
+        clauses
+            .push(format!("cudnn.benchmark's first step takes a workspace of {bytes} more, but only if it has room"));
+    }
+    format!("The memory goes {}.", clauses.join("; "))
+}
+
+/// Its sentence, and then each line to write.
+fn describe_remedy(remedy: &Remedy) -> Vec<String> {
     let source = (remedy.source != Source::Estimated).then(|| format!(" ({})", remedy.source.label()));
     let verdict = match remedy.headroom_percent {
         Some(percent) => format!("and fits with {percent}% headroom"),
         None => "still too much".into(),
     };
-    let (accumulation, source) = (accumulation.unwrap_or_default(), source.unwrap_or_default());
-    format!("With {}{accumulation} it needs {}{source}, {verdict}.", remedy.flags, show(remedy.needed_bytes))
+    let time = remedy.step_seconds.filter(|_| remedy.fits).map(|it| format!(", at {} an update", duration(it)));
+    let doubt = if remedy.keeps_results || !remedy.fits { "" } else { " This changes the results." };
+    let (bytes, source, time) = (show(remedy.needed_bytes), source.unwrap_or_default(), time.unwrap_or_default());
+    let sentence = format!("With {} it needs {bytes}{source}, {verdict}{time}.{doubt}", remedy.words);
+    let settings = remedy.settings.iter().filter(|_| remedy.fits).map(|line| format!("  Write: {line}"));
+    [sentence].into_iter().chain(settings).collect()
 }

@@ -75,7 +75,7 @@ pub(super) fn rounded(number: f64) -> String {
     format!("{number:.*}", (1.0 - number.max(1e-9).log10().floor()).max(0.0) as usize)
 }
 
-fn duration(seconds: f64) -> String {
+pub(super) fn duration(seconds: f64) -> String {
     let (unit, length) = unit_for(seconds);
     format!("{} {unit}", rounded(seconds / length))
 }

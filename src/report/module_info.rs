@@ -47,15 +47,21 @@ impl RunInfo {
     }
 }
 
-fn summary_lines(summary: &ModuleSummary) -> [(&'static str, String); 6] {
-    [
-        ("Passed", list(&summary.passed)),
-        ("Left out", list(&summary.left_out)),
-        ("Parameters", with_commas(summary.parameters)),
-        ("Input", list(&summary.inputs)),
-        ("Optimizer", summary.optimizer.clone()),
-        ("Loss", summary.loss.clone().unwrap_or_else(|| "not reached".into())),
-    ]
+fn summary_lines(summary: &ModuleSummary) -> impl Iterator<Item = (&'static str, String)> {
+    let if_any = |names: &[String]| (!names.is_empty()).then(|| list(names));
+    let swallowed = if_any(&summary.swallowed).zip(summary.rest.as_ref());
+    let lines = [
+        ("Passed", Some(list(&summary.passed))),
+        ("Swallowed", swallowed.map(|(names, rest)| format!("{names}, which only {rest} took and may ignore"))),
+        ("Left out", Some(list(&summary.left_out))),
+        ("At default", if_any(&summary.defaults)),
+        ("Parameters", Some(with_commas(summary.parameters))),
+        ("Input", Some(list(&summary.inputs))),
+        ("Output", if_any(&summary.outputs)),
+        ("Optimizer", Some(summary.optimizer.clone())),
+        ("Loss", Some(summary.loss.clone().unwrap_or_else(|| "not reached".into()))),
+    ];
+    lines.into_iter().filter_map(|(label, text)| Some((label, text?)))
 }
 
 fn list(names: &[String]) -> String {
@@ -71,7 +77,10 @@ fn module_json(job: &ModuleJob, summary: Option<&ModuleSummary>) -> Value {
         "name": job.target,
         "passed": summary.map(|summary| &summary.passed),
         "left_out": summary.map(|summary| &summary.left_out),
+        "defaults": summary.map(|summary| &summary.defaults),
+        "swallowed": summary.map(|summary| &summary.swallowed),
         "inputs": summary.map(|summary| &summary.inputs),
+        "outputs": summary.map(|summary| &summary.outputs),
         "optimizer": summary.map(|summary| &summary.optimizer),
         "loss": summary.map(|summary| &summary.loss),
         "checkpointing": summary.map(|summary| summary.is_checkpointing),

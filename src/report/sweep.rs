@@ -11,6 +11,10 @@ pub(super) fn document(report: &Report, format: Format, is_terminal: bool) -> Do
     parts.extend(report.sweeps.iter().flat_map(activities::parts));
     parts.extend(guesses_in_words(&report.guesses()).map(Part::Lines));
     if format == Format::Html {
+        for (sweep, shortfall) in report.sweeps.iter().flat_map(|it| it.shortfalls.iter().map(move |own| (it, own))) {
+            let title = sweep.run_info.variant.qualify(format!("Remedies for batch {}", shortfall.batch.unwrap_or(1)));
+            parts.extend(html::remedies::figure(shortfall, report.limit_bytes(), &title).map(Part::Figure));
+        }
         parts.extend(html::batches::figures(report).into_iter().map(Part::Figure));
     }
     parts.push(Part::Grid(trials_table(report, format, is_terminal)));

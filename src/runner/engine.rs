@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use sweep_engine::{Hardware, LaunchWork, Target, TrialOutcome, launches_of_step, run_trial};
+use sweep_engine::{
+    Hardware, LaunchWork, Optimizer, Target, TrialOutcome, launches_of_step, parameter_count, run_trial,
+};
 
 use super::placement::{Method, Placement};
 use crate::config::job::Job;
@@ -11,7 +13,7 @@ use crate::host::overhead;
 use crate::host::size::show;
 use crate::trial::console::Console;
 use crate::trial::statistics::median;
-use crate::trial::{Source, Status, Trial};
+use crate::trial::{Makeup, Source, Status, Trial};
 use crate::worker::Supervisor;
 
 /// Refuses what cannot be done without a real run.
@@ -44,6 +46,18 @@ pub(super) fn estimate(job: &Job, batch: usize, placement: &Placement) -> Result
 pub(super) fn launches(job: &Job, batch: usize) -> Option<Vec<LaunchWork>> {
     let workload = job.workload().ok().filter(|_| !job.is_stock)?;
     launches_of_step(&*workload, &job.plan_for(batch, None)).ok()
+}
+
+/// The engine keeps weights, gradients and state in f32.
+pub(super) fn makeup(job: &Job) -> Option<Makeup> {
+    let bytes = 4 * parameter_count(&*job.workload().ok()?).ok()?;
+    let moments = match job.plan.optimizer {
+        Optimizer::Sgd { momentum, .. } => u64::from(momentum != 0.0),
+        _ => 2,
+    };
+    let (weight_bytes, state_bytes) = (bytes * (1 + u64::from(job.plan.ema)), bytes * moments);
+    let resting_bytes = weight_bytes + bytes + state_bytes;
+    Some(Makeup { resting_bytes, weight_bytes, gradient_bytes: bytes, state_bytes, ..Makeup::default() })
 }
 
 impl Placement {

@@ -1,6 +1,5 @@
 //! Runs trials. A [`Subject`], a batch and a limit give a [`Trial`], by the [`Method`] that was chosen for the sweep.
 
-mod change;
 mod confirmation;
 mod engine;
 mod guesses;
@@ -20,7 +19,7 @@ pub(crate) use inspection::Observed;
 pub(crate) use placement::Method;
 use placement::Placement;
 pub(crate) use rehearsal::Rehearsals;
-pub(crate) use shortfall::{Remedy, Shortfall};
+pub(crate) use shortfall::{Cause, Remedy, Shortfall};
 pub(crate) use subject::Subject;
 
 use crate::host::interrupt::Interrupted;

@@ -95,7 +95,7 @@ impl SubjectRunner<'_> {
     }
 
     pub(super) fn unlimited_plan(&self, settings: &ScriptSettings, batch: Option<usize>) -> Option<Plan> {
-        let emulation = Some(Emulation { is_unlimited: true, ..self.emulation_in(&self.placement)? });
+        let emulation = Some(Emulation { is_unlimited: true, ..self.emulation_in(settings, &self.placement)? });
         Some(Plan { emulation, cap_bytes: None, limit_bytes: u64::MAX, ..self.plan(settings, batch, &self.placement) })
     }
 
@@ -130,6 +130,7 @@ impl SubjectRunner<'_> {
             rehearsal: None,
             accumulation_steps,
             keeps_gradients: accumulation_steps > 1 && !settings.takes_accumulation(),
+            changes: settings.changes.clone(),
             inspection: None,
             cap_bytes: placement.enforced_bytes(),
             limit_bytes: placement.limit_bytes.unwrap_or(u64::MAX),
@@ -139,13 +140,15 @@ impl SubjectRunner<'_> {
             fresh: settings.fresh,
             is_proposal: false,
             protection: ProtectionRequest { edits: settings.filled_edits(), ..settings.protection.clone() },
-            emulation: self.emulation_in(placement).filter(|_| self.is_emulated()),
+            emulation: self.emulation_in(settings, placement).filter(|_| self.is_emulated()),
             module: settings.module.as_ref().map(|module| json!(module.job)),
         }
     }
 
-    fn emulation_in(&self, placement: &Placement) -> Option<Emulation> {
-        Some(Emulation { ends: self.guesses.highest_ends(), ..placement.emulation.clone()? })
+    fn emulation_in(&self, settings: &ScriptSettings, placement: &Placement) -> Option<Emulation> {
+        let emulation = placement.emulation.clone()?;
+        let ranks = settings.changes.as_ref().and_then(|changes| changes.gpus).unwrap_or(emulation.ranks);
+        Some(Emulation { ends: self.guesses.highest_ends(), ranks, ..emulation })
     }
 
     /// The run is `None` if the worker was lost. With `adds_facts`, it is one of those that the report describes.

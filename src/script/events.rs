@@ -20,7 +20,7 @@ use super::rehearsal::{Passage, Progress, RehearsalReport};
 use crate::timing::OpRecord;
 use crate::trace::History;
 use crate::trial::warning::StrayMemory;
-use crate::trial::{Guess, Loader, Occurrence};
+use crate::trial::{Guess, Kind, Loader, Occurrence};
 
 /// How much of an event that cannot be read is shown to the user.
 const QUOTED_BYTES: usize = 60;
@@ -156,6 +156,11 @@ enum Event {
     Outside {
         bytes: u64,
     },
+    Changed {
+        change: String,
+        outcome: Result<String, String>,
+    },
+    IdleCheckpointing,
     Module(Box<ModuleSummary>),
     /// A user's module cannot be trained at any size.
     Refused {
@@ -230,6 +235,10 @@ pub(crate) struct HookReport {
     pub module: Option<ModuleSummary>,
     /// Why a user's module cannot be trained at any size. Its first line is the `failure`.
     pub refusal: Option<String>,
+    /// `ScriptTrial` explains these three.
+    pub changes: BTreeMap<String, Result<String, String>>,
+    pub has_idle_checkpointing: bool,
+    pub validation_data: BTreeSet<String>,
     pub was_forked: bool,
     /// The trial says nothing, and must be run again with a template that lacks this package.
     pub imported_too_early: Option<String>,
@@ -431,11 +440,19 @@ impl Events {
             }
             Event::LaterWork { mut occurrence, record, batches } => {
                 occurrence.feed = hook_report.feed_of(&batches);
+                hook_report.validation_data.extend(batches.into_keys().filter(|_| occurrence.name == Kind::Validation));
                 if let Some(rehearsal) = &mut hook_report.rehearsal {
                     rehearsal.later_work.records.extend(record);
                     rehearsal.later_work.occurrences.push(occurrence);
                 }
             }
+            // Each of a script's models has an outcome of its own.
+            Event::Changed { change, outcome } => match (hook_report.changes.get_mut(&change), outcome) {
+                (Some(Ok(earlier)), Ok(detail)) => *earlier += &format!(" {detail}"),
+                (Some(Ok(_)), Err(_)) => {}
+                (_, outcome) => _ = hook_report.changes.insert(change, outcome),
+            },
+            Event::IdleCheckpointing => hook_report.has_idle_checkpointing = true,
             Event::Rehearsed(progress) => {
                 hook_report.rehearsal.iter_mut().for_each(|it| it.progress = progress.clone())
             }

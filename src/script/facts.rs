@@ -65,5 +65,6 @@ fn warn_of(run: &Run, console: &Console) {
     let of_protection = run.protection.warnings.iter().cloned().map(Warning::Protection);
     let of_config = run.hook_report.module.iter().flat_map(|summary| summary.warnings.clone()).map(Warning::Config);
     let of_ranks = run.hook_report.stray_memory.iter().cloned().map(Warning::StrayMemory);
-    of_protection.chain(of_config).chain(of_ranks).for_each(|warning| console.warn(warning));
+    let of_model = run.hook_report.has_idle_checkpointing.then_some(Warning::IdleCheckpointing);
+    of_protection.chain(of_config).chain(of_ranks).chain(of_model).for_each(|warning| console.warn(warning));
 }

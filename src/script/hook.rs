@@ -13,7 +13,7 @@ use include_dir::{Dir, include_dir};
 use serde::Serialize;
 
 use super::emulation::in_front_of_users;
-use super::{AllowedHost, Emulation, PLACEHOLDER, Plan, RecordingMode, Rehearsal};
+use super::{AllowedHost, Changes, Emulation, PLACEHOLDER, Plan, RecordingMode, Rehearsal};
 
 static HOOK_FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/hook");
 
@@ -38,6 +38,7 @@ const HUB_VARIABLES: [(&str, &str); 2] = [("HF_HUB_DISABLE_XET", "1"), ("HF_HUB_
 struct Settings<'a> {
     steps: usize,
     rehearsal: Option<&'a Rehearsal>,
+    changes: Option<&'a Changes>,
     keeps_gradients: bool,
     batch: Option<usize>,
     inspection: Option<RecordingMode>,
@@ -138,6 +139,7 @@ pub(super) fn attach(
     let settings = Settings {
         steps: plan.steps,
         rehearsal: plan.rehearsal.as_ref(),
+        changes: plan.changes.as_ref(),
         keeps_gradients: plan.keeps_gradients,
         batch: plan.batch,
         inspection: plan.inspection,

@@ -3,6 +3,7 @@
 //! The worker's [`ScriptExecutor`] runs the command and sends back what it saw, as a [`Run`]. The parent judges that.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux runs scripts"))]
 
+mod changes;
 pub(crate) mod delivery;
 mod emulation;
 mod ending;
@@ -38,6 +39,7 @@ mod verdict;
 
 use std::time::Duration;
 
+pub(crate) use changes::{Changes, DividedBatch};
 pub(crate) use emulation::Emulation;
 pub(crate) use events::{Framework, HookReport};
 pub(crate) use executor::ScriptExecutor;
@@ -83,6 +85,8 @@ pub(crate) struct Plan {
     pub accumulation_steps: usize,
     /// The hook is to keep the gradients alive, since the command has no placeholder to make the script accumulate.
     pub keeps_gradients: bool,
+    /// A trial for advice has them, even if they are none, and reports its makeup.
+    pub changes: Option<Changes>,
     pub inspection: Option<RecordingMode>,
     pub cap_bytes: Option<u64>,
     /// The cap, or what the device can give.

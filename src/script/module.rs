@@ -14,6 +14,11 @@ pub(crate) struct ModuleSummary {
     pub passed: Vec<String>,
     /// The keys of the model's section that the constructor was not given.
     pub left_out: Vec<String>,
+    /// The constructor's parameters that were not given, with their values if those are plain.
+    pub defaults: Vec<String>,
+    /// Those of `passed` that the signature does not name, and what takes them, such as `**kwargs`.
+    pub swallowed: Vec<String>,
+    pub rest: Option<String>,
     pub parameters: u64,
     /// Whether `train.checkpointing` has an effect on this module.
     pub offers_checkpointing: bool,
@@ -22,6 +27,8 @@ pub(crate) struct ModuleSummary {
     pub inputs: Vec<String>,
     /// The sides of the first input, if that is an image or a volume.
     pub image_size: Option<Vec<usize>>,
+    /// The shape of each prediction for one sample. It is empty until a forward pass has ended.
+    pub outputs: Vec<String>,
     pub optimizer: String,
     /// `None` until a forward pass has ended.
     pub loss: Option<String>,

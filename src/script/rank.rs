@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::host::overhead::HEAP_NOISE_BYTES;
 use crate::timing::OpRecord;
-use crate::trial::Loader;
+use crate::trial::{Loader, Makeup};
 
 /// One step's event. What a framework or a device does not tell is absent.
 #[derive(Default, Deserialize)]
@@ -25,6 +25,7 @@ pub(super) struct Step {
     untrained_parameters: u64,
     idle_optimizers: usize,
     record: Option<OpRecord>,
+    makeup: Option<Makeup>,
     #[serde(flatten)]
     peaks: Peaks,
 }
@@ -61,6 +62,7 @@ pub(crate) struct Rank {
     pub idle_optimizers: usize,
     /// The ops of its last step, if that was emulated.
     pub record: Option<OpRecord>,
+    pub makeup: Option<Makeup>,
     /// What the hook calls the data of its training loader.
     pub data: Option<String>,
     /// How many batches that loader delivered in the last step.
@@ -80,7 +82,7 @@ impl Rank {
         self.backward_passes = step.backward_passes;
         self.accumulation_steps = step.accumulation;
         (self.loader, self.data, self.batches_in_step) = (step.loader, step.data, step.batches);
-        self.record = step.record;
+        (self.record, self.makeup) = (step.record, step.makeup);
         self.untrained_share = step.untrained_parameters as f64 / step.parameters.max(1) as f64;
         self.idle_optimizers = step.idle_optimizers;
     }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{ACCUMULATION_PLACEHOLDER, ProtectionRequest};
+use super::{ACCUMULATION_PLACEHOLDER, Changes, ProtectionRequest};
 use crate::config::edit::Edit;
 use crate::config::module::{ModuleJob, ModuleRequest, ResolvedModule};
 use crate::config::vary::Variant;
@@ -30,6 +30,8 @@ pub(crate) struct ScriptSettings {
     /// The folder that `--logs` names.
     pub logs: Option<PathBuf>,
     pub protection: ProtectionRequest,
+    /// Only for advice.
+    pub changes: Option<Changes>,
     /// What the command builds and trains, if it is sweep's script for a user's module.
     pub module: Option<Box<Module>>,
 }

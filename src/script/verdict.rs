@@ -30,6 +30,9 @@ pub(crate) fn trial_of(plan: &Plan, run: &Run, has_gpu: bool) -> Trial {
             .as_ref()
             .map_or(0, |it| it.requested_bytes().try_into().unwrap_or(u64::MAX)),
         had_no_limit: plan.limit_bytes == u64::MAX,
+        changes: hook_report.changes.clone(),
+        has_idle_checkpointing: hook_report.has_idle_checkpointing,
+        validation_data: hook_report.validation_data.iter().cloned().collect(),
         is_module: plan.module.is_some(),
         refusal: hook_report.refusal.clone(),
         own_fraction: hook_report.own_fraction,
@@ -71,6 +74,7 @@ pub(crate) fn trial_of(plan: &Plan, run: &Run, has_gpu: bool) -> Trial {
         reserved_bytes,
         needed_bytes: enough_bytes.map(|bytes| trace.as_ref().map_or(bytes, |trace| trace.needed_bytes(bytes))),
         trace: trace.map(Rc::new),
+        makeup: rank.and_then(|rank| rank.makeup),
         context_bytes: peaks.outside_bytes,
         host_bytes: run.host_bytes.map(|bytes| if is_emulated { hook_report.real_host_bytes(bytes) } else { bytes }),
         step_seconds: rank.and_then(|rank| median(&rank.seconds)).filter(|_| !is_emulated),

@@ -141,6 +141,20 @@ impl Clocks {
 }
 
 impl OpRecord {
+    /// The same step if it went through so many times as many batches before its last update.
+    pub fn accumulated(&self, times: usize) -> Self {
+        let is_update = |index: &usize| self.ops.get(*index).is_some_and(|op| op.name == "update");
+        let mut stretches = self.stretches.clone();
+        if let Some(last) = stretches.iter().rposition(|stretch| stretch.ops.iter().any(is_update)) {
+            let Stretch { ops, repeats } = &mut stretches[last];
+            let start = ops.iter().rposition(is_update).unwrap_or(0);
+            let update = Stretch { ops: ops.split_off(start), repeats: *repeats };
+            stretches[..=last].iter_mut().for_each(|stretch| stretch.repeats *= times);
+            stretches.insert(last + 1, update);
+        }
+        Self { ops: self.ops.clone(), stretches }
+    }
+
     pub fn time(&self, prices: &Prices, feed: Option<Feed>) -> Time {
         let effects: Vec<_> = self.ops.iter().map(|op| effect_of(op, prices)).collect();
         let played = [0, 1, 2].map(|end| self.play(&effects, prices.factors()[end], end));

@@ -83,6 +83,11 @@ impl Trace {
         Some(self.needed_bytes(self.reserved_under(u64::MAX)?))
     }
 
+    /// The need with PyTorch's expandable segments.
+    pub fn need_if_expandable(&self) -> Option<u64> {
+        Self { settings: Settings { is_expandable: true, ..self.settings }, ..self.clone() }.need()
+    }
+
     /// Counts as unrecorded what it takes to bring the need up to this.
     pub fn needing_at_least(mut self, bytes: u64) -> Self {
         self.unrecorded_bytes += bytes.saturating_sub(self.need().unwrap_or(bytes));
@@ -125,7 +130,7 @@ impl Trace {
     }
 
     /// What an allocator would need that wasted nothing.
-    fn least_bytes(&self) -> u64 {
+    pub fn least_bytes(&self) -> u64 {
         let mut unreleased_bytes: Vec<_> =
             self.requests.iter().map(|request| if request.is_workspace { 0 } else { request.bytes }).collect();
         let (mut live_bytes, mut peak_bytes) = (0, 0);

@@ -15,7 +15,7 @@ pub(crate) struct LaterWork {
 /// All the work of one activity between two steps, or a training step that is unlike those before it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Occurrence {
-    name: Kind,
+    pub name: Kind,
     /// How many steps were over by then.
     step: usize,
     /// Its index among the records.

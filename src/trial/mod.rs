@@ -9,6 +9,7 @@ pub(crate) mod fake;
 mod guess;
 mod job;
 mod later_work;
+mod makeup;
 mod runner;
 mod script;
 pub(crate) mod statistics;
@@ -22,6 +23,7 @@ pub(crate) use activity::{Activity, Coverage, Kind, most_demanding};
 pub(crate) use guess::{Guess, GuessEnd, GuessKey, GuessKind};
 pub(crate) use job::{Job, JobPlan, RehearsedLength, RunLength};
 pub(crate) use later_work::{BetweenSteps, LaterWork, Occurrence};
+pub(crate) use makeup::{Makeup, TrainingLoop};
 pub(crate) use runner::Runner;
 pub(crate) use script::{Loader, ScriptTrial, Undelivered};
 use serde::{Deserialize, Serialize};
@@ -125,6 +127,9 @@ pub(crate) struct Trial {
     /// Only for PyTorch on a GPU, real or emulated, with its allocator's default settings.
     #[serde(skip)]
     pub trace: Option<Rc<Trace>>,
+    /// Only a trial for advice has it.
+    #[serde(skip)]
+    pub makeup: Option<Makeup>,
     /// The CUDA context and libraries, which lie outside the allocator.
     pub context_bytes: Option<u64>,
     /// The peak of the host's memory, over all of the trial's processes and with shared pages counted once.
@@ -160,6 +165,7 @@ impl Trial {
             allocated_bytes_low: None,
             needed_bytes_low: None,
             trace: None,
+            makeup: None,
             context_bytes: None,
             host_bytes: None,
             step_seconds: None,

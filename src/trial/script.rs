@@ -1,5 +1,6 @@
 //! What only a trial of the user's own command has.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::rc::Rc;
 
@@ -94,6 +95,15 @@ pub(crate) struct ScriptTrial {
     pub requested_bytes: u64,
     #[serde(skip)]
     pub had_no_limit: bool,
+    /// By the name of each change that the hook was asked for: what its line needs to know, or why it was not made.
+    #[serde(skip)]
+    pub changes: BTreeMap<String, Result<String, String>>,
+    /// Whether a model has checkpointing switched on, in a mode in which that does nothing.
+    #[serde(skip)]
+    pub has_idle_checkpointing: bool,
+    /// The hook's names for the data that a validation reads.
+    #[serde(skip)]
+    pub validation_data: Vec<String>,
     /// The share of the GPU's total memory to which the script or its environment limits PyTorch's allocator.
     #[serde(skip)]
     pub own_fraction: Option<f64>,

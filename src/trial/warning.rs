@@ -33,6 +33,7 @@ pub(crate) enum Warning {
     PeaksDiffer { batch: usize, bytes: u64 },
     UntrainedParameters { percent: u8 },
     IdleOptimizers { count: usize },
+    IdleCheckpointing,
     MayNeedOtherSizes { batch: usize },
     PoorEffectiveBatch { asked: usize, nearest: usize, batch: usize, steps: usize },
     GpuLacksPrecision { gpu: String, precision: Precision },
@@ -189,6 +190,9 @@ impl fmt::Display for Warning {
                 f,
                 "{percent}% of the optimizer's parameters got no gradient; if they are frozen now and trained later, \
                  that needs more memory; {RUN_LONGER}"
+            ),
+            Self::IdleCheckpointing => f.write_str(
+                "checkpointing was asked for and never ran, since the model is in eval mode; call model.train()",
             ),
             Self::IdleOptimizers { count } => write!(
                 f,

@@ -18,5 +18,9 @@ def install() -> None:
         from . import edits
 
         edits.redirect()
+    if any(path.endswith(".py") for path in link.GUARD["edited"]):
+        from . import edited_code
+
+        edited_code.redirect()
     network.install()
     trackers.disable()

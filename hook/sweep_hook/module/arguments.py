@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import reprlib
 from typing import Any, Callable, Iterable
 
 from . import names
@@ -21,12 +22,19 @@ class Call:
         self.title = title
         parameters = inspect.signature(function).parameters.values()
         self.parameters = {parameter.name: parameter for parameter in parameters if parameter.kind in _NAMED}
-        self.takes_any_name = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+        self.rest = next((f"**{it.name}" for it in parameters if it.kind is it.VAR_KEYWORD), None)
+        self.takes_any_name = self.rest is not None
         self.arguments: dict[str, Any] = {}
         self.entries: dict[str, Entry] = {}  # The key that gave each argument.
 
     def is_required(self, name: str) -> bool:
         return name in self.parameters and self.parameters[name].default is inspect.Parameter.empty
+
+    def defaults_left(self) -> list[str]:
+        """Each is written as `name=value`, or as its name alone if its value is no plain one."""
+        left = [it for name, it in self.parameters.items() if name not in self.arguments and not self.is_required(name)]
+        plain = (bool, int, float, str, list, tuple, type(None))
+        return [f"{it.name}={reprlib.repr(it.default)}" if isinstance(it.default, plain) else it.name for it in left]
 
     def first_of(self, usual_names: Iterable[str]) -> str | None:
         return next((name for name in usual_names if name in self.parameters), None)

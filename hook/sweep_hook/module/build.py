@@ -6,6 +6,7 @@ from typing import Any, Callable
 
 from torch import nn
 
+from ..torch.checkpointing import SWITCHES, switches_of
 from . import config_objects, names
 from .arguments import Call
 from .importing import instantiate, locate
@@ -21,7 +22,6 @@ _DATA_IN_KWARGS = {
 }
 # What a constructor that cannot do without it is given, if there is no config.
 _DATA_WITHOUT_CONFIG = {"in_channels": DEFAULT_CHANNELS, "num_classes": 1, "image_size": [DEFAULT_SIDE] * 2}
-_CHECKPOINTING_METHODS = ("gradient_checkpointing_enable", "set_grad_checkpointing")
 
 
 def build_module(job: Job, summary: Summary) -> nn.Module:
@@ -63,6 +63,7 @@ class _Builder:
             call.pass_named(entries)
             self._pass_data(call)
         call.refuse_missing("model")
+        self.summary.defaults[:0] = call.defaults_left()
         return factory(*positional, **call.arguments)
 
     def _config_object(self, call: Call, parameter: str, entries: list[Entry]) -> Any:
@@ -71,6 +72,7 @@ class _Builder:
             config_call = Call(config_class, config_class.__name__)
             self._pass_keys(config_call, entries, is_config_class=True)
             config_call.refuse_missing("model")
+            self.summary.defaults += config_call.defaults_left()
             return config_class(**config_call.arguments)
 
         # The constructor may never read a key that has no value, so such a key is only left out.
@@ -108,6 +110,8 @@ class _Builder:
             for entry in unknown if is_config_class else for_the_model:
                 call.pass_entry(entry.name, entry)
                 others.remove(entry)
+                self.summary.swallowed.append(entry.name)
+            self.summary.rest = call.rest
         # The size of the input has its effect even if the constructor does not ask for it.
         size_paths = [self.job.data[fact].path for fact in ("image_size", "sequence_length") if fact in self.job.data]
         call.refuse_unused([entry for entry in others if not (entry.is_for_training or entry.path in size_paths)])
@@ -162,7 +166,7 @@ def _in_form_of(example: Any, value: Any) -> Any:
 
 
 def _set_checkpointing(module: nn.Module, job: Job, summary: Summary) -> None:
-    switches = _checkpointing_switches(module)
+    switches = switches_of(module)
     summary.offers_checkpointing |= bool(switches)
     asked = job.checkpointing
     if asked is None or not asked.value or summary.is_checkpointing:
@@ -173,16 +177,7 @@ def _set_checkpointing(module: nn.Module, job: Job, summary: Summary) -> None:
                 switch()
         summary.is_checkpointing = True
     elif not any(entry.path == asked.path for entry in job.arguments if entry.name not in summary.left_out):
-        problem = f"is on, but {job.target} has neither {' nor '.join(_CHECKPOINTING_METHODS)}"
+        problem = f"is on, but {job.target} has neither {' nor '.join(SWITCHES)}"
         if asked.is_override:
             raise asked.refusal(problem)
         summary.warnings.append(f"{asked.refusal(problem)}: the figures are without it")
-
-
-def _checkpointing_switches(module: nn.Module) -> list[Callable[[], None]]:
-    """The methods of the outermost modules that have one, such as a backbone inside the user's own class."""
-    if getattr(module, "supports_gradient_checkpointing", True):
-        for name in _CHECKPOINTING_METHODS:
-            if callable(getattr(module, name, None)):
-                return [getattr(module, name)]
-    return [switch for child in module.children() for switch in _checkpointing_switches(child)]

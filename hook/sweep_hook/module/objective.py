@@ -42,6 +42,8 @@ class Objective:
         self.targets: dict[tuple[MakeTarget, torch.Size], Tensor] = {}
 
     def loss_of(self, output: Any) -> Tensor:
+        if self.summary.loss is None:
+            self.summary.outputs = outputs.shapes(output)
         is_loss_forced = self.job.loss is not None and self.job.loss.is_override
         own_loss = None if is_loss_forced else outputs.own_loss(output)
         if own_loss is not None:

@@ -38,6 +38,11 @@ def predictions(output: Any, input_dimensions: int) -> list[Tensor]:
     return [tensor for tensor in tensors if tensor.ndim == first.ndim and tensor.shape[1:2] == first.shape[1:2]]
 
 
+def shapes(output: Any) -> list[str]:
+    """Those of one sample, in the form of `--input`."""
+    return ["x".join(map(str, tensor.shape[1:])) or "scalar" for tensor in _tensors(output)]
+
+
 def _tensors(output: Any) -> list[Tensor]:
     if isinstance(output, Tensor):
         return [output] if output.is_floating_point() and output.ndim > 0 else []

@@ -12,11 +12,15 @@ from .. import link
 class Summary:
     passed: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
+    defaults: list[str] = field(default_factory=list)
+    swallowed: list[str] = field(default_factory=list)
+    rest: str | None = None
     parameters: int = 0
     offers_checkpointing: bool = False
     is_checkpointing: bool = False
     inputs: list[str] = field(default_factory=list)
     image_size: list[int] | None = None
+    outputs: list[str] = field(default_factory=list)
     optimizer: str = ""
     loss: str | None = None  # It is known once there is an output.
     passes: dict[str, Any] | None = None

@@ -39,8 +39,8 @@ class Accumulation:
         if not link.KEEPS_GRADIENTS or self.own_steps > 1:
             return
         parameters = [it for group in optimizer.param_groups for it in group["params"] if it.grad is not None]
-        self._gradients[id(optimizer)] = [(it, it.grad) for it in parameters if not _is_sharded(it)]
-        self._whole_gradients[id(optimizer)] = [self._whole(it) for it in parameters if _is_sharded(it)]
+        self._gradients[id(optimizer)] = [(it, it.grad) for it in parameters if not is_sharded(it)]
+        self._whole_gradients[id(optimizer)] = [self._whole(it) for it in parameters if is_sharded(it)]
 
     def release(self) -> None:
         """For work between two steps, which no accumulation keeps gradients through."""
@@ -58,6 +58,6 @@ def _accumulates(optimizer: Any) -> bool:
     return type(optimizer).__name__ != "LBFGS"
 
 
-def _is_sharded(parameter: Any) -> bool:
+def is_sharded(parameter: Any) -> bool:
     is_of_fsdp1 = getattr(parameter, "_is_flat_param", False) or getattr(parameter, "_fsdp_flattened", False)
     return is_of_fsdp1 or any(placement.is_shard() for placement in getattr(parameter, "placements", ()))

@@ -10,8 +10,10 @@ from .. import errors, host_memory, link
 from ..observer import Event, StepObserver
 from ..patching import wrap
 from ..steps import StepCounter
+from . import checkpointing
 from .accumulation import Accumulation
 from .cuda_history import TraceObserver
+from .makeup import Makeup
 from .memory import CudaAllocator
 from .training_signs import TrainingSigns
 
@@ -38,12 +40,13 @@ class _TorchScript:
         self.signs = TrainingSigns(torch, self.allocator.allocated_bytes if link.ON_GPU else host_memory.heap_bytes)
         self.accumulation = Accumulation(torch)
         self.steps.more_fields = [self.signs.end_step, lambda: {"accumulation": self.accumulation.own_steps}]
-        recorder = None
+        self.makeup = Makeup(torch)
+        self.recorder = None
         if link.EMULATION is not None and link.INSPECTION is None:
             from ..timing.recorder import Recorder
 
-            recorder = Recorder(self.steps)
-            self.steps.more_fields.append(recorder.end_step)
+            self.recorder = Recorder(self.steps)
+            self.steps.more_fields += [self.recorder.end_step, self.describe_makeup]
         # A script may compile its training step, and the compiler must not trace into the hook.
         self.uncompiled = getattr(torch, "_disable_dynamo", lambda function: function)
         self.before_backward = self.uncompiled(lambda loss: self.prepare_backward(loss))
@@ -59,8 +62,13 @@ class _TorchScript:
         else:
             wrap(torch.autograd, "backward", self.run_autograd)
             wrap(torch.autograd, "grad", self.run_autograd)
-        self.observer: StepObserver = _create_observer(torch, self.steps, self.accumulation, recorder)
+        self.observer: StepObserver = _create_observer(torch, self.steps, self.accumulation, self.recorder)
         self.steps.on_step = self.observer.on_step
+        _make_changes()
+        link.on_new_trial.append(_make_changes)
+
+    def describe_makeup(self) -> dict[str, Any]:
+        return {"makeup": self.makeup.describe()} if link.CHANGES is not None and self.steps.count == link.STEPS else {}
 
     def watch_optimizers(self, torch: Any) -> None:
         module = importlib.import_module("torch.optim.optimizer")
@@ -79,6 +87,8 @@ class _TorchScript:
     def before_update(self, optimizer: Any) -> None:
         self.step_depths[id(optimizer)] += 1
         self.accumulation.before_update(optimizer)
+        if self.recorder is not None:
+            self.recorder.begin_update()
         self.observer.on_event(Event.UPDATE_START, optimizer)
 
     def after_update(self, optimizer: Any) -> None:
@@ -92,6 +102,8 @@ class _TorchScript:
         self.updated_since_backward.add(id(optimizer))
         if self.steps.count < link.STEPS:
             self.signs.after_update(optimizer, follows_backward)
+            if link.CHANGES is not None:
+                self.makeup.after_update(optimizer)
         if follows_backward and not self.observer.is_skipping():
             self.accumulation.after_update(optimizer)
         if follows_backward:
@@ -117,6 +129,8 @@ class _TorchScript:
     def prepare_backward(self, loss: Any) -> None:
         if self.steps.count < link.STEPS:
             self.signs.before_backward(loss)
+        if self.steps.count == self.steps.backward_passes == 0:
+            checkpointing.report_if_idle()
         self.accumulation.before_backward()
         self.steps.backward_passes += 1
         self.observer.on_event(Event.BACKWARD_START)
@@ -126,6 +140,13 @@ class _TorchScript:
         self.updated_since_backward.clear()
         self.has_run_backward = True
         return run(*args, **kwargs)
+
+
+def _make_changes() -> None:
+    if link.CHANGES is not None and not link.IN_TEMPLATE:
+        from .. import changes
+
+        changes.make(link.CHANGES)
 
 
 def _create_observer(

@@ -88,6 +88,7 @@ impl SubjectFlags {
             fresh: true,
             logs: self.logs.clone(),
             protection: self.protection.request(),
+            changes: None,
             module: None,
         };
         if self.is_script() {

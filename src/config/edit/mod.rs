@@ -1,8 +1,9 @@
-//! `--edit`: makes a copy of a script's YAML or JSON file in which some keys have other values.
+//! `--edit`: makes a copy of a script's YAML, JSON or Python file in which some keys have other values.
 //!
 //! Only the text of those values changes, so the script's own parser reads the rest exactly as it always does.
 
 mod outline;
+mod python;
 #[cfg(test)]
 mod tests;
 
@@ -95,6 +96,9 @@ impl Edit {
     }
 
     fn apply_to_text(&self, text: &[u8]) -> Result<Vec<u8>, String> {
+        if self.has_ending("py") {
+            return python::edited(text, &self.key, &self.value);
+        }
         let value = self.value_as_written();
         let slot = Outline::of(text)?.slot_of(&self.key)?;
         let (head, tail) = (&text[..slot.range.start], &text[slot.range.end..]);
@@ -108,10 +112,13 @@ impl Edit {
         Ok(edited)
     }
 
+    fn has_ending(&self, ending: &str) -> bool {
+        Path::new(&self.file).extension().is_some_and(|own| own.eq_ignore_ascii_case(ending))
+    }
+
     /// JSON has no bare words, so there a value such as `bf16` gets its quotes.
     fn value_as_written(&self) -> String {
-        let is_json = Path::new(&self.file).extension().is_some_and(|ending| ending.eq_ignore_ascii_case("json"));
-        if is_json && serde_json::from_str::<Value>(&self.value).is_err() {
+        if self.has_ending("json") && serde_json::from_str::<Value>(&self.value).is_err() {
             return Value::from(self.value.as_str()).to_string();
         }
         self.value.clone()
@@ -135,14 +142,14 @@ pub(crate) fn edited_files(edits: &[Edit]) -> Result<Vec<EditedFile>, String> {
 
 fn read(path: &Path) -> Result<Vec<u8>, String> {
     if !path.is_file() {
-        return Err("is not a plain file; name a YAML or JSON file".into());
+        return Err("is not a plain file; name a YAML, JSON or Python file".into());
     }
     let mut content = Vec::new();
     File::open(path)
         .and_then(|file| file.take(limits::BYTES as u64 + 1).read_to_end(&mut content))
         .map_err(|error| format!("cannot be read: {error}"))?;
     if content.len() > limits::BYTES {
-        return Err(format!("is larger than {} MiB; name a YAML or JSON config", limits::BYTES >> 20));
+        return Err(format!("is larger than {} MiB; name a config", limits::BYTES >> 20));
     }
     Ok(content)
 }

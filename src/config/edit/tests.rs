@@ -34,6 +34,24 @@ fn only_the_value_changes() {
 }
 
 #[test]
+fn in_python_only_the_value_changes() {
+    for (text, key, expected) in [
+        ("B = 8  # µ\r\nB = B * 2\r\n", "B=32", "B = 32  # µ\r\nB = B * 2\r\n"),
+        ("if a:\n\tB = 8\nelse:\n\tB: int = 4\nf(B=1)", "B=32", "if a:\n\tB = 32\nelse:\n\tB: int = 32\nf(B=1)"),
+        ("b = 1\nclass S:\n  b = c = 8", "S.c=32", "b = 1\nclass S:\n  b = c = 32"),
+        ("class S:\n def __init__(self):\n  self.b = g()", "S.b=32", "class S:\n def __init__(self):\n  self.b = 32"),
+        ("_C.DATA.B = (\n8)", "_C.DATA.B=32", "_C.DATA.B = 32"),
+        ("a = dict(b={'c': 8}, c=1)", "a.b.c=32", "a = dict(b={'c': 32}, c=1)"),
+        ("def main(b=8): pass", "main.b=32", "def main(b=32): pass"),
+        ("\u{FEFF}kind = 'f32'", "kind=b\"+f()", "\u{FEFF}kind = \"b\\\"+f()\""),
+    ] {
+        assert_eq!(edited(text, &format!("c.py:{key}")).as_deref(), Ok(expected));
+    }
+    let edit: Edit = "c.py:b=32".parse().unwrap();
+    assert_eq!(edit.apply(b"# gr\xF6\xDFe\nb = 8").unwrap(), b"# gr\xF6\xDFe\nb = 32");
+}
+
+#[test]
 fn json_stays_json() {
     let text = "{\n\t\"a\":{\"b\":\"auto\" },\n\t\"type\": null\n}";
     let read = |edit| serde_json::from_str::<Value>(&edited(text, edit).unwrap()).unwrap();
@@ -57,6 +75,8 @@ fn what_cannot_be_edited_is_refused_with_its_cause() {
         ("a: {b: 8}", "c.yaml:a.b=1, c: 2", "cannot stand as the value of a.b"),
         ("a: [1", "c.yaml:a=1", "not valid YAML or JSON at line"),
         ("batch_size = 8", "c.toml:batch_size=1", "YAML or JSON"),
+        ("size = 1\nclass S:\n  b = 8", "c.py:b=1", "assigns nothing to b; the nearest is S.b"),
+        ("b = 8", "c.py:b=1; f()", "cannot stand as the value of b"),
         ("", "c.yaml:a=1", "is empty"),
         ("a: 1", "c.yaml", "FILE:KEY"),
         ("a: 1", "c.yaml:a=", "FILE:KEY"),

@@ -1,6 +1,7 @@
 //! The value of `--input`.
 
 use std::fmt;
+use std::ops::Range;
 use std::str::FromStr;
 
 use serde::Serialize;
@@ -40,19 +41,26 @@ impl Input {
         (is_float && size.len() >= 2).then_some((channels, size))
     }
 
-    /// An image or a volume with shorter sides, or a shorter sequence of whole numbers. Anything else stays as it is.
-    pub fn smaller(&self) -> Self {
+    /// The axes of an image's or a volume's sides, or of a sequence of whole numbers. Anything else has none.
+    fn side_axes(&self) -> Range<usize> {
         // With no type, the name decides, and names such as `input_ids` and `attention_mask` have one axis.
         let is_named_sequence = self.name.is_some() && self.shape.len() == 1;
         let is_float = self.dtype.map_or(!is_named_sequence, |dtype| dtype.contains("float"));
-        let first_axis = match self.as_image() {
-            Some(_) => 1,
-            None if !is_float => 0,
-            None => return self.clone(),
-        };
-        let mut smaller = self.clone();
-        smaller.shape.iter_mut().skip(first_axis).for_each(|length| *length = about_half(*length as usize) as u32);
-        smaller
+        match self.as_image() {
+            Some(_) => 1..self.shape.len(),
+            None if !is_float => 0..self.shape.len(),
+            None => 0..0,
+        }
+    }
+
+    pub fn sides(&self) -> Vec<usize> {
+        self.shape[self.side_axes()].iter().map(|&side| side as usize).collect()
+    }
+
+    pub fn resized(&self, resize: impl Fn(usize) -> usize) -> Self {
+        let mut resized = self.clone();
+        resized.shape[self.side_axes()].iter_mut().for_each(|side| *side = resize(*side as usize) as u32);
+        resized
     }
 
     /// Puts `value` in place of `{key}`, and returns whether there was one.
@@ -78,12 +86,6 @@ impl Input {
             None => Ok(()),
         }
     }
-}
-
-/// Halves a length. Many networks need a multiple of 32, so half of such a length is rounded up to another.
-pub(crate) fn about_half(length: usize) -> usize {
-    let half = length.div_ceil(2);
-    if length > 32 && length.is_multiple_of(32) { half.next_multiple_of(32) } else { half }
 }
 
 impl fmt::Display for Input {
@@ -165,8 +167,8 @@ mod tests {
     #[test]
     fn only_sides_and_sequences_get_smaller() {
         let inputs = ["4x96x224x30", "input_ids=1024:int64", "77x768", "step=scalar:int64"];
-        let smaller = inputs.map(|text| text.parse::<Input>().unwrap().smaller().to_string());
-        assert_eq!(smaller, ["4x64x128x15", "input_ids=512:int64", "77x768", "step=scalar:int64"]);
+        let smaller = inputs.map(|text| text.parse::<Input>().unwrap().resized(|side| side / 2).to_string());
+        assert_eq!(smaller, ["4x48x112x15", "input_ids=512:int64", "77x768", "step=scalar:int64"]);
     }
 
     #[test]

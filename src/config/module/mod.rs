@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use entry::Entry;
-pub(crate) use input::{Input, about_half};
+pub(crate) use input::Input;
 use sections::Sections;
 use serde::Serialize;
 use serde_json::Value;
@@ -149,16 +149,26 @@ impl ModuleRequest {
         let is_outside_sections = |entry: &Override| !origins_in_sections.contains(&entry.tree().origin);
         let others: Vec<_> = loaded.overrides.into_iter().filter(is_outside_sections).collect();
         overrides::check_used(&others, &loaded.file, &aliases, &mut reader)?;
-        let (settings, warnings) = reader.finish();
+        let (settings, mut warnings) = reader.finish();
+        if self.takes_starter_config() {
+            warnings.push(format!(
+                "there is no --config and {} is named like sweep's own model, so it got the keys of sweep's starter \
+                 config, which `sweep init` writes; if it is another network, give it a --config of its own",
+                job.target
+            ));
+        }
         Ok(ResolvedModule { job, settings, warnings })
     }
 
     /// The starter config describes XNet2d, so it stands in for a missing `--config` only for a class of that name.
+    fn takes_starter_config(&self) -> bool {
+        let is_starter_model = |target: &str| names::class_name(target) == Catalog::built_in().default_name();
+        self.config.file.is_none() && self.target.as_deref().is_some_and(is_starter_model)
+    }
+
     fn load(&self) -> Result<OverriddenConfig> {
-        let catalog = Catalog::built_in();
-        let is_starter_model = |target: &str| names::class_name(target) == catalog.default_name();
-        if self.config.file.is_some() || self.target.as_deref().is_some_and(is_starter_model) {
-            return resolve::load(&self.config, &catalog);
+        if self.config.file.is_some() || self.takes_starter_config() {
+            return resolve::load(&self.config, &Catalog::built_in());
         }
         let overrides = overrides::parse(&self.config, "model.depth=4")?;
         OverriddenConfig::new(Node::map(Map::new(), &Origin::StarterConfig), overrides)

@@ -127,7 +127,6 @@ fn memory_beside_speed(
     let why_missing = match (&memory, &speed) {
         (_, Some(_)) => None,
         (None, None) => Some("No trial gave a figure to draw."),
-        _ if report.source == Source::Estimated => Some("An estimate has no times, so there is no chart of speed."),
         _ => Some("No trial gave a speed, so there is no chart of it."),
     };
     let charts = tag("div").class("charts").children(memory).children(speed);

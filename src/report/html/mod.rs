@@ -4,6 +4,7 @@ pub(crate) mod axis;
 pub(super) mod batches;
 pub(crate) mod chart;
 pub(crate) mod element;
+pub(super) mod remedies;
 
 pub(crate) use chart::line_chart;
 pub(crate) use element::Element;

@@ -1,5 +1,6 @@
 //! Finds the smaller batch that, with gradient accumulation, makes up one that does not fit.
 
+use super::change::Change;
 use crate::host::interrupt::Interrupted;
 use crate::runner::SubjectRunner;
 use crate::search::Curve;
@@ -26,7 +27,7 @@ pub(super) fn search(
         let size = part_of(need.batch, most.clamp(1, too_large - 1));
         let trial = match passes.iter().find(|trial| trial.batch == size) {
             Some(&pass) => Some(pass.clone()),
-            None => runner.need_with_accumulation(size, need.batch.div_ceil(size))?,
+            None => runner.try_changes(&[down_to(size, need.batch)], need)?.ok(),
         };
         let Some(trial) = trial.filter(|trial| trial.needed_bytes.is_some()) else { break };
         if trial.runs_under(budget_bytes) {
@@ -47,6 +48,15 @@ pub(super) fn among_passes(batch: usize, trials: &[Trial], budget_bytes: u64) ->
 fn passes_below(batch: usize, trials: &[Trial]) -> Vec<&Trial> {
     let is_usable = |trial: &&Trial| trial.batch < batch && trial.script().undelivered.is_none();
     trusted_passes(trials).into_iter().filter(is_usable).collect()
+}
+
+pub(super) fn down_to(part: usize, batch: usize) -> Change {
+    Change::Accumulation { batch: part, steps: batch.div_ceil(part) }
+}
+
+/// The batch itself, and its good parts down to 1, each about half of the last or more.
+pub(super) fn all_parts_of(batch: usize) -> Vec<usize> {
+    std::iter::successors(Some(batch), |&part| (part > 1).then(|| part_of(batch, (2 * part / 3).max(1)))).collect()
 }
 
 /// The largest divisor of `batch` up to `most`. If that would more than double the steps, they only just exceed it.

@@ -1,16 +1,26 @@
 //! For a batch that does not fit: by how much, and what would help.
 
 mod accumulation;
+mod change;
+mod input;
+mod parts;
+mod remedies;
+mod remedy;
+mod wording;
 
+pub(crate) use parts::Cause;
+use remedies::Search;
+pub(crate) use remedy::Remedy;
+use remedy::{Dismissal, headroom_percent};
 use serde::Serialize;
 use sweep_engine::{Precision, Target};
 
-use super::{Subject, SubjectRunner};
+use super::{Subject, SubjectRunner, engine};
 use crate::host::available;
 use crate::host::gpus::{AMPERE, GpuModel};
 use crate::host::interrupt::Interrupted;
 use crate::search::Policy;
-use crate::trial::{Activity, Kind, Source, Status, Trial, lowest_failure, most_demanding};
+use crate::trial::{Activity, Kind, Status, Trial, lowest_failure, most_demanding};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct Shortfall {
@@ -26,30 +36,18 @@ pub(crate) struct Shortfall {
     /// Whether that activity is too large even at the smallest batch.
     #[serde(skip)]
     pub fails_at_any_batch: bool,
-    /// Those that save memory. The ones that change the training least come first.
+    pub cause: Option<Cause>,
+    /// The time of its step as it is, if the GPU held it.
+    pub step_seconds: Option<f64>,
+    /// Those that save memory, best first.
     pub remedies: Vec<Remedy>,
+    pub dismissed: Vec<Dismissal>,
     /// The smallest known GPU that holds the batch as it is.
     #[serde(rename = "card")]
     pub smallest_gpu: Option<String>,
     /// That GPU, and then the smallest that keeps the headroom if that is another.
     #[serde(rename = "cards")]
     pub larger_gpus: Vec<LargerGpu>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub(crate) struct Remedy {
-    /// The flags that make the change.
-    pub flags: String,
-    /// For a smaller batch, the steps that keep the samples of an update as many as they were.
-    pub accumulation_steps: Option<usize>,
-    /// Whether the figure leaves out the gradients that accumulation keeps.
-    #[serde(skip)]
-    pub omits_gradients: bool,
-    pub source: Source,
-    pub needed_bytes: u64,
-    pub fits: bool,
-    /// The share of the limit that stays free, if it fits.
-    pub headroom_percent: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -80,14 +78,31 @@ impl Shortfall {
             if shortfall.activity.as_ref().is_some_and(|it| it.name != Kind::Training)
                 && !trials.iter().any(Trial::passed)
             {
-                let smallest = if batch == 1 { need.clone() } else { runner.need_of(runner.subject, Some(1))? };
+                let smallest = if batch == 1 { need.clone() } else { runner.need_of(Some(1))? };
                 let is_same = |it: &Activity| Some(it.name) == shortfall.activity.as_ref().map(|own| own.name);
                 let activities = smallest.map(|trial| trial.script().activities.clone()).unwrap_or_default();
                 shortfall.fails_at_any_batch =
                     activities.iter().any(|it| is_same(it) && it.needed_bytes > policy.limit_bytes);
             }
-            if !shortfall.fails_at_any_batch {
-                shortfall.remedies = remedies(batch, need.as_ref(), trials, policy, runner)?;
+            match &need {
+                Some(need) => {
+                    let mut search = Search::new(need, policy, runner);
+                    if !shortfall.fails_at_any_batch {
+                        search.try_accumulation(trials)?;
+                    }
+                    // A script's trials take seconds, and the smallest batch shows what each change is good for.
+                    if need.script.is_none() || shortfalls.is_empty() {
+                        search.try_other_changes()?;
+                    }
+                    (shortfall.remedies, shortfall.dismissed) = (search.remedies, search.dismissed);
+                    remedies::rank(&mut shortfall.remedies);
+                }
+                // No estimate is to be trusted, so only the sweep's own trials are used.
+                None => {
+                    let smaller = accumulation::among_passes(batch, trials, policy.budget_bytes());
+                    let remedy = |it: &Trial| runner.remedy(&[accumulation::down_to(it.batch, batch)], it, it, policy);
+                    shortfall.remedies.extend(smaller.and_then(remedy));
+                }
             }
             if need.is_some() || !shortfall.remedies.is_empty() {
                 shortfalls.push(shortfall);
@@ -114,7 +129,10 @@ impl Shortfall {
             missing_bytes: needed_bytes.map(|bytes| bytes - policy.limit_bytes),
             activity: need.and_then(|need| most_demanding(&need.script().activities).cloned()),
             fails_at_any_batch: false,
+            cause: need.and_then(Cause::of),
+            step_seconds: need.and_then(|need| runner.timed_update(runner.subject, need, 1).step_seconds),
             remedies: Vec::new(),
+            dismissed: Vec::new(),
             smallest_gpu: larger_gpus.first().map(|gpu| gpu.name.clone()),
             larger_gpus,
         }
@@ -124,23 +142,37 @@ impl Shortfall {
 impl SubjectRunner<'_> {
     /// The estimate of a batch that does not fit. `None` if there is none, or if it does not explain the failure.
     fn need_above(&mut self, batch: Option<usize>, limit_bytes: u64) -> Result<Option<Trial>, Interrupted> {
-        Ok(self.need_of(self.subject, batch)?.filter(|need| need.needed_bytes > Some(limit_bytes)))
+        Ok(self.need_of(batch)?.filter(|need| need.needed_bytes > Some(limit_bytes)))
     }
 
-    /// `None` if the subject cannot be estimated, or fails even with no limit, as when a network refuses a small input.
-    fn need_of(&mut self, subject: &Subject, batch: Option<usize>) -> Result<Option<Trial>, Interrupted> {
-        if subject.script().is_some() && !self.facts.uses("pytorch") {
+    /// `None` if the subject cannot be estimated, or fails even with no limit.
+    fn need_of(&mut self, batch: Option<usize>) -> Result<Option<Trial>, Interrupted> {
+        if self.subject.script().is_some() && !self.facts.uses("pytorch") {
             return Ok(None);
         }
         self.console.begin("finding what the batch needs".into());
-        Ok(self.unlimited(subject, batch, false)?.filter(Trial::passed))
+        Ok(self.trial_for_advice(self.subject, batch, true)?.filter(Trial::passed))
     }
 
-    fn need_with_accumulation(&mut self, batch: usize, steps: usize) -> Result<Option<Trial>, Interrupted> {
-        let samples = self.accumulated_samples.replace(batch * steps);
-        let need = self.need_of(self.subject, Some(batch));
-        self.accumulated_samples = samples;
-        need
+    /// An estimate with its makeup. Only `has_both_ends` also finds the low end of the emulator's guesses.
+    fn trial_for_advice(
+        &mut self,
+        subject: &Subject,
+        batch: Option<usize>,
+        has_both_ends: bool,
+    ) -> Result<Option<Trial>, Interrupted> {
+        match subject.clone() {
+            Subject::Engine { job, .. } => {
+                Ok(self.unlimited(subject, batch, false)?.map(|it| Trial { makeup: engine::makeup(&job), ..it }))
+            }
+            Subject::Script(mut settings) => {
+                settings.changes.get_or_insert_default();
+                match has_both_ends {
+                    true => self.unlimited(&Subject::Script(settings), batch, false),
+                    false => self.emulate_unlimited(&settings, batch, false),
+                }
+            }
+        }
     }
 
     /// Whether that GPU could run the subject, if it had the memory.
@@ -167,57 +199,6 @@ fn smallest_that_ran_out(trials: &[Trial], policy: &Policy) -> Option<usize> {
     let failure = lowest_failure(trials).filter(|_| !trials.iter().any(Trial::passed))?;
     let is_about_device = failure.status == Status::Oom || (failure.status == Status::HostOom && policy.is_about_host);
     is_about_device.then_some(failure.batch)
-}
-
-/// Without `need` no estimate is to be trusted, and only the sweep's own trials are used.
-fn remedies(
-    batch: usize,
-    need: Option<&Trial>,
-    trials: &[Trial],
-    policy: &Policy,
-    runner: &mut SubjectRunner,
-) -> Result<Vec<Remedy>, Interrupted> {
-    let budget_bytes = policy.budget_bytes();
-    let smaller = match need {
-        Some(need) => accumulation::search(need, trials, budget_bytes, runner)?,
-        None => accumulation::among_passes(batch, trials, budget_bytes).cloned(),
-    };
-    let mut remedies = Vec::from_iter(smaller.and_then(|smaller| {
-        let remedy = Remedy::new(format!("--batch-sizes {}", smaller.batch), &smaller, policy)?;
-        let steps = batch.div_ceil(smaller.batch) * smaller.script().own_accumulation_steps.max(1);
-        let omits_gradients = runner.facts.uses("pytorch") && !smaller.script().keeps_gradients;
-        Some(Remedy { accumulation_steps: Some(steps), omits_gradients, ..remedy })
-    }));
-    if let Some(need) = need {
-        for change in runner.changes() {
-            let estimate = runner.need_of(&change.subject, Some(batch))?;
-            remedies.extend(estimate.and_then(|estimate| Remedy::new(change.flags, &estimate, policy)));
-        }
-        remedies.retain(|remedy| Some(remedy.needed_bytes) < need.needed_bytes);
-    }
-    Ok(remedies)
-}
-
-impl Remedy {
-    /// `None` if the trial has no figure.
-    fn new(flags: String, trial: &Trial, policy: &Policy) -> Option<Self> {
-        let (needed_bytes, fits) = (trial.needed_bytes?, trial.runs_under(policy.limit_bytes));
-        let headroom_percent = fits.then(|| headroom_percent(needed_bytes, policy.limit_bytes));
-        Some(Self {
-            flags,
-            accumulation_steps: None,
-            omits_gradients: false,
-            source: trial.source,
-            needed_bytes,
-            fits,
-            headroom_percent,
-        })
-    }
-}
-
-/// Rounded down, so that it never promises too much.
-fn headroom_percent(needed_bytes: u64, limit_bytes: u64) -> u64 {
-    (100.0 * limit_bytes.saturating_sub(needed_bytes) as f64 / limit_bytes.max(1) as f64) as u64
 }
 
 fn larger_gpus(need: &Trial, policy: &Policy, runner: &SubjectRunner) -> Vec<LargerGpu> {

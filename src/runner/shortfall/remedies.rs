@@ -1,0 +1,207 @@
+//! Finds the remedies for one batch: each change alone, and where none is enough the cheapest combination.
+
+use itertools::Itertools;
+
+use super::accumulation;
+use super::change::Change;
+use super::input::Resizing;
+use super::parts::Parts;
+use super::remedy::{Dismissal, Remedy, name_of};
+use crate::host::interrupt::Interrupted;
+use crate::runner::SubjectRunner;
+use crate::search::Policy;
+use crate::trial::Trial;
+
+/// For one combination, or one size of the input. A script's trial takes a second or two, and a built-in model's no time.
+const MOST_TRIALS_OF_SCRIPT: usize = 3;
+const MOST_TRIALS_OF_ENGINE: usize = 16;
+/// What each step of accumulation is taken to add to the time, until a trial has shown that.
+const COST_OF_ACCUMULATION: f64 = 0.02;
+
+pub(super) struct Search<'a, 'b> {
+    runner: &'a mut SubjectRunner<'b>,
+    policy: &'a Policy,
+    /// The estimate without any change, with its time.
+    need: Trial,
+    parts: Parts,
+    effects: Vec<Effect>,
+    pub remedies: Vec<Remedy>,
+    pub dismissed: Vec<Dismissal>,
+}
+
+/// What a trial has shown of some changes.
+struct Effect {
+    changes: Vec<Change>,
+    parts: Parts,
+    /// The share by which they lengthen a step.
+    cost: f64,
+}
+
+impl<'a, 'b> Search<'a, 'b> {
+    pub fn new(need: &Trial, policy: &'a Policy, runner: &'a mut SubjectRunner<'b>) -> Self {
+        let (parts, need) = (Parts::of(need), runner.timed_update(runner.subject, need, 1));
+        Self { runner, policy, need, parts, effects: Vec::new(), remedies: Vec::new(), dismissed: Vec::new() }
+    }
+
+    fn budget(&self) -> f64 {
+        self.policy.budget_bytes() as f64
+    }
+
+    fn most_trials(&self) -> usize {
+        if self.need.script.is_some() { MOST_TRIALS_OF_SCRIPT } else { MOST_TRIALS_OF_ENGINE }
+    }
+
+    /// `trials` are the sweep's own.
+    pub fn try_accumulation(&mut self, trials: &[Trial]) -> Result<(), Interrupted> {
+        let is_too_large = |part| self.parts.with_only(part) > self.budget();
+        let has_hope = self.parts.with_only(self.parts.gradients) < self.policy.limit_bytes as f64;
+        if has_hope
+            && (is_too_large(self.parts.passes) || is_too_large(self.parts.between_steps))
+            && let Some(trial) = accumulation::search(&self.need, trials, self.policy.budget_bytes(), self.runner)?
+        {
+            self.add(vec![accumulation::down_to(trial.batch, self.need.batch)], &trial);
+        }
+        Ok(())
+    }
+
+    pub fn try_other_changes(&mut self) -> Result<(), Interrupted> {
+        for mut changes in self.runner.candidates(&self.need, &self.parts, self.policy.budget_bytes()) {
+            let mut outcome = self.runner.try_changes(&changes, &self.need)?;
+            // The shares that these two take were only foreseen, so each gets a second try if that should be enough.
+            if let Ok(trial) = &outcome
+                && self.is_just_short(&changes, trial)
+            {
+                match changes.last_mut() {
+                    Some(Change::Gpus(number) | Change::ValidationBatch { divisor: number }) => *number *= 2,
+                    _ => unreachable!("only these are just short"),
+                }
+                outcome = self.runner.try_changes(&changes, &self.need)?;
+            }
+            match outcome {
+                Ok(trial) => self.add(changes, &trial),
+                Err(reason) => self.dismissed.push(Dismissal { change: name_of(&changes), reason }),
+            }
+        }
+        self.try_combinations()?;
+        self.try_smaller_inputs()
+    }
+
+    fn is_just_short(&self, changes: &[Change], trial: &Trial) -> bool {
+        let parts = Parts::of(trial);
+        let if_doubled = match changes.last() {
+            Some(Change::Gpus(_)) => Parts { kept: parts.kept / 2.0, update: parts.update / 2.0, ..parts },
+            Some(Change::ValidationBatch { .. }) => Parts { between_steps: parts.between_steps / 2.0, ..parts },
+            _ => return false,
+        };
+        parts.total() > self.budget() && if_doubled.total() <= self.budget()
+    }
+
+    fn add(&mut self, changes: Vec<Change>, trial: &Trial) {
+        let Some(remedy) = self.runner.remedy(&changes, trial, &self.need, self.policy) else { return };
+        let cost = remedy.step_seconds.zip(self.need.step_seconds).map_or(0.0, |(own, before)| own / before - 1.0);
+        if Some(remedy.needed_bytes) < self.need.needed_bytes {
+            self.remedies.push(remedy);
+        } else {
+            self.dismissed.push(Dismissal { change: remedy.change, reason: "alone it saves nothing".into() });
+        }
+        self.effects.push(Effect { changes, parts: Parts::of(trial), cost });
+    }
+
+    /// If a change is enough but alters the results, it looks only for a combination that does not.
+    fn try_combinations(&mut self) -> Result<(), Interrupted> {
+        let enough = || self.remedies.iter().filter(|it| it.keeps_headroom);
+        if enough().any(|it| it.keeps_results) {
+            return Ok(());
+        }
+        let (has_enough, mut combinations) = (enough().next().is_some(), self.combinations());
+        combinations.retain(|it| !has_enough || it.changes.iter().all(|change| change.keeps_results()));
+        let (mut best, mut correction) = (None::<Remedy>, 1.0_f64);
+        for _ in 0..self.most_trials() {
+            let first_within = |bytes: f64| combinations.iter().position(|it| correction * it.parts.total() <= bytes);
+            let has_fit = self.remedies.iter().chain(&best).any(|it| it.fits);
+            let without_headroom = || first_within(self.policy.limit_bytes as f64).filter(|_| !has_fit);
+            let Some(index) = first_within(self.budget()).or_else(without_headroom) else { break };
+            let Effect { changes, parts, .. } = combinations.remove(index);
+            let Ok(trial) = self.runner.try_changes(&changes, &self.need)? else { continue };
+            let Some(remedy) = self.runner.remedy(&changes, &trial, &self.need, self.policy) else { continue };
+            correction = correction.max(remedy.needed_bytes as f64 / parts.total());
+            best = best.into_iter().chain([remedy]).min_by_key(|it| (!it.keeps_headroom, it.needed_bytes));
+            if best.as_ref().is_some_and(|it| it.keeps_headroom) {
+                break;
+            }
+        }
+        self.remedies.extend(best);
+        Ok(())
+    }
+
+    /// What each should do. Those that keep the results come first, and then the fastest and the simplest.
+    fn combinations(&self) -> Vec<Effect> {
+        let steps_of = |it: &Effect| if let [Change::Accumulation { steps, .. }] = it.changes[..] { steps } else { 1 };
+        let (accumulated, others): (Vec<_>, Vec<_>) = self.effects.iter().partition(|it| steps_of(it) > 1);
+        let cost_of_step =
+            accumulated.first().map_or(COST_OF_ACCUMULATION, |it| it.cost.max(0.0) / steps_of(it) as f64);
+        let divides_validation = accumulated.iter().any(|it| it.parts.between_steps < 0.9 * self.parts.between_steps);
+
+        let mut combinations = Vec::new();
+        let all_steps = accumulation::all_parts_of(self.need.batch);
+        for (chosen, &batch) in others.into_iter().powerset().cartesian_product(&all_steps) {
+            let accumulation = Some(accumulation::down_to(batch, self.need.batch)).filter(|_| batch < self.need.batch);
+            let changes: Vec<_> = chosen.iter().flat_map(|it| it.changes.clone()).chain(accumulation).collect();
+            // The others take the place of the optimizer that is fused.
+            let optimizers = [Change::FusedOptimizer, Change::EightBitOptimizer, Change::Sgd];
+            if chosen.len() + usize::from(accumulation.is_some()) < 2
+                || changes.iter().filter(|it| optimizers.contains(it)).count() > 1
+            {
+                continue;
+            }
+            let mut parts = chosen.iter().fold(self.parts, |parts, it| parts.changed_like(&self.parts, &it.parts));
+            let mut cost: f64 = chosen.iter().map(|it| it.cost.max(0.0)).sum();
+            if let Some(Change::Accumulation { steps, .. }) = accumulation {
+                (parts, cost) = (parts.accumulated(steps, divides_validation), cost + cost_of_step * steps as f64);
+            }
+            combinations.push(Effect { changes, parts, cost });
+        }
+        let rank = |it: &Effect| {
+            let altering = it.changes.iter().filter(|change| !change.keeps_results()).count();
+            (altering, (100.0 * it.cost) as usize, it.changes.len())
+        };
+        combinations.sort_by_key(rank);
+        combinations
+    }
+
+    /// Memory is taken to follow the input's elements, between the largest size that fits and the smallest that does not.
+    fn try_smaller_inputs(&mut self) -> Result<(), Interrupted> {
+        let sides = self.runner.input_sides();
+        let (mut sizes, mut best) = (Resizing::all_of(&sides), None);
+        let (mut low, mut high) = ((0.0, self.parts.with_only(self.parts.gradients)), (1.0, self.parts.total()));
+        for _ in 0..self.most_trials() {
+            let share = low.0 + (high.0 - low.0) * (self.budget() - low.1) / (high.1 - low.1);
+            let foreseen = sizes.iter().rfind(|size| size.share_of(&sides) <= share);
+            let next_larger = sizes.first().filter(|_| self.need.script.is_none() && low.1 < self.budget());
+            let Some(&size) = foreseen.or(next_larger) else { break };
+            let changes = [Change::Input(size)];
+            let trial = self.runner.try_changes(&changes, &self.need)?.ok();
+            match trial.and_then(|trial| self.runner.remedy(&changes, &trial, &self.need, self.policy)) {
+                // The network may need a rounder size.
+                None => sizes.retain(|other| other.to.trailing_zeros() > size.to.trailing_zeros()),
+                Some(remedy) if remedy.keeps_headroom => {
+                    sizes.retain(|other| other.to > size.to);
+                    (low, best) = ((size.share_of(&sides), remedy.needed_bytes as f64), Some(remedy));
+                }
+                Some(remedy) => {
+                    sizes.retain(|other| other.to < size.to);
+                    high = (size.share_of(&sides), remedy.needed_bytes as f64);
+                    best = best.filter(|it: &Remedy| it.keeps_headroom).or(Some(remedy));
+                }
+            }
+        }
+        self.remedies.extend(best);
+        Ok(())
+    }
+}
+
+/// Those that fit come first, of those the ones that keep the results, and then the fastest.
+pub(super) fn rank(remedies: &mut [Remedy]) {
+    let rank = |it: &Remedy| (!it.fits, !it.keeps_results, it.step_seconds.unwrap_or(f64::INFINITY));
+    remedies.sort_by(|a, b| rank(a).partial_cmp(&rank(b)).expect("a time is a number"));
+}
