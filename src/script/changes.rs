@@ -6,7 +6,6 @@ use sweep_engine::Precision;
 /// The hook reports what has come of each under its name in JSON.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Changes {
-    pub expandable_segments: bool,
     pub checkpointing: bool,
     pub autocast: Option<Precision>,
     pub fused_optimizer: bool,

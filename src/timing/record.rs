@@ -141,13 +141,13 @@ impl Clocks {
 }
 
 impl OpRecord {
-    /// The same step if it went through so many times as many batches before its last update.
+    /// The same step if it went through so many times as many batches before its update.
     pub fn accumulated(&self, times: usize) -> Self {
-        let is_update = |index: &usize| self.ops.get(*index).is_some_and(|op| op.name == "update");
+        let is_mark = |index: &usize| self.ops.get(*index).is_some_and(|op| op.name == "end of backward");
         let mut stretches = self.stretches.clone();
-        if let Some(last) = stretches.iter().rposition(|stretch| stretch.ops.iter().any(is_update)) {
+        if let Some(last) = stretches.iter().rposition(|stretch| stretch.ops.iter().any(is_mark)) {
             let Stretch { ops, repeats } = &mut stretches[last];
-            let start = ops.iter().rposition(is_update).unwrap_or(0);
+            let start = ops.iter().rposition(is_mark).unwrap_or(0);
             let update = Stretch { ops: ops.split_off(start), repeats: *repeats };
             stretches[..=last].iter_mut().for_each(|stretch| stretch.repeats *= times);
             stretches.insert(last + 1, update);

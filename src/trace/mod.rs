@@ -83,9 +83,10 @@ impl Trace {
         Some(self.needed_bytes(self.reserved_under(u64::MAX)?))
     }
 
-    /// The need with PyTorch's expandable segments.
-    pub fn need_if_expandable(&self) -> Option<u64> {
-        Self { settings: Settings { is_expandable: true, ..self.settings }, ..self.clone() }.need()
+    /// The same requests with PyTorch's expandable segments. `None` if it has those.
+    pub fn with_expandable_segments(&self) -> Option<Self> {
+        let settings = Settings { is_expandable: true, ..self.settings };
+        (settings != self.settings).then(|| Self { settings, ..self.clone() })
     }
 
     /// Counts as unrecorded what it takes to bring the need up to this.

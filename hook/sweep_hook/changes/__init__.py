@@ -20,8 +20,6 @@ from .outcome import report_made
 def make(changes: dict[str, Any]) -> None:
     """It must come before the script's own code."""
     on_call = []
-    if changes["expandable_segments"]:
-        torch.cuda._lazy_call(_expand_segments)
     if changes["checkpointing"]:
         on_call.append(checkpointing.Checkpointing().before_call)
     if changes["autocast"]:
@@ -36,12 +34,6 @@ def make(changes: dict[str, Any]) -> None:
         _divide_batches(**changes["validation_batch"])
     if on_call:
         watch_models(on_call)
-
-
-def _expand_segments() -> None:
-    set_settings = getattr(torch._C, "_accelerator_setAllocatorSettings", torch.cuda.memory._set_allocator_settings)
-    set_settings("expandable_segments:True")
-    report_made("expandable_segments")
 
 
 def _divide_batches(data: list[str], divisor: int) -> None:

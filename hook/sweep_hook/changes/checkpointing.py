@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 import weakref
 from typing import Any, Callable
 
@@ -27,10 +28,11 @@ class Checkpointing:
 
 
 def _turn_on(model: nn.Module) -> None:
-    calls = [_call(switch) for switch in switches_of(model)]
+    paths = {module: re.sub(r"\.(\d+)\b", r"[\1]", path) for path, module in model.named_modules(prefix="model")}
+    calls = [_call(switch, paths) for switch in switches_of(model)]
     if is_idle(model):
         model.train()
-        calls.append("train()")
+        calls.append("model.train()")
     if calls:
         return report_made("checkpointing", " ".join(dict.fromkeys(filter(None, calls))))
     classes = block_classes(model)
@@ -42,13 +44,14 @@ def _turn_on(model: nn.Module) -> None:
     report_made("checkpointing", " ".join(kind.__name__ for kind in classes))
 
 
-def _call(switch: Any) -> str | None:
+def _call(switch: Any, paths: dict[nn.Module, str]) -> str | None:
     """Returns the call as Python, or None if the script has made it already."""
     if getattr(switch.__self__, "is_gradient_checkpointing", False):
         return None
+    method = f"{paths.get(switch.__self__, 'model')}.{switch.__name__}"
     if "gradient_checkpointing_kwargs" not in inspect.signature(switch).parameters:
         switch()
-        return f"{switch.__name__}()"
+        return f"{method}()"
     # The reentrant kind would leave adapters without gradients.
     switch({"use_reentrant": False})
-    return f"{switch.__name__}({{'use_reentrant':False}})"
+    return f"{method}({{'use_reentrant':False}})"

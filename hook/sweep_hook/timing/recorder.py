@@ -49,9 +49,9 @@ class Recorder:
         record.drop_last()  # That is the hook's own wait for the GPU, before it read the memory.
         return {"record": record.as_json()}
 
-    def begin_update(self) -> None:
+    def end_backward(self) -> None:
         """Accumulation would repeat what comes before this mark."""
-        self._add({"name": "update"})
+        self._add({"name": "end of backward"})
 
     def divert_to(self, record: Record | None) -> None:
         """The ops go to this record, and not to the step's, until it is called with None."""

@@ -50,7 +50,7 @@ class _TorchScript:
         # A script may compile its training step, and the compiler must not trace into the hook.
         self.uncompiled = getattr(torch, "_disable_dynamo", lambda function: function)
         self.before_backward = self.uncompiled(lambda loss: self.prepare_backward(loss))
-        self.after_backward = self.uncompiled(lambda: self.observer.on_event(Event.BACKWARD_END))
+        self.after_backward = self.uncompiled(lambda: self.end_backward())
 
         errors.watch_error_type(getattr(torch.cuda, "OutOfMemoryError", None))
         errors.watch_error_type(getattr(torch, "AcceleratorError", None))
@@ -87,8 +87,6 @@ class _TorchScript:
     def before_update(self, optimizer: Any) -> None:
         self.step_depths[id(optimizer)] += 1
         self.accumulation.before_update(optimizer)
-        if self.recorder is not None:
-            self.recorder.begin_update()
         self.observer.on_event(Event.UPDATE_START, optimizer)
 
     def after_update(self, optimizer: Any) -> None:
@@ -134,6 +132,11 @@ class _TorchScript:
         self.accumulation.before_backward()
         self.steps.backward_passes += 1
         self.observer.on_event(Event.BACKWARD_START)
+
+    def end_backward(self) -> None:
+        if self.recorder is not None:
+            self.recorder.end_backward()
+        self.observer.on_event(Event.BACKWARD_END)
 
     def run_autograd(self, run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Both `backward()` and `torch.autograd.grad` end here."""

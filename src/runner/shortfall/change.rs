@@ -12,8 +12,8 @@ use crate::trial::{TrainingLoop, Trial};
 
 /// A part of the peak is worth a trial if it is at least this share of it.
 const NOTABLE_SHARE: f64 = 0.05;
-/// So is fragmentation from this share on, since it costs nothing to mend.
-const NOTABLE_FRAGMENTATION: f64 = 0.01;
+/// Half of each activation, and some of the copies that a change of layout makes.
+const MOST_SAVED_BY_AUTOCAST: f64 = 0.6;
 const MOST_GPUS: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -64,9 +64,16 @@ impl Change {
     }
 }
 
+/// Changes that are tried as one.
+pub(super) struct Candidate {
+    pub changes: Vec<Change>,
+    /// What would be left of the need if they did all that they can.
+    pub least_bytes: f64,
+}
+
 impl SubjectRunner<'_> {
-    /// Those that could shrink a part of `need` that is too large. Accumulation and the input have their own searches.
-    pub(super) fn candidates(&self, need: &Trial, parts: &Parts, budget_bytes: u64) -> Vec<Vec<Change>> {
+    /// Those that could shrink a part of `need` that is too large. The changes that are not here have their own searches.
+    pub(super) fn candidates(&self, need: &Trial, parts: &Parts, budget_bytes: u64) -> Vec<Candidate> {
         let (subject, makeup, script) = (self.subject, need.makeup.unwrap_or_default(), need.script());
         let (is_script, has_config) = (subject.script().is_some(), !subject.settings().is_empty());
         let (total, budget) = (parts.total(), budget_bytes as f64);
@@ -76,40 +83,69 @@ impl SubjectRunner<'_> {
         let helps_passes = parts.with_only(parts.passes) > budget && parts.activations >= NOTABLE_SHARE * total;
         let validation_bytes = parts.with_only(parts.between_steps);
         let divisor = (parts.between_steps * parts.slack / (budget - parts.with_only(0.0))).ceil() as usize;
-        let if_expandable = need.trace.as_ref().and_then(|trace| trace.need_if_expandable());
         let is_f32 = subject.precision().or(self.facts.precision) == Some(Precision::F32);
         let half = if is_script && self.placement.architecture() >= AMPERE { Precision::Bf16 } else { Precision::F16 };
         let is_checkpointing = match &self.facts.module {
             Some(summary) => summary.is_checkpointing,
             None => is("train.checkpointing", json!(true)),
         };
+        let (state, update) = (makeup.state_bytes as f64, makeup.update_bytes as f64);
+        let saving = |kept: f64, passes: f64, update: f64, between_steps: f64| Parts {
+            kept: parts.kept - kept,
+            passes: parts.passes - passes,
+            update: parts.update - update,
+            between_steps: parts.between_steps - between_steps,
+            ..*parts
+        };
         let alone = [
-            (
-                Change::ExpandableSegments,
-                if_expandable.is_some_and(|bytes| total - bytes as f64 >= NOTABLE_FRAGMENTATION * total),
-            ),
             (
                 Change::ValidationBatch { divisor: divisor.clamp(2, 1 << 20).next_power_of_two() },
                 validation_bytes > budget && !script.validation_data.is_empty(),
+                saving(0.0, 0.0, 0.0, parts.between_steps),
             ),
-            (Change::FusedOptimizer, makeup.update_bytes > 0 && parts.with_only(parts.update) > budget),
-            (Change::Checkpointing, helps_passes && !is_checkpointing),
-            (Change::Autocast(half), is_f32 && (helps_passes || validation_bytes > budget)),
-            (Change::EightBitOptimizer, is_notable(makeup.adam_state_bytes) && !makeup.is_sharded),
-            (Change::NoEma, is("train.ema", json!(true)) && is_notable(makeup.weight_bytes)),
-            (Change::Sgd, has_config && !is("optimizer.name", json!("sgd")) && is_notable(makeup.state_bytes)),
+            (
+                Change::FusedOptimizer,
+                update > 0.0 && parts.with_only(parts.update) > budget,
+                saving(0.0, 0.0, update, 0.0),
+            ),
+            (Change::Checkpointing, helps_passes && !is_checkpointing, saving(0.0, parts.activations, 0.0, 0.0)),
+            (
+                Change::Autocast(half),
+                is_f32 && (helps_passes || validation_bytes > budget),
+                saving(0.0, MOST_SAVED_BY_AUTOCAST * parts.passes, 0.0, MOST_SAVED_BY_AUTOCAST * parts.between_steps),
+            ),
+            (
+                Change::EightBitOptimizer,
+                is_notable(makeup.adam_state_bytes) && !makeup.is_sharded,
+                saving(0.75 * state, 0.0, update, 0.0),
+            ),
+            (
+                Change::NoEma,
+                is("train.ema", json!(true)) && is_notable(makeup.weight_bytes),
+                saving(makeup.weight_bytes as f64 / 2.0, 0.0, 0.0, 0.0),
+            ),
+            (
+                Change::Sgd,
+                has_config && !is("optimizer.name", json!("sgd")) && is_notable(makeup.state_bytes),
+                saving(state, 0.0, update, 0.0),
+            ),
         ];
         let sharding = Some(sharding(need, parts, budget)).filter(|it| !it.is_empty() && !has_config);
-        let sharding = sharding.filter(|_| is_notable(makeup.resting_bytes));
+        let least_bytes = parts.slack * parts.activations.max(parts.between_steps);
+        let sharding =
+            sharding.filter(|_| is_notable(makeup.resting_bytes)).map(|changes| Candidate { changes, least_bytes });
         // Nothing else shrinks the weights.
         let has_hope = sharding.is_some() || (makeup.weight_bytes as f64) < budget;
-        let alone = alone.into_iter().filter(|&(_, could_help)| could_help && has_hope).map(|(it, _)| vec![it]);
-        alone.chain(sharding).collect()
+        let alone = alone.into_iter().filter(|&(_, could_help, _)| could_help && has_hope);
+        alone
+            .map(|(change, _, left)| Candidate { changes: vec![change], least_bytes: left.total() })
+            .chain(sharding)
+            .collect()
     }
 
     /// The subject with one more change, and the flags that make it. Without flags, the hook makes it.
     ///
-    /// `None` if the config refuses it. Accumulation is no part of a subject.
+    /// `None` if the config refuses it. Accumulation and the allocator's settings are no part of a subject.
     pub(super) fn changed(&self, subject: &Subject, change: Change, need: &Trial) -> Option<(Subject, Option<String>)> {
         let set = |key: &str, value: &str, flags: Option<String>| {
             let flags = flags.unwrap_or_else(|| flag("--set", &format!("{key}={value}")));
@@ -124,7 +160,7 @@ impl SubjectRunner<'_> {
         let has_switch = has_config && self.facts.module.as_ref().is_none_or(|it| it.offers_checkpointing);
         match change {
             Change::Accumulation { batch, .. } => Some((subject.clone(), Some(format!("--batch-sizes {batch}")))),
-            Change::ExpandableSegments => in_hook(&|it| it.expandable_segments = true, None),
+            Change::ExpandableSegments => Some((subject.clone(), None)),
             Change::ValidationBatch { divisor } => {
                 let divided = DividedBatch { data: need.script().validation_data.clone(), divisor };
                 in_hook(&|it| it.validation_batch = Some(divided.clone()), None)
@@ -163,10 +199,6 @@ fn sharding(need: &Trial, parts: &Parts, budget: f64) -> Vec<Change> {
     let Some(count) = counts.find(|&count| whole / count as f64 <= room.unwrap_or(budget / 2.0)) else {
         return Vec::new();
     };
-    // A job on one GPU is worth several only for what no other change shrinks.
-    if ranks == 1 && own < budget / 2.0 {
-        return Vec::new();
-    }
     [(!makeup.is_sharded).then_some(Change::Sharding), (count > ranks).then_some(Change::Gpus(count))]
         .into_iter()
         .flatten()

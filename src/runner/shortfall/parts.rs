@@ -1,5 +1,7 @@
 //! Divides a trial's need into parts, to name its cause and to foresee what several changes would do together.
 
+use std::rc::Rc;
+
 use serde::Serialize;
 
 use crate::trial::{Activity, Kind, Trial};
@@ -43,6 +45,16 @@ pub(crate) struct Cause {
 fn held_bytes(trial: &Trial) -> u64 {
     let at_most = trial.allocated_bytes.min(trial.needed_bytes).unwrap_or(0);
     trial.trace.as_ref().filter(|_| trial.later_peak().is_none()).map_or(at_most, |it| it.least_bytes().min(at_most))
+}
+
+/// What a trial would need with expandable segments, from a replay of its trace. `None` without one, or if it has them.
+pub(super) fn with_expandable_segments(trial: &Trial) -> Option<Trial> {
+    let trace = trial.trace.as_ref()?.with_expandable_segments()?;
+    // A later activity is left out of a trace while the first steps need more.
+    let waste_bytes = trace.need()?.saturating_sub(trace.least_bytes());
+    let trace = trace.needing_at_least(held_bytes(trial) + waste_bytes);
+    let (needed_bytes, reserved_bytes) = (trace.need(), trace.reserved_under(u64::MAX));
+    Some(Trial { needed_bytes, reserved_bytes, trace: Some(Rc::new(trace)), ..trial.clone() })
 }
 
 impl Parts {
@@ -114,6 +126,7 @@ impl Cause {
         let is_update = parts.update >= parts.passes.max(parts.between_steps);
         let has_gradients = is_update || need.script().keeps_gradients || parts.activations < parts.gradients;
         let gradient_bytes = if has_gradients || need.script.is_none() { makeup.gradient_bytes } else { 0 };
+        let gradient_bytes = gradient_bytes + u64::from(makeup.has_ddp) * makeup.gradient_bytes;
         let update_bytes = if is_update { makeup.update_bytes } else { 0 };
         let named_bytes = makeup.weight_bytes + makeup.state_bytes + gradient_bytes + update_bytes;
         let spared_bytes = need.allocated_bytes?.saturating_sub(need.needed_bytes?);

@@ -3,9 +3,9 @@
 use itertools::Itertools;
 
 use super::accumulation;
-use super::change::Change;
+use super::change::{Candidate, Change};
 use super::input::Resizing;
-use super::parts::Parts;
+use super::parts::{Parts, with_expandable_segments};
 use super::remedy::{Dismissal, Remedy, name_of};
 use crate::host::interrupt::Interrupted;
 use crate::runner::SubjectRunner;
@@ -15,6 +15,8 @@ use crate::trial::Trial;
 /// For one combination, or one size of the input. A script's trial takes a second or two, and a built-in model's no time.
 const MOST_TRIALS_OF_SCRIPT: usize = 3;
 const MOST_TRIALS_OF_ENGINE: usize = 16;
+/// Expandable segments are named alone if they leave at most this share of the need.
+const NOTABLY_LESS: f64 = 0.99;
 /// What each step of accumulation is taken to add to the time, until a trial has shown that.
 const COST_OF_ACCUMULATION: f64 = 0.02;
 
@@ -64,26 +66,67 @@ impl<'a, 'b> Search<'a, 'b> {
         Ok(())
     }
 
+    /// What cannot be enough alone is tried only for a combination, and more GPUs only if nothing else is enough.
     pub fn try_other_changes(&mut self) -> Result<(), Interrupted> {
-        for mut changes in self.runner.candidates(&self.need, &self.parts, self.policy.budget_bytes()) {
-            let mut outcome = self.runner.try_changes(&changes, &self.need)?;
-            // The shares that these two take were only foreseen, so each gets a second try if that should be enough.
-            if let Ok(trial) = &outcome
-                && self.is_just_short(&changes, trial)
-            {
-                match changes.last_mut() {
-                    Some(Change::Gpus(number) | Change::ValidationBatch { divisor: number }) => *number *= 2,
-                    _ => unreachable!("only these are just short"),
+        let saves_much = |it: &Trial| it.needed_bytes.is_some_and(|it| it as f64 <= NOTABLY_LESS * self.parts.total());
+        if let Some(trial) = with_expandable_segments(&self.need).filter(saves_much) {
+            let remedy = self.runner.remedy(&[Change::ExpandableSegments], &trial, &self.need, self.policy);
+            self.remedies.extend(remedy.filter(|it| it.fits));
+        }
+        let candidates = self.runner.candidates(&self.need, &self.parts, self.policy.budget_bytes());
+        let (on_more_gpus, others): (Vec<_>, Vec<_>) =
+            candidates.into_iter().partition(|it| matches!(it.changes.last(), Some(Change::Gpus(_))));
+        let (alone, helpers): (Vec<_>, Vec<_>) =
+            others.into_iter().partition(|it| it.least_bytes <= self.policy.limit_bytes as f64);
+        alone.into_iter().try_for_each(|it| self.try_candidate(it.changes))?;
+        if !self.has_enough(true) {
+            let is_any_welcome = !self.has_enough(false);
+            for Candidate { changes, .. } in helpers {
+                if is_any_welcome || changes.iter().all(|change| change.keeps_results()) {
+                    self.try_candidate(changes)?;
                 }
-                outcome = self.runner.try_changes(&changes, &self.need)?;
             }
-            match outcome {
-                Ok(trial) => self.add(changes, &trial),
-                Err(reason) => self.dismissed.push(Dismissal { change: name_of(&changes), reason }),
+            self.try_combinations(|_| true)?;
+        }
+        for Candidate { changes, .. } in on_more_gpus {
+            if self.need.script().ranks > Some(1) || !self.has_enough(false) {
+                self.try_candidate(changes)?;
+                if !self.has_enough(false) {
+                    self.try_combinations(|change| matches!(change, Change::Gpus(_)))?;
+                }
             }
         }
-        self.try_combinations()?;
         self.try_smaller_inputs()
+    }
+
+    fn has_enough(&self, must_keep_results: bool) -> bool {
+        self.remedies.iter().any(|it| it.keeps_headroom && (it.keeps_results || !must_keep_results))
+    }
+
+    fn try_candidate(&mut self, mut changes: Vec<Change>) -> Result<(), Interrupted> {
+        let mut outcome = self.runner.try_changes(&changes, &self.need)?;
+        // These two numbers were only foreseen, so each gets a second try if that should be enough.
+        if outcome.as_ref().is_ok_and(|trial| self.is_just_short(&changes, trial))
+            && let Some(Change::Gpus(number) | Change::ValidationBatch { divisor: number }) = changes.last_mut()
+        {
+            *number *= 2;
+            outcome = self.runner.try_changes(&changes, &self.need)?;
+        }
+        match outcome {
+            Ok(trial) => self.add(changes, &trial),
+            Err(reason) => self.dismissed.push(Dismissal { change: name_of(&changes), reason }),
+        }
+        Ok(())
+    }
+
+    /// The remedy of these changes, and of the same with expandable segments if those make it fit or keep the headroom.
+    fn remedies_of(&self, changes: &[Change], trial: &Trial) -> Vec<Remedy> {
+        let remedy = |changes: &[Change], trial: &Trial| self.runner.remedy(changes, trial, &self.need, self.policy);
+        let Some(plain) = remedy(changes, trial) else { return Vec::new() };
+        let expanded = Some(trial).filter(|_| !plain.keeps_headroom).and_then(with_expandable_segments);
+        let expanded = expanded.and_then(|trial| remedy(&[changes, &[Change::ExpandableSegments]].concat(), &trial));
+        let expanded = expanded.filter(|it| it.keeps_headroom || (it.fits && !plain.fits));
+        [plain].into_iter().chain(expanded).collect()
     }
 
     fn is_just_short(&self, changes: &[Change], trial: &Trial) -> bool {
@@ -97,23 +140,23 @@ impl<'a, 'b> Search<'a, 'b> {
     }
 
     fn add(&mut self, changes: Vec<Change>, trial: &Trial) {
-        let Some(remedy) = self.runner.remedy(&changes, trial, &self.need, self.policy) else { return };
+        let remedies = self.remedies_of(&changes, trial);
+        let Some(remedy) = remedies.first() else { return };
         let cost = remedy.step_seconds.zip(self.need.step_seconds).map_or(0.0, |(own, before)| own / before - 1.0);
         if Some(remedy.needed_bytes) < self.need.needed_bytes {
-            self.remedies.push(remedy);
+            self.remedies.extend(remedies);
         } else {
-            self.dismissed.push(Dismissal { change: remedy.change, reason: "alone it saves nothing".into() });
+            self.dismissed.push(Dismissal { change: name_of(&changes), reason: "alone it saves nothing".into() });
         }
         self.effects.push(Effect { changes, parts: Parts::of(trial), cost });
     }
 
+    /// Each must have a change that `is_wanted`.
+    ///
     /// If a change is enough but alters the results, it looks only for a combination that does not.
-    fn try_combinations(&mut self) -> Result<(), Interrupted> {
-        let enough = || self.remedies.iter().filter(|it| it.keeps_headroom);
-        if enough().any(|it| it.keeps_results) {
-            return Ok(());
-        }
-        let (has_enough, mut combinations) = (enough().next().is_some(), self.combinations());
+    fn try_combinations(&mut self, is_wanted: fn(&Change) -> bool) -> Result<(), Interrupted> {
+        let (has_enough, mut combinations) = (self.has_enough(false), self.combinations());
+        combinations.retain(|it| it.changes.iter().any(is_wanted));
         combinations.retain(|it| !has_enough || it.changes.iter().all(|change| change.keeps_results()));
         let (mut best, mut correction) = (None::<Remedy>, 1.0_f64);
         for _ in 0..self.most_trials() {
@@ -123,7 +166,7 @@ impl<'a, 'b> Search<'a, 'b> {
             let Some(index) = first_within(self.budget()).or_else(without_headroom) else { break };
             let Effect { changes, parts, .. } = combinations.remove(index);
             let Ok(trial) = self.runner.try_changes(&changes, &self.need)? else { continue };
-            let Some(remedy) = self.runner.remedy(&changes, &trial, &self.need, self.policy) else { continue };
+            let Some(remedy) = self.remedies_of(&changes, &trial).pop() else { continue };
             correction = correction.max(remedy.needed_bytes as f64 / parts.total());
             best = best.into_iter().chain([remedy]).min_by_key(|it| (!it.keeps_headroom, it.needed_bytes));
             if best.as_ref().is_some_and(|it| it.keeps_headroom) {
@@ -159,7 +202,9 @@ impl<'a, 'b> Search<'a, 'b> {
             if let Some(Change::Accumulation { steps, .. }) = accumulation {
                 (parts, cost) = (parts.accumulated(steps, divides_validation), cost + cost_of_step * steps as f64);
             }
-            combinations.push(Effect { changes, parts, cost });
+            // Expandable segments can take the fragmentation away.
+            let slack = if self.need.trace.is_some() { 1.0 } else { parts.slack };
+            combinations.push(Effect { changes, parts: Parts { slack, ..parts }, cost });
         }
         let rank = |it: &Effect| {
             let altering = it.changes.iter().filter(|change| !change.keeps_results()).count();

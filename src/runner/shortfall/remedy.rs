@@ -6,6 +6,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::change::Change;
+use super::parts::Parts;
 use crate::host::interrupt::Interrupted;
 use crate::runner::{Subject, SubjectRunner};
 use crate::search::Policy;
@@ -62,6 +63,16 @@ fn accumulation_in(changes: &[Change]) -> Option<(usize, usize)> {
         .find_map(|it| if let Change::Accumulation { batch, steps } = *it { Some((batch, steps)) } else { None })
 }
 
+/// The need of all that follows the first steps, if that is little beyond the weights and these changes cannot raise it.
+fn unaffected_later_bytes(changes: &[Change], need: &Trial) -> Option<u64> {
+    let (script, parts) = (need.script(), Parts::of(need));
+    let is_within_step = |it: &Change| matches!(it, Change::Accumulation { .. } | Change::Checkpointing);
+    let is_little =
+        parts.between_steps <= parts.kept / 10.0 && script.activities.iter().all(|it| it.name.is_always_listed());
+    let later_bytes = script.activities.iter().skip(1).map(|it| it.needed_bytes).max().unwrap_or(0);
+    (is_little && changes.iter().all(is_within_step)).then_some(later_bytes)
+}
+
 impl SubjectRunner<'_> {
     /// With the flags of each change. `None` if the config refuses one.
     fn with_changes(&self, changes: &[Change], need: &Trial) -> Option<(Subject, Vec<Option<String>>)> {
@@ -77,7 +88,7 @@ impl SubjectRunner<'_> {
         changes: &[Change],
         need: &Trial,
     ) -> Result<Result<Trial, String>, Interrupted> {
-        let Some((subject, flags)) = self.with_changes(changes, need) else {
+        let Some((mut subject, flags)) = self.with_changes(changes, need) else {
             return Ok(Err("the config refuses it".into()));
         };
         let (batch, steps) = accumulation_in(changes).unwrap_or((need.batch, 1));
@@ -85,12 +96,19 @@ impl SubjectRunner<'_> {
         // What a changed script does says nothing of the one that was asked about.
         let known = (self.rehearsals.clone(), self.accumulated_samples);
         self.accumulated_samples = if steps > 1 { Some(batch * steps) } else { known.1 };
+        let later_bytes = unaffected_later_bytes(changes, need);
+        if let (Subject::Script(settings), Some(_)) = (&mut subject, later_bytes) {
+            settings.rehearsal_steps = Err("the rest of the run needs little");
+        }
         let trial = self.trial_for_advice(&subject, Some(batch), false);
         (self.rehearsals, self.accumulated_samples) = known;
 
-        let Some(trial) = trial? else { return Ok(Err("it cannot be estimated".into())) };
+        let Some(mut trial) = trial? else { return Ok(Err("it cannot be estimated".into())) };
         if !trial.passed() {
             return Ok(Err(format!("it then fails with {}", trial.short_cause().unwrap_or("an error"))));
+        }
+        if later_bytes > trial.needed_bytes {
+            (trial.needed_bytes, trial.trace) = (later_bytes, None);
         }
         let (script, before) = (trial.script(), need.script());
         let mut of_hook = changes.iter().zip(flags).filter(|(_, flags)| flags.is_none());
@@ -99,7 +117,8 @@ impl SubjectRunner<'_> {
             None => Some("the script has nothing that it applies to".into()),
         });
         let mut expected = before.activities.iter().filter(|it| it.name.is_always_listed()).skip(1);
-        let missed = expected.find(|it| !script.activities.iter().any(|own| own.name == it.name));
+        let missed =
+            expected.find(|it| later_bytes.is_none() && !script.activities.iter().any(|own| own.name == it.name));
         let missed = missed.map(|it| format!("its rehearsal then does not reach the {}", it.name));
         Ok(not_made.or(missed).map_or(Ok(trial.clone()), Err))
     }

@@ -37,7 +37,7 @@ impl Change {
             (Self::FusedOptimizer, _) => format!("torch.optim.{first}(..., fused=True)"),
             (Self::EightBitOptimizer, Trainer) => argument("optim='adamw_bnb_8bit'"),
             (Self::EightBitOptimizer, _) => format!("bitsandbytes.optim.{first}8bit(...)"),
-            (Self::Checkpointing, Trainer) if first.starts_with("gradient_checkpointing_enable") => {
+            (Self::Checkpointing, Trainer) if first.contains("gradient_checkpointing_enable") && names.len() == 1 => {
                 argument("gradient_checkpointing=True")
             }
             (Self::Checkpointing, _) => checkpointing(&names)?,
@@ -64,7 +64,7 @@ impl Change {
 fn names_in(detail: &str) -> Vec<&str> {
     let is_plain = |name: &&str| {
         let name = name.trim_end_matches("({'use_reentrant':False})").trim_end_matches("()");
-        name.chars().all(|letter| letter.is_alphanumeric() || letter == '_')
+        name.chars().all(|letter| letter.is_alphanumeric() || "_.[]".contains(letter))
     };
     detail.split_whitespace().filter(is_plain).unique().collect()
 }
@@ -79,7 +79,7 @@ fn checkpointing(names: &[&str]) -> Option<String> {
             classes.iter().map(|name| format!("'{name}'")).join(", ")
         )
     });
-    Some(calls.iter().map(|call| format!("model.{call}")).chain(wrapping).join("; ")).filter(|line| !line.is_empty())
+    Some(calls.into_iter().map(String::from).chain(wrapping).join("; ")).filter(|line| !line.is_empty())
 }
 
 fn autocast(half: Precision, framework: TrainingLoop) -> String {
