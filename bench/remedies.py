@@ -26,7 +26,7 @@ class Case(NamedTuple):
 
 
 CASES = [
-    Case("with_trainer.py 8b --lora", 4, 22, "checkpointing+accumulation", "--checkpoint"),
+    Case("with_trainer.py 8b --lora", 4, 25, "checkpointing+accumulation", "--checkpoint"),
     Case("with_trainer.py small --tokens 8192", 1, 8, "checkpointing", "--checkpoint"),
     Case("with_trainer.py small", 8, 16, "accumulation"),
     Case("with_lightning.py vit_base_patch16_224", 256, 16, "accumulation"),

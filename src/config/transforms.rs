@@ -8,7 +8,7 @@ use super::values;
 
 const KEY: &str = "dataset.image_size";
 const PIPELINE_WORDS: &str = "transform transforms pipeline aug augs augment augmentation augmentations preprocessing";
-const SIZE_KEYS: &str = "crop_size size target_size output_size image_size img_size roi_size spatial_size";
+const SIZE_KEYS: &str = "crop_size size target_size output_size image_size img_size roi_size spatial_size patch_shape";
 
 /// The size that the last crop or resize gives. There is none if `occurrences` has another from the file.
 pub(super) fn image_size(file: &Node, occurrences: &[KeyOccurrence]) -> Option<KeyOccurrence> {
@@ -29,7 +29,7 @@ pub(super) fn image_size(file: &Node, occurrences: &[KeyOccurrence]) -> Option<K
     Some(KeyOccurrence { key: KEY, path, node, rank: Rank::Fallback })
 }
 
-/// Adds each step that crops or resizes, in the order of the file.
+/// Adds each step that crops, resizes or cuts patches, in the order of the file.
 fn find_steps<'a>(node: &'a Node, path: &[String], steps: &mut Vec<(Vec<String>, &'a Node)>) {
     for (index, item) in node.as_list().into_iter().flatten().enumerate().filter(|(_, item)| item.as_map().is_some()) {
         find_steps(item, &child_path(path, &index.to_string()), steps);
@@ -38,8 +38,10 @@ fn find_steps<'a>(node: &'a Node, path: &[String], steps: &mut Vec<(Vec<String>,
     let value_of = |names| entries.iter().find(|(name, _)| is_among(name, names)).map(|(_, value)| value);
     let (own_name, class) = (path.last().map_or("", String::as_str), value_of(CLASS_KEYS).and_then(Node::as_text));
     let is_in_pipeline = path.iter().any(|name| has_word(name, PIPELINE_WORDS));
-    let is_step =
-        is_among(own_name, "crop") || (is_in_pipeline && (sets_size(own_name) || class.is_some_and(sets_size)));
+    let cuts_patches = value_of("patch_shape").is_some();
+    let is_step = cuts_patches
+        || is_among(own_name, "crop")
+        || (is_in_pipeline && (sets_size(own_name) || class.is_some_and(sets_size)));
     if is_step && !value_of("enabled enable").is_some_and(values::is_off) {
         steps.push((path.to_vec(), node));
         return;

@@ -1,4 +1,6 @@
-"""Opens real reports in Chromium. SWEEP_BIN names the program, CHROMIUM the browser, PYTHON one with PyTorch."""
+"""Opens real reports in Chromium. SWEEP_BIN names the program, CHROMIUM the browser, PYTHON one with PyTorch,
+and CUDA_PYTHON one with PyTorch for CUDA.
+"""
 
 import json
 import os
@@ -136,6 +138,21 @@ class Pages(unittest.TestCase):
         self.assert_series(memory["series"][0], report["trials"], "needed_bytes", MIB)
         self.assertGreater(memory["series"][0][0][1], memory["top"] / 2)
         self.assertIn(f"limit {report['limit_bytes'] // MIB} MiB, above the scale", self.texts(".legend li"))
+
+    def test_remedies_are_drawn_as_memory_against_time_beside_the_activities(self):
+        script = HERE / "../cases/remedies/plain.py"
+        words = ["--", os.environ["CUDA_PYTHON"], script, "unet3d", "--batch-size={batch}", "--validation-batch=1"]
+        flags = ["exec", "--estimate", "--gpu", "h100-80gb", "--memory", "24GiB", "--batch-sizes", "2"]
+        self.open(*flags, words=words)
+        report = json.loads(self.write("report.json", flags, words).read_text())
+        remedies = report["advice"][0]["remedies"]
+        chart = self.page.locator(".remedies figure").evaluate(READ_CHART)
+        points = [points[0] for points in chart["series"]]
+        self.assert_near([x for x, _ in points], [remedy["step_seconds"] for remedy in remedies[:2]])
+        self.assert_near([y for _, y in points], [remedy["needed_bytes"] / MIB for remedy in remedies[:2]])
+        self.assert_near(chart["limit"], [report["limit_bytes"] / MIB])
+        self.assertIn("checkpointing", self.texts(".remedies .legend li"))
+        self.assertEqual(self.texts("table:has-text('activity at') td:first-child"), ["training", "validation"])
 
     def test_a_sweep_without_figures_draws_nothing(self):
         self.open(*MOCK_CARD, "--batch-sizes", "100,200")

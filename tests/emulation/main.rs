@@ -15,6 +15,7 @@ mod ranks;
 mod recipes;
 mod refusals;
 mod rehearsal;
+mod remedies;
 mod replay;
 mod several_gpus;
 mod slurm;

@@ -91,10 +91,48 @@ fn a_runs_length_follows_the_batch_the_gpus_and_the_flags() {
 
 #[test]
 #[ignore = "needs PyTorch for CUDA"]
-fn a_step_with_kernels_that_nothing_describes_gets_no_time() {
-    let body = "import ctypes\nctypes.CDLL(None).cudaLaunchKernel(ctypes.CDLL('libm.so.6').j0, 1, 1)";
-    let run = estimate_of(&on_gpu(body), "--steps 3 --format table").exits(0);
-    assert_has(&run.stdout, &["A step's time cannot be estimated, because an extension launches"]);
+fn an_extensions_kernel_is_priced_by_its_results_and_widens_the_range() {
+    let body = "import ctypes\n\
+                result = torch.empty(1 << 30, device='cuda')\n\
+                ctypes.CDLL(None).cudaLaunchKernel(ctypes.CDLL('libm.so.6').j0, 1, 1)";
+    let trial = &estimate_of(&on_gpu(body), "--steps 3").exits(0).json()["trials"][0];
+    let [low, high] = [0, 1].map(|end| trial["step_seconds_range"][end].as_f64().unwrap());
+    assert!(low > 0.002 && high > 5.0 * low, "{trial:#}");
+}
+
+#[test]
+#[ignore = "needs PyTorch for CUDA"]
+fn validations_checkpoints_and_thawed_layers_count_in_the_runs_time() {
+    let script = "import sys, torch\n\
+        from torch.utils.data import DataLoader\n\
+        net = torch.nn.Sequential(*(torch.nn.Linear(4096, 4096) for _ in range(8))).cuda()\n\
+        optimizer, batch = torch.optim.SGD(net.parameters(), 0.1), int(sys.argv[1])\n\
+        net[:-1].requires_grad_(sys.argv[2] == 'whole')\n\
+        loss = lambda x: net(torch.empty(len(x), 1024, 4096, device='cuda')).sum()\n\
+        for epoch in range(40):\n    \
+            if epoch == 2:\n        \
+                net.requires_grad_()\n    \
+            net.train()\n    \
+            for x in DataLoader(range(400), batch):\n        \
+                loss(x).backward()\n        \
+                optimizer.step()\n    \
+            net.eval()\n    \
+            with torch.no_grad():\n        \
+                scores = [loss(x).item() for x in DataLoader(range(1200), batch)]\n    \
+            torch.save(net.state_dict(), 'last.pt')\n";
+    let scratch = Scratch::new().with("train.py", script);
+    let report = |flags, how| scratch.emulate("exec", flags, &format!("train.py {{batch}} {how}")).exits(0).json();
+    let (whole, thawed) = (report("--find-max --max-batch 8", "whole"), report("--batch-sizes 8", "thawed"));
+    let (job, at_8) = (&whole["job"], whole["trials"].as_array().unwrap().iter().find(|it| it["batch"] == 8).unwrap());
+    let training = 2000.0 * seconds(at_8);
+    let [validation, checkpoint] = [0, 1].map(|index| &job["between_steps"][index]);
+    assert_eq!([&job["total_steps"], &validation["count"], &checkpoint["count"]], [2000, 40, 40], "{job:#}");
+    // A validation has three times the samples of an epoch, and a third of the work for each.
+    let of = |part: &Value| part["seconds"].as_f64().unwrap();
+    assert!((0.85..1.15).contains(&(of(validation) / training)), "{job:#} {training}");
+    assert!((of(checkpoint) / (40.0 * 8.0 * 4096.0 * 4097.0 * 4.0 / 500e6) - 1.0).abs() < 0.05, "{job:#}");
+    assert!((of(job) / (training + of(validation) + of(checkpoint)) - 1.0).abs() < 1e-6);
+    assert!((0.95..1.0).contains(&(of(&thawed["job"]) / of(job))), "{:#} {job:#}", thawed["job"]);
 }
 
 #[test]

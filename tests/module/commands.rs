@@ -132,6 +132,22 @@ fn maximize_finds_the_same_side_through_the_config_and_through_the_input() {
 }
 
 #[test]
+#[ignore = "needs PyTorch"]
+fn the_report_shows_the_output_the_defaults_and_the_keys_that_only_kwargs_took() {
+    let net = std::fs::read_to_string("tests/cases/scripts/swallowed_keys.py").unwrap();
+    let report = |config: &str, class: &str| {
+        let project = project().with("net.py", &format!("{net}\nXNet2d = Net\n")).with("own.yaml", config);
+        let config = if config.is_empty() { "" } else { "--config own.yaml" };
+        on_cpu(&project, &format!("{config} --model net:{class} --image-size 8 8 --batch-sizes 2")).exits(0)
+    };
+    let run = report("model: {ENCODER: {width: 64}}", "Net");
+    assert_has(&run.stdout, &["1000x8x8", "width=8, num_classes=1000", "ENCODER, which only **unused took"]);
+    assert_has(&run.stderr, &["num_classes keeps its default of 1000; pass --set dataset.num_classes=N"]);
+    assert_has(&report("MODEL: {TYPE: small, SMALL: {WIDTH: 2, NUM_CLASSES: 3}}", "Net").stdout, &["3x8x8"]);
+    assert_has(&report("", "XNet2d").stderr, &["it got the keys of sweep's starter config"]);
+}
+
+#[test]
 #[ignore = "needs PyTorch for CUDA"]
 fn a_batch_that_does_not_fit_gets_remedies_whose_figures_are_those_of_their_flags() {
     let project = project();

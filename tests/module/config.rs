@@ -42,7 +42,12 @@ fn without_a_section_for_the_model_the_keys_of_the_run_are_offered_too() {
 
 #[test]
 fn a_volume_and_a_sequence_are_read_under_their_usual_names() {
-    for size in ["data: {patch_size: [32, 64, 48]}", "train: {patch_size: [32, 64, 48]}", "roi_size: 32x64x48"] {
+    for size in [
+        "loaders: {train: {slice_builder: {patch_shape: [32, 64, 48]}}}",
+        "data: {patch_size: [32, 64, 48]}",
+        "train: {patch_size: [32, 64, 48]}",
+        "roi_size: 32x64x48",
+    ] {
         assert_eq!(printed(size, "--model a:B")["dataset"]["image_size"], json!([32, 64, 48]), "{size}");
     }
     let limit = "model: {n_positions: 1024, patch_size: [4, 4]}";

@@ -37,6 +37,24 @@ assert open('train.json').read() == 'saved'";
 
 #[test]
 #[ignore = "needs Python and user namespaces"]
+fn an_edited_script_and_an_edited_module_with_bytecode_run_as_they_would() {
+    let script = "import os, sys, settings\nSIZE = 9\n\
+                  assert SIZE == settings.Run.size == int(os.environ['SWEEP_BATCH'])\n\
+                  assert (__name__, __spec__, sys.path[0]) == ('__main__', None, os.path.dirname(__file__))\n";
+    for project in each_project() {
+        project.write("main.py", script);
+        project.write("settings.py", "class Run:\n    size = 9\n");
+        project
+            .prepare("import py_compile as it; it.compile('settings.py', invalidation_mode=it.PycInvalidationMode(3))");
+        let code = "subprocess.check_call([sys.executable, 'main.py'])";
+        let run = project.exec("--edit main.py:SIZE --edit settings.py:Run.size", code).exits(0);
+        assert_eq!(column(&run.json(), "status"), json!(["ok", "ok"]));
+        assert_eq!(project.read("main.py"), script);
+    }
+}
+
+#[test]
+#[ignore = "needs Python and user namespaces"]
 fn a_program_without_the_hook_needs_the_overlay() {
     for project in each_project() {
         project.write("train.json", CONFIG);

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, Callable
 
 from torch import nn
@@ -22,6 +23,9 @@ _DATA_IN_KWARGS = {
 }
 # What a constructor that cannot do without it is given, if there is no config.
 _DATA_WITHOUT_CONFIG = {"in_channels": DEFAULT_CHANNELS, "num_classes": 1, "image_size": [DEFAULT_SIDE] * 2}
+# A default of so few classes hardly changes the memory.
+_FEW_CLASSES = 4
+_CLASS_KEYS = ("name", "type", "arch")
 
 
 def build_module(job: Job, summary: Summary) -> nn.Module:
@@ -92,9 +96,9 @@ class _Builder:
         return config_objects.whole_section(call, parameter, values, data)
 
     def _pass_keys(self, call: Call, entries: list[Entry], is_config_class: bool) -> None:
-        others = call.pass_named(entries)
+        others = call.pass_named(_with_chosen_section_opened(entries, call))
         choice = call.first_of(names.FACTORY_CHOICE)
-        class_key = next((entry for entry in others if entry.name in ("name", "type", "arch")), None)
+        class_key = next((entry for entry in others if entry.name in _CLASS_KEYS), None)
         if choice is not None and choice not in call.arguments and class_key is not None:
             call.pass_entry(choice, class_key)
             others.remove(class_key)
@@ -139,11 +143,23 @@ class _Builder:
             elif call.is_required(name) and (not self.job.has_config or fact != "num_classes"):
                 value = _DATA_WITHOUT_CONFIG[fact]
             else:
+                self._note_default(fact, call, name)
                 continue
             default = call.parameters[name].default if name in call.parameters else None
             call.arguments[name] = _in_form_of(default if own is None else own.value, value)
             call.entries.pop(name, None)
             self.summary.passed.append(f"{name}={call.arguments[name]}")
+
+    def _note_default(self, fact: str, call: Call, name: str) -> None:
+        """For a fact about the data that the config lacks."""
+        default = call.parameters[name].default if name in call.parameters and name not in call.arguments else None
+        if fact == "image_size" and isinstance(default, (int, tuple, list)):
+            self.job.data[fact] = Entry(name, name, call.title, default if isinstance(default, int) else list(default))
+        elif fact == "num_classes" and isinstance(default, int) and default > _FEW_CLASSES:
+            self.summary.warnings.append(
+                f"the config has no number of classes, so {name} keeps its default of {default}; "
+                "pass --set dataset.num_classes=N"
+            )
 
     def _pass_checkpointing(self, call: Call) -> None:
         name, asked = call.first_of(names.CHECKPOINTING), self.job.checkpointing
@@ -153,6 +169,19 @@ class _Builder:
             call.pass_entry(name, asked)
         self.summary.offers_checkpointing = True
         self.summary.is_checkpointing = bool(call.arguments.get(name))
+
+
+def _with_chosen_section_opened(entries: list[Entry], call: Call) -> list[Entry]:
+    """A config for several networks has a section for each, and says which one counts, as `TYPE: swin` does `SWIN`."""
+    chosen = {names.normalize(it.value) for it in entries if it.name.lower() in _CLASS_KEYS and isinstance(it.value, str)}
+    chosen -= set(map(names.normalize, call.parameters))
+    opened = []
+    for entry in entries:
+        if names.normalize(entry.name) in chosen and isinstance(entry.value, dict):
+            opened += [replace(entry, name=key, path=f"{entry.path}.{key}", value=it) for key, it in entry.value.items()]
+        else:
+            opened.append(entry)
+    return opened
 
 
 def _in_form_of(example: Any, value: Any) -> Any:

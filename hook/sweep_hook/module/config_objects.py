@@ -28,7 +28,10 @@ class Section(dict):  # type: ignore[type-arg]
         try:
             return self[name]
         except KeyError:
-            raise AttributeError(f"the model's section of the config has no key {name}") from None
+            raise AttributeError(
+                f"the model's section of the config has no key {name}; add it with --set, or if your code has defaults "
+                "of its own, give --model the class that this one builds from them"
+            ) from None
 
     def __setattr__(self, name: str, value: Any) -> None:
         self[name] = value
