@@ -9,6 +9,8 @@ pub(crate) struct Makeup {
     pub framework: TrainingLoop,
     /// All that is allocated then.
     pub resting_bytes: u64,
+    /// All but the gradients, at the end of a forward pass. It is known only of a script.
+    pub forward_bytes: Option<u64>,
     pub weight_bytes: u64,
     pub gradient_bytes: u64,
     /// The optimizers' state, and the part of it that PyTorch's Adam and AdamW have.

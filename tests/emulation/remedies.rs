@@ -101,9 +101,9 @@ fn fragmentation_is_named_and_expandable_segments_are_what_the_variable_gives() 
 #[test]
 #[ignore = "needs PyTorch for CUDA"]
 fn checkpointing_that_never_runs_is_named_and_a_change_that_cannot_be_made_says_so() {
-    let flags = "--batch-sizes 1 --memory 1GiB --steps 2 --format table";
+    let flags = "--batch-sizes 1 --memory 1300MiB --steps 2 --format table";
     let idle = run(&Scratch::new(), flags, "scripts/idle_checkpointing.py").exits(1);
     assert_has(&idle.stdout, &["checkpointing was asked for and never ran", "Write: model.train()"]);
-    let flat = run(&Scratch::new(), flags, "remedies/plain.py flat --side 512").exits(1);
+    let flat = run(&Scratch::new(), flags, "remedies/plain.py flat --side 768").exits(1);
     assert_has(&flat.stdout, &["No help from checkpointing: the model has neither a switch for it nor repeated"]);
 }

@@ -173,12 +173,16 @@ class _Builder:
 
 def _with_chosen_section_opened(entries: list[Entry], call: Call) -> list[Entry]:
     """A config for several networks has a section for each, and says which one counts, as `TYPE: swin` does `SWIN`."""
-    chosen = {names.normalize(it.value) for it in entries if it.name.lower() in _CLASS_KEYS and isinstance(it.value, str)}
+    chosen = {
+        names.normalize(it.value) for it in entries if it.name.lower() in _CLASS_KEYS and isinstance(it.value, str)
+    }
     chosen -= set(map(names.normalize, call.parameters))
     opened = []
     for entry in entries:
         if names.normalize(entry.name) in chosen and isinstance(entry.value, dict):
-            opened += [replace(entry, name=key, path=f"{entry.path}.{key}", value=it) for key, it in entry.value.items()]
+            opened += [
+                replace(entry, name=key, path=f"{entry.path}.{key}", value=it) for key, it in entry.value.items()
+            ]
         else:
             opened.append(entry)
     return opened

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import sys
+import weakref
 from types import FrameType
 from typing import Any, Iterable
 
@@ -30,8 +31,16 @@ class Makeup:
     def __init__(self, torch: Any) -> None:
         self._torch = torch
         self._optimizers: dict[int, dict[str, int]] = {}  # By their ids.
+        self._updated: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._forward_bytes = 0
+
+    def before_backward(self) -> None:
+        parameters = (it for optimizer in self._updated for group in optimizer.param_groups for it in group["params"])
+        gradient_bytes = _bytes_of(it.grad for it in parameters if it.grad is not None)
+        self._forward_bytes = max(self._forward_bytes, self._torch.cuda.memory_allocated() - gradient_bytes)
 
     def after_update(self, optimizer: Any) -> None:
+        self._updated.add(optimizer)
         groups, tensor_class = optimizer.param_groups, self._torch.Tensor
         parameters = [it for group in groups for it in group["params"]]
         states = [it for state in optimizer.state.values() if isinstance(state, dict) for it in state.values()]
@@ -59,6 +68,7 @@ class Makeup:
             **sums,
             "framework": framework_of_caller(),
             "resting_bytes": torch.cuda.memory_allocated(),
+            "forward_bytes": self._forward_bytes,
             "weight_bytes": _bytes_of(parameters),
             "has_ddp": any(isinstance(it, torch.nn.parallel.DistributedDataParallel) for it in objects),
             "is_sharded": any(is_sharded(it) or hasattr(it, "ds_id") for it in parameters),

@@ -127,6 +127,8 @@ class _TorchScript:
     def prepare_backward(self, loss: Any) -> None:
         if self.steps.count < link.STEPS:
             self.signs.before_backward(loss)
+            if link.CHANGES is not None and self.steps.count == link.STEPS - 1:
+                self.makeup.before_backward()
         if self.steps.count == self.steps.backward_passes == 0:
             checkpointing.report_if_idle()
         self.accumulation.before_backward()

@@ -71,11 +71,9 @@ impl Parts {
         let kept =
             ((makeup.weight_bytes + makeup.state_bytes) as f64 + f64::from(makeup.has_ddp) * gradients).min(training);
         let update = ((makeup.resting_bytes + makeup.update_bytes) as f64).min(training) - kept;
-        let seen_activations = script.activation_bytes.iter().max().map(|&bytes| bytes as f64);
-        // The hook counts activations from the last update on, so it misses as many as the gradients that were freed.
-        let freed = if script.keeps_gradients { 0.0 } else { gradients };
+        let seen_activations = makeup.forward_bytes.map(|bytes| (bytes as f64 - kept).max(0.0));
         let passes = match seen_activations {
-            Some(bytes) if training <= NEAR_UPDATE * (kept + update) => (bytes + freed).min(update),
+            Some(bytes) if training <= NEAR_UPDATE * (kept + update) => bytes.max(gradients).min(update),
             _ => training - kept,
         };
         Self {
@@ -84,7 +82,7 @@ impl Parts {
             update: update.max(0.0),
             between_steps: most_of(true).map_or(0.0, |bytes| (bytes - kept).max(0.0)),
             gradients,
-            activations: seen_activations.map_or(passes - gradients, |bytes| (bytes + freed).min(passes)),
+            activations: seen_activations.map_or(passes - gradients, |bytes| bytes.min(passes)),
             slack: trial.needed_bytes.unwrap_or(held) as f64 / held.max(1) as f64,
         }
     }
