@@ -3,7 +3,7 @@
 //! The launches come from steps of models whose settings are drawn at random. It prints a line of JSON for each that
 //! it keeps. To renew the samples, run it on an H100 and gzip its output into `src/timing/launches.jsonl.gz`.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use rand::seq::IndexedRandom;
@@ -16,6 +16,9 @@ const DURATION: Duration = Duration::from_secs(60);
 /// A step that moves more, or computes more, takes too much of that time.
 const MOST_BYTES: usize = 300 << 30;
 const MOST_OPERATIONS: usize = 4 << 40;
+/// Of a kernel's different launches it keeps the first so many, and then one in so many, since every estimate reads them.
+const ALL_KEPT: usize = 100;
+const ONE_KEPT_IN: usize = 6;
 
 struct Draws(Pcg64);
 
@@ -80,7 +83,7 @@ impl Draws {
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let (hardware, mut draws) = (Hardware::cuda(0)?, Draws(Pcg64::seed_from_u64(0)));
-    let (start, mut seen) = (Instant::now(), HashSet::new());
+    let (start, mut seen, mut counts) = (Instant::now(), HashSet::new(), HashMap::<_, usize>::new());
     let families = [Draws::segmentation, Draws::gpt, Draws::segmentation, Draws::distortion];
     for family in families.iter().cycle().take_while(|_| start.elapsed() < DURATION) {
         let (workload, batch) = family(&mut draws);
@@ -94,7 +97,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         match time_kernels(&hardware, &*workload, &plan) {
             Ok(times) => {
                 for time in times.into_iter().filter(|time| seen.insert(time.work.clone())) {
-                    println!("{}", serde_json::to_string(&time)?);
+                    let count = *counts.entry(time.work.name.clone()).and_modify(|count| *count += 1).or_insert(1);
+                    if count <= ALL_KEPT || count.is_multiple_of(ONE_KEPT_IN) {
+                        println!("{}", serde_json::to_string(&time)?);
+                    }
                 }
             }
             Err(error) => eprintln!("left out a model: {error}"),

@@ -5,14 +5,18 @@ use std::io;
 use std::sync::{Arc, LazyLock};
 
 use flate2::bufread::GzDecoder;
+use itertools::Itertools;
 use sweep_engine::{KernelTime, LaunchWork, Precision};
 
 use super::prices::{Prices, Samples};
+use super::rates::KERNEL_SECONDS;
 use super::record::{Bound, Time};
 use super::work::{Arithmetic, Work};
 use crate::host::gpus::GpuModel;
 
 const SAMPLED_GPU: &str = "h100-80gb";
+/// What the shortest launch adds to a step, which is a CUDA graph on two streams.
+const LAUNCH_SECONDS: f64 = KERNEL_SECONDS / 2.0;
 /// How much the logarithm of each of a launch's sizes counts in its distance from a sample.
 const SIZE_WEIGHT: f64 = 0.5;
 
@@ -21,13 +25,13 @@ static SAMPLED: LazyLock<Sampled> = LazyLock::new(|| {
     let times: Vec<KernelTime> = text.lines().map(|line| serde_json::from_str(line).expect("it is built in")).collect();
     let mut samples = Samples::new(SAMPLED_GPU, 0.0);
     times.iter().for_each(|time| samples.add(work_of(&time.work), time.nanoseconds as f64, 0.0));
-    let shortest = times.iter().map(|time| time.nanoseconds).min().unwrap_or(0);
+    let shortest = times.iter().map(|time| time.nanoseconds).sorted().nth(times.len() / 100).unwrap_or(0);
     Sampled { samples: Arc::new(samples), latency_seconds: shortest as f64 / 1e9 }
 });
 
 struct Sampled {
     samples: Arc<Samples>,
-    /// What even the shortest launch takes between two events. In a step, which is a CUDA graph, other launches hide it.
+    /// What even the shortest launches take between two events: all but one in a hundred take longer.
     latency_seconds: f64,
 }
 
@@ -39,7 +43,8 @@ impl Prices {
 
     pub fn time_of_launches(&self, launches: &[LaunchWork]) -> Time {
         let mut known = HashMap::new();
-        let price = |launch| (self.of_work([work_of(launch)]).on_gpu - SAMPLED.latency_seconds).max(0.0);
+        let price =
+            |launch| (self.of_work([work_of(launch)]).on_gpu - SAMPLED.latency_seconds).max(0.0) + LAUNCH_SECONDS;
         let seconds: f64 = launches.iter().map(|it| *known.entry(it).or_insert_with(|| price(it))).sum();
         let [low, _, high] = self.factors().map(|factor| factor * seconds);
         Time { seconds, range: [low, high], bound: Bound::Gpu, workers_needed: None }

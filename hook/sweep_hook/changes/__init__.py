@@ -10,6 +10,7 @@ from typing import Any, Callable
 import torch
 
 from ..patching import wrap
+from ..timing.recorder import Recorder
 from ..torch.loaders import name_of
 from . import checkpointing, optimizers, sharding
 from .autocast import Autocast
@@ -17,7 +18,7 @@ from .models import watch_models
 from .outcome import report_made
 
 
-def make(changes: dict[str, Any]) -> None:
+def make(changes: dict[str, Any], recorder: Recorder) -> None:
     """It must come before the script's own code."""
     on_call = []
     if changes["checkpointing"]:
@@ -27,7 +28,7 @@ def make(changes: dict[str, Any]) -> None:
     if changes["fused_optimizer"]:
         optimizers.fuse()
     if changes["8bit_optimizer"]:
-        optimizers.keep_state_in_8_bits()
+        optimizers.keep_state_in_8_bits(recorder)
     if changes["sharding"]:
         sharding.replace_ddp()
     if changes["validation_batch"]:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any, Callable
 
 import torch
 
 from ..patching import wrap
+from ..timing.recorder import Recorder
 from .outcome import report_made
 
 # bitsandbytes keeps the state of a smaller parameter in f32, and otherwise one scale for each block of values.
@@ -24,13 +26,13 @@ def fuse() -> None:
         wrap(kind, "__init__", create)
 
 
-def keep_state_in_8_bits() -> None:
+def keep_state_in_8_bits(recorder: Recorder) -> None:
     for kind in (torch.optim.Adam, torch.optim.AdamW):
-        wrap(kind, "_init_group", _update_as_bitsandbytes)
+        wrap(kind, "_init_group", functools.partial(_update_as_bitsandbytes, recorder))
 
 
-def _update_as_bitsandbytes(_: object, optimizer: Any, group: dict[str, Any], /, *lists: Any, **more: Any) -> bool:
-    """It has that library's state and its passes over memory, and does without the library.
+def _update_as_bitsandbytes(recorder: Recorder, _: object, optimizer: Any, group: dict[str, Any], /, *lists: Any, **more: Any) -> bool:
+    """It has that library's state and its kernel for each parameter, and does without the library.
 
     The lists that it should fill stay empty, so that PyTorch's own update has nothing to do.
     """
@@ -44,7 +46,7 @@ def _update_as_bitsandbytes(_: object, optimizer: Any, group: dict[str, Any], /,
                 state[f"state{moment}"] = torch.zeros_like(parameter, dtype=torch.float32 if is_small else torch.uint8)
                 if not is_small:
                     state[f"absmax{moment}"] = torch.zeros(math.ceil(values / _BLOCK_VALUES), device=parameter.device)
-        parameter.add_(parameter.grad)
-        state["state1"].add_(state["state2"])
+        written = [parameter, state["state1"], state["state2"]]
+        recorder.add_extension([*written, parameter.grad], written)
         torch.cuda.synchronize()
     return False

@@ -53,6 +53,11 @@ class Recorder:
         """Accumulation would repeat what comes before this mark."""
         self._add({"name": "end of backward"})
 
+    def add_extension(self, inputs: list[Any], outputs: list[Any]) -> None:
+        """For a kernel of a library that the hook stands in for."""
+        if self._record():
+            self._add({**describe_kernel("extension", inputs), "outputs": describe_kernel("", outputs)["inputs"]})
+
     def divert_to(self, record: Record | None) -> None:
         """The ops go to this record, and not to the step's, until it is called with None."""
         if record is not self._other:

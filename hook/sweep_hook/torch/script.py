@@ -64,8 +64,14 @@ class _TorchScript:
             wrap(torch.autograd, "grad", self.run_autograd)
         self.observer: StepObserver = _create_observer(torch, self.steps, self.accumulation, self.recorder)
         self.steps.on_step = self.observer.on_step
-        _make_changes()
-        link.on_new_trial.append(_make_changes)
+        self.make_changes()
+        link.on_new_trial.append(self.make_changes)
+
+    def make_changes(self) -> None:
+        if link.CHANGES is not None and self.recorder is not None and not link.IN_TEMPLATE:
+            from .. import changes
+
+            changes.make(link.CHANGES, self.recorder)
 
     def describe_makeup(self) -> dict[str, Any]:
         return {"makeup": self.makeup.describe()} if link.CHANGES is not None and self.steps.count == link.STEPS else {}
@@ -145,13 +151,6 @@ class _TorchScript:
         self.updated_since_backward.clear()
         self.has_run_backward = True
         return run(*args, **kwargs)
-
-
-def _make_changes() -> None:
-    if link.CHANGES is not None and not link.IN_TEMPLATE:
-        from .. import changes
-
-        changes.make(link.CHANGES)
 
 
 def _create_observer(

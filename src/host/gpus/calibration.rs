@@ -17,7 +17,10 @@ use super::{Chip, GpuModel};
 const FORMAT: u32 = 1;
 const EXTENSION: &str = ".jsonl.gz";
 /// The first is the one from which the times of all other GPUs are scaled.
-const BUILT_IN: [(&str, &[u8]); 1] = [("h100-80gb", include_bytes!("calibrations/h100-80gb.jsonl.gz"))];
+const BUILT_IN: [(&str, &[u8]); 2] = [
+    ("h100-80gb", include_bytes!("calibrations/h100-80gb.jsonl.gz")),
+    ("h200", include_bytes!("calibrations/h200.jsonl.gz")),
+];
 
 static OURS: LazyLock<Vec<Calibration>> = LazyLock::new(|| {
     let read = |(name, bytes): (&str, &'static [u8])| Calibration::new(name.into(), None, bytes.into());
