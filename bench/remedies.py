@@ -16,11 +16,13 @@ from settings import MIB
 from table import Row
 from zoo_accuracy import BENCH, run
 
+TOLERANCE = 0.03
+
 
 class Case(NamedTuple):
     words: str  # A script of tests/cases/remedies, with its arguments.
     batch: int
-    cap_gib: int
+    cap_gib: float
     change: str  # The remedy that `by_hand` makes.
     by_hand: str = ""
 
@@ -42,7 +44,7 @@ CASES = [
 
 def report_of(sweep: Path, case: Case, flags: str, more_words: str = "", variables: Row | None = None) -> Row:
     script, *arguments = f"{case.words} {more_words}".split()
-    command = [str(sweep), "exec", "--format", "json", "--memory", f"{case.cap_gib}GiB", *flags.split()]
+    command = [str(sweep), "exec", "--format", "json", "--memory", f"{int(1024 * case.cap_gib)}MiB", *flags.split()]
     subject = {"script": f"../remedies/{script}", "args": arguments, "env": variables or {}}
     ended = run([*command, "--", sys.executable], subject, "--batch-size", "{batch}")
     report: Row = json.loads(ended.stdout)
@@ -68,6 +70,10 @@ def measure(sweep: Path, case: Case, remedy: Row) -> list[object]:
     if trial["status"] != "ok":
         return [*subject, trial["message"]]
     promised, needed = remedy["needed_bytes"], trial["needed_bytes"]
+    if needed > (1 + TOLERANCE) * promised:
+        # A real run's need counts the workspaces that cuDNN took, and would have done without under a lower cap.
+        tight = report_of(sweep, case._replace(cap_gib=(1 + TOLERANCE) * promised / 1024 / MIB), flags, by_hand, dict(exported))["trials"][0]
+        needed = tight["needed_bytes"] if tight["status"] == "ok" else needed
     memory = [promised // MIB, needed // MIB, f"{promised / needed - 1:+.1%}"]
     times = [remedy["step_seconds"], *remedy["step_seconds_range"], trial["step_seconds"]]
     estimated, low, high, measured = (round(1000 * seconds) for seconds in times)

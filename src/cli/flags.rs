@@ -87,7 +87,7 @@ pub(crate) struct ProtectionFlags {
     /// Let a script's writes to this file or folder stay, as for a data set's cache. Repeatable
     #[arg(long, value_name = "PATH", requires = "runs_python", value_parser = NonEmptyStringValueParser::new())]
     keep: Vec<String>,
-    /// Let the script see this key of a YAML or JSON file changed, to {batch} by default. The file stays as it is.
+    /// Let the script see this key of a YAML, JSON or Python file changed, to {batch} by default. The file stays as it is.
     /// Repeatable
     #[arg(long, value_name = "FILE:KEY[=VALUE]", requires = "runs_python")]
     edit: Vec<Edit>,

@@ -56,6 +56,7 @@ impl Publication {
             // A job script is no place for a report that says why there is no job.
             None if flags.format() == Format::Sbatch => {
                 say(&table::render(&self.document, false));
+                flags.output.iter().for_each(|path| say(&format!("{} was not written.\n", path.display())));
                 Ok(())
             }
             None => self.document.deliver(flags, &self.json, &self.csv),

@@ -9,9 +9,9 @@ use crate::host::size::MIB;
 use crate::timing::Feed;
 use crate::trial::statistics::median;
 
-/// What the driver, cuBLAS and cuDNN keep on the host beyond what they do in an emulated trial. Three scripts on an
-/// H100 took 659 to 689 MiB more.
-const CUDA_LIBRARY_BYTES: u64 = 768 * MIB;
+/// What the driver, cuBLAS and cuDNN keep on the host beyond what they do in an emulated trial. Scripts on an H100
+/// took up to 868 MiB more.
+const CUDA_LIBRARY_BYTES: u64 = 896 * MIB;
 
 /// The worker processes of one data loader.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -28,9 +28,12 @@ pub(crate) struct LoaderWorkers {
 
 impl LoaderWorkers {
     /// A full queue, and the samples that each worker is stacking. Pinned blocks are rounded up to a power of two.
-    fn queue_bytes(&self) -> u64 {
-        let queued_bytes = if self.pins { self.batch_bytes.next_power_of_two() } else { self.batch_bytes };
-        queued_bytes * self.queued_batches as u64 + self.batch_bytes * self.workers as u64
+    ///
+    /// The batches in the `pinned_bytes` that the emulated trial had are left out, since its peak has them.
+    fn queue_bytes(&self, pinned_bytes: u64) -> u64 {
+        let block_bytes = if self.pins { self.batch_bytes.next_power_of_two() } else { self.batch_bytes };
+        let counted_batches = if self.pins { (pinned_bytes / block_bytes).min(self.queued_batches as u64) } else { 0 };
+        block_bytes * self.queued_batches as u64 + self.batch_bytes * self.workers as u64 - self.batch_bytes * counted_batches
     }
 }
 
@@ -58,7 +61,9 @@ impl HookReport {
 
     /// That of one rank. `emulated_bytes` is the peak of the trial's processes, whose queues a few steps do not fill.
     pub(super) fn real_host_bytes(&self, emulated_bytes: u64) -> u64 {
-        let queue_bytes: u64 = self.loaders.values().map(LoaderWorkers::queue_bytes).sum();
+        let (training, pinned_bytes) = self.largest.as_ref().map_or((None, 0), |it| (it.data.as_ref(), it.pinned_bytes));
+        let of_loader = |(data, it): (&String, &LoaderWorkers)| it.queue_bytes(if Some(data) == training { pinned_bytes } else { 0 });
+        let queue_bytes: u64 = self.loaders.iter().map(of_loader).sum();
         // The weights have left the host before the libraries are loaded and the queues fill.
         emulated_bytes + (CUDA_LIBRARY_BYTES + queue_bytes).max(self.absent_weight_bytes)
     }

@@ -25,6 +25,7 @@ pub(super) struct Step {
     untrained_parameters: u64,
     idle_optimizers: usize,
     record: Option<OpRecord>,
+    pinned_bytes: u64,
     makeup: Option<Makeup>,
     #[serde(flatten)]
     peaks: Peaks,
@@ -62,6 +63,8 @@ pub(crate) struct Rank {
     pub idle_optimizers: usize,
     /// The ops of its last step, if that was emulated.
     pub record: Option<OpRecord>,
+    /// The most that it had pinned by then.
+    pub pinned_bytes: u64,
     pub makeup: Option<Makeup>,
     /// What the hook calls the data of its training loader.
     pub data: Option<String>,
@@ -82,7 +85,7 @@ impl Rank {
         self.backward_passes = step.backward_passes;
         self.accumulation_steps = step.accumulation;
         (self.loader, self.data, self.batches_in_step) = (step.loader, step.data, step.batches);
-        (self.record, self.makeup) = (step.record, step.makeup);
+        (self.record, self.pinned_bytes, self.makeup) = (step.record, step.pinned_bytes, step.makeup);
         self.untrained_share = step.untrained_parameters as f64 / step.parameters.max(1) as f64;
         self.idle_optimizers = step.idle_optimizers;
     }

@@ -17,6 +17,8 @@ use crate::host::gpus::GpuModel;
 const SAMPLED_GPU: &str = "h100-80gb";
 /// What the shortest launch adds to a step, which is a CUDA graph on two streams.
 const LAUNCH_SECONDS: f64 = KERNEL_SECONDS / 2.0;
+/// Launches that share no memory run side by side. This saved 0 to 10% of 26 steps, and is the one figure fitted to steps.
+const NOT_OVERLAPPED: f64 = 0.96;
 /// How much the logarithm of each of a launch's sizes counts in its distance from a sample.
 const SIZE_WEIGHT: f64 = 0.5;
 
@@ -45,7 +47,8 @@ impl Prices {
         let mut known = HashMap::new();
         let price =
             |launch| (self.of_work([work_of(launch)]).on_gpu - SAMPLED.latency_seconds).max(0.0) + LAUNCH_SECONDS;
-        let seconds: f64 = launches.iter().map(|it| *known.entry(it).or_insert_with(|| price(it))).sum();
+        let in_turn: f64 = launches.iter().map(|it| *known.entry(it).or_insert_with(|| price(it))).sum();
+        let seconds = NOT_OVERLAPPED * in_turn;
         let [low, _, high] = self.factors().map(|factor| factor * seconds);
         Time { seconds, range: [low, high], bound: Bound::Gpu, workers_needed: None }
     }

@@ -108,7 +108,7 @@ fn later_trials_hurry_to_what_the_first_has_found_in_every_supported_pytorch() {
             scratch.exec("--estimate --gpu h100-80gb --batch-sizes 8 4 32 --rehearse 300", &words).exits(0).json();
         let has_validation = |batch| number(&trial(&report, batch)["allocated_bytes"]) > batch * 64 * MIB;
         assert!([8, 4, 32].into_iter().all(has_validation) && report["not_reached"] == json!([]), "{report:#}");
-        assert_eq!(fs::read_dir(scratch.path("logs")).unwrap().count(), 3, "no trial is run again");
+        assert_eq!(fs::read_dir(scratch.path("logs")).unwrap().count(), 4, "only the job's time takes another");
     }
 }
 

@@ -36,6 +36,12 @@ def busy_seconds() -> float:
     return time.perf_counter()
 
 
+def pinned_bytes() -> int:
+    """The most that PyTorch has had pinned. It tells that from version 2.7 on."""
+    stats = getattr(torch.cuda, "host_memory_stats", dict)()
+    return int(stats.get("reserved_bytes.peak") or stats.get("allocated_bytes.peak", 0))
+
+
 def _start_workers(initialize: Callable[..., None], iterator: Any, loader: Any) -> None:
     queued = loader.num_workers * loader.prefetch_factor
     settings = {"workers": loader.num_workers, "queued_batches": queued, "pins": bool(loader.pin_memory)}

@@ -47,7 +47,7 @@ class Recorder:
         if record is None:
             return {}
         record.drop_last()  # That is the hook's own wait for the GPU, before it read the memory.
-        return {"record": record.as_json()}
+        return {"record": record.as_json(), "pinned_bytes": loading.pinned_bytes()}
 
     def end_backward(self) -> None:
         """Accumulation would repeat what comes before this mark."""
