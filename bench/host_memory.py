@@ -1,4 +1,4 @@
-"""The host's memory that sweep estimates for a script, beside the peak that it then measures on the GPU that is here."""
+"""The host's memory that sweep estimates for a script, beside the peak that it measures on the GPU here."""
 
 from __future__ import annotations
 

@@ -72,7 +72,9 @@ def measure(sweep: Path, case: Case, remedy: Row) -> list[object]:
     promised, needed = remedy["needed_bytes"], trial["needed_bytes"]
     if needed > (1 + TOLERANCE) * promised:
         # A real run's need counts the workspaces that cuDNN took, and would have done without under a lower cap.
-        tight = report_of(sweep, case._replace(cap_gib=(1 + TOLERANCE) * promised / 1024 / MIB), flags, by_hand, dict(exported))["trials"][0]
+        tight = report_of(
+            sweep, case._replace(cap_gib=(1 + TOLERANCE) * promised / 1024 / MIB), flags, by_hand, dict(exported)
+        )["trials"][0]
         needed = tight["needed_bytes"] if tight["status"] == "ok" else needed
     memory = [promised // MIB, needed // MIB, f"{promised / needed - 1:+.1%}"]
     times = [remedy["step_seconds"], *remedy["step_seconds_range"], trial["step_seconds"]]

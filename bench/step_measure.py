@@ -1,12 +1,13 @@
 """Times steps of tests/cases/zoo on the GPU here, without sweep, and prints their rows for times.json.
 
-Each model has a process of its own. All are built, and compiled, at once. Then they take turns, so that each is timed alone.
+Each model has a process of its own. All are built, and compiled, at once. Then each is timed alone.
 """
 
 from __future__ import annotations
 
 import argparse
 import importlib
+import itertools
 import json
 import multiprocessing
 import statistics
@@ -18,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+
 from table import Row
 
 ZOO = Path(__file__).resolve().parent.parent / "tests/cases/zoo"
@@ -60,7 +62,7 @@ def times_of(train: Callable[[Callable[[], None]], None]) -> Row:
 
     train(between_steps)
     timed = starts[WARM_UP_STEPS:-1]
-    seconds = statistics.median(end - start for start, end in zip(timed, timed[1:], strict=False))
+    seconds = statistics.median(end - start for start, end in itertools.pairwise(timed))
     kernel_seconds = sum(event.self_device_time_total for event in profiler.key_averages()) / 1e6
     return {"step_seconds": round(seconds, 4), "kernel_seconds": round(kernel_seconds, 4)}
 

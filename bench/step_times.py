@@ -25,7 +25,7 @@ def with_estimates(sweep: Path, rows: list[Row]) -> list[Row]:
     gpus, batches = (sorted({str(row[key]) for row in rows}) for key in ("gpu", "batch"))
     flags = ["--steps", "3", "--gpu", ",".join(gpus), "--batch-sizes", *batches]
     report, _ = estimate(sweep, {"script": "timed.py", "args": name_of(rows[0]).split()}, *flags)
-    trials = {(trial["card"]["name"], trial["batch"]): trial for trial in report["trials"]}
+    trials = {(trial.get("card", report["card"])["name"], trial["batch"]): trial for trial in report["trials"]}
     return [row | {"trial": trials[row["gpu"], row["batch"]]} for row in rows]
 
 

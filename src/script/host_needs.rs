@@ -33,7 +33,8 @@ impl LoaderWorkers {
     fn queue_bytes(&self, pinned_bytes: u64) -> u64 {
         let block_bytes = if self.pins { self.batch_bytes.next_power_of_two() } else { self.batch_bytes };
         let counted_batches = if self.pins { (pinned_bytes / block_bytes).min(self.queued_batches as u64) } else { 0 };
-        block_bytes * self.queued_batches as u64 + self.batch_bytes * self.workers as u64 - self.batch_bytes * counted_batches
+        block_bytes * self.queued_batches as u64 + self.batch_bytes * self.workers as u64
+            - self.batch_bytes * counted_batches
     }
 }
 
@@ -61,8 +62,11 @@ impl HookReport {
 
     /// That of one rank. `emulated_bytes` is the peak of the trial's processes, whose queues a few steps do not fill.
     pub(super) fn real_host_bytes(&self, emulated_bytes: u64) -> u64 {
-        let (training, pinned_bytes) = self.largest.as_ref().map_or((None, 0), |it| (it.data.as_ref(), it.pinned_bytes));
-        let of_loader = |(data, it): (&String, &LoaderWorkers)| it.queue_bytes(if Some(data) == training { pinned_bytes } else { 0 });
+        let (training, pinned_bytes) =
+            self.largest.as_ref().map_or((None, 0), |it| (it.data.as_ref(), it.pinned_bytes));
+        let of_loader = |(data, it): (&String, &LoaderWorkers)| {
+            it.queue_bytes(if Some(data) == training { pinned_bytes } else { 0 })
+        };
         let queue_bytes: u64 = self.loaders.iter().map(of_loader).sum();
         // The weights have left the host before the libraries are loaded and the queues fill.
         emulated_bytes + (CUDA_LIBRARY_BYTES + queue_bytes).max(self.absent_weight_bytes)

@@ -14,13 +14,13 @@ from ..timing.recorder import Recorder
 from ..torch.loaders import name_of
 from . import checkpointing, optimizers, sharding
 from .autocast import Autocast
-from .models import watch_models
+from .models import BeforeCall, watch_models
 from .outcome import report_made
 
 
 def make(changes: dict[str, Any], recorder: Recorder) -> None:
     """It must come before the script's own code."""
-    on_call = []
+    on_call: list[BeforeCall] = []
     if changes["checkpointing"]:
         on_call.append(checkpointing.Checkpointing().before_call)
     if changes["autocast"]:

@@ -23,7 +23,7 @@ class Autocast:
         if framework_of_caller() in ("trainer", "accelerate") or hasattr(model, "_is_accelerate_prepared"):
             from accelerate.utils import convert_outputs_to_fp32
 
-            return convert_outputs_to_fp32(torch.autocast("cuda", self._dtype)(run))  # type: ignore[no-any-return]
+            return convert_outputs_to_fp32(torch.autocast("cuda", self._dtype)(run))
         torch.set_autocast_dtype("cuda", self._dtype)
         torch.set_autocast_enabled(True)
         torch.set_autocast_cache_enabled(False)  # Only the end of a `with` block would empty it.

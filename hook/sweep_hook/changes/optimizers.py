@@ -31,7 +31,9 @@ def keep_state_in_8_bits(recorder: Recorder) -> None:
         wrap(kind, "_init_group", functools.partial(_update_as_bitsandbytes, recorder))
 
 
-def _update_as_bitsandbytes(recorder: Recorder, _: object, optimizer: Any, group: dict[str, Any], /, *lists: Any, **more: Any) -> bool:
+def _update_as_bitsandbytes(
+    recorder: Recorder, _: object, optimizer: Any, group: dict[str, Any], /, *lists: Any, **more: Any
+) -> bool:
     """It has that library's state and its kernel for each parameter, and does without the library.
 
     The lists that it should fill stay empty, so that PyTorch's own update has nothing to do.

@@ -19,7 +19,7 @@ def redirect() -> None:
     if _is_edited(script) and not link.GUARD["overlay"]:
         # Python opens a script without `open`, unless a finder claims its path, as one does a zip file's.
         for path in (script, os.path.join(os.getcwd(), script)):
-            sys.path_importer_cache[path] = _Script(path)  # type: ignore[assignment]
+            sys.path_importer_cache[path] = _Script(path)
 
 
 def _is_edited(path: str) -> bool:

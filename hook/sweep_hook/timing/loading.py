@@ -38,7 +38,7 @@ def busy_seconds() -> float:
 
 def pinned_bytes() -> int:
     """The most that PyTorch has had pinned. It tells that from version 2.7 on."""
-    stats = getattr(torch.cuda, "host_memory_stats", dict)()
+    stats: dict[str, int] = getattr(torch.cuda, "host_memory_stats", dict)()
     return int(stats.get("reserved_bytes.peak") or stats.get("allocated_bytes.peak", 0))
 
 
