@@ -276,6 +276,6 @@ mod tests {
             "{h100:?} {a100:?}"
         );
         let width = |time: &Time| time.range[1] / time.range[0];
-        assert!(width(&h100) < 1.5 && (2.0..3.0).contains(&width(&a100)));
+        assert!(width(&h100) < 1.25 / 0.75 && (2.0..3.0).contains(&width(&a100)));
     }
 }

@@ -12,7 +12,8 @@ from ..timing.description import describe_call
 from ..torch import ops
 
 # The GPU first spins for so many cycles, so that the launches queue up and the host's time stays out of the GPU's.
-_HEAD_START_CYCLES = 400_000
+# A slow host gets the next number if it has not kept ahead. An op that waits for the GPU never does.
+_HEAD_START_CYCLES = (400_000, 3_000_000, 20_000_000)
 # An op on fewer elements is repeated, since the two events around it take microseconds too.
 _FEW_ELEMENTS = 1 << 24
 _REPEATS = 3
@@ -37,13 +38,16 @@ class Stopwatch(TorchDispatchMode):
         self._seen.add(repr(description))
         repeats = _REPEATS if sum(tensor.numel() for tensor in tensors) < _FEW_ELEMENTS else 1
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        torch.cuda._sleep(_HEAD_START_CYCLES)
-        start.record()
-        launched = time.perf_counter()
-        for _ in range(repeats):
-            function(*args, **kwargs)
-        host_seconds = (time.perf_counter() - launched) / repeats
-        end.record()
+        for cycles in _HEAD_START_CYCLES:
+            torch.cuda._sleep(cycles)
+            start.record()
+            launched = time.perf_counter()
+            for _ in range(repeats):
+                function(*args, **kwargs)
+            host_seconds = (time.perf_counter() - launched) / repeats
+            end.record()
+            if not start.query():
+                break
         self._pending.append(({"op": description, "host_nanoseconds": round(1e9 * host_seconds)}, start, end, repeats))
         return result
 
