@@ -15,7 +15,7 @@ fn each_remedy_has_the_figure_and_the_headroom_that_its_flags_give() {
     let report = sweep(asked).exits(0).json();
     assert_eq!((field_of_each(&report["advice"], "batch"), &report["shortfall"]), (json!([256]), &json!(null)));
     let remedies = &report["advice"][0]["remedies"];
-    let flags = ["--batch-sizes 64", "--precision f16", "--set train.checkpointing=true", "--image-size 128 128"];
+    let flags = ["--batch-sizes 64", "--set train.checkpointing=true", "--precision f16", "--image-size 160 160"];
     assert_eq!(field_of_each(remedies, "flags").as_array().unwrap()[..4], flags);
     assert_eq!(remedies[0]["accumulation_steps"], 4);
 
@@ -55,6 +55,19 @@ fn a_size_that_was_measured_is_not_estimated_again() {
 }
 
 #[test]
-fn a_language_model_is_offered_a_shorter_sequence() {
-    assert_has(&sweep("--gpu t4 --set model.name=gpt --batch-sizes 800").exits(1).stdout, &["model.length=512"]);
+fn a_language_model_is_offered_the_longest_sequence_that_keeps_the_headroom() {
+    let asked = "--gpu t4 --set model.name=gpt --batch-sizes 800";
+    assert_has(&sweep(asked).exits(1).stdout, &["With --set model.length=544 "]);
+    let longer = sweep(&format!("{asked} --set model.length=576 --format json")).json();
+    assert!(10 * number(&longer["trials"][0]["needed_bytes"]) > 9 * number(&longer["limit_bytes"]));
+}
+
+#[test]
+fn where_no_change_is_enough_the_cheapest_combination_comes_first() {
+    let asked = "--gpu t4 --no-amp --image-size 2048 2048 --memory 7GiB --format json";
+    let report = sweep(&format!("{asked} --batch-sizes 4")).exits(1).json();
+    let remedy = &report["advice"][0]["remedies"][0];
+    assert_eq!(remedy["change"], "checkpointing+accumulation", "{report:#}");
+    let followed = sweep(&format!("{asked} {}", remedy["flags"].as_str().unwrap())).exits(0).json();
+    assert_eq!(followed["trials"][0]["needed_bytes"], remedy["needed_bytes"]);
 }

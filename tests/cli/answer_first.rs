@@ -90,11 +90,11 @@ fn one_size_is_still_split_for_an_effective_batch() {
 
 #[test]
 fn empty_columns_are_left_out_for_people_and_kept_for_programs() {
-    let written = |format| tiny(&format!("--gpu t4 --format {format}")).exits(0).stdout;
+    let written = |format| tiny(&format!("--gpu 16GiB --format {format}")).exits(0).stdout;
     assert_eq!(headings(&written("table")), ["batch", "status", "allocated MiB", "reserved MiB", "share of memory"]);
     assert!(!written("markdown").contains("s/step") && !written("html").contains("s/step"));
     assert_has(&written("csv"), &[",step_seconds,", ",images_per_second,", ",scope,needed_bytes\n"]);
-    assert!(report("--gpu t4", 0)["trials"][0].get("step_seconds").is_some());
+    assert!(report("--gpu 16GiB", 0)["trials"][0].get("step_seconds").is_some());
 }
 
 #[test]

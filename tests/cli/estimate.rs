@@ -92,6 +92,17 @@ fn each_cell_of_a_grid_has_the_answer_that_it_has_alone() {
 }
 
 #[test]
+fn a_steps_time_is_within_a_tenth_of_what_an_h100_measured() {
+    let rows: Vec<serde_json::Value> = serde_json::from_str(include_str!("../cases/built_in_times.json")).unwrap();
+    for row in rows {
+        let flags = format!("{} --batch-sizes {}", row["flags"].as_str().unwrap(), row["batch"]);
+        let report = sweep(&format!("--estimate --gpu h100-80gb --format json {flags}")).exits(0).json();
+        let ratio = report["trials"][0]["step_seconds"].as_f64().unwrap() / row["step_seconds"].as_f64().unwrap();
+        assert!((0.9..1.1).contains(&ratio), "{row}: {ratio}");
+    }
+}
+
+#[test]
 fn when_batch_1_does_not_fit_the_remedies_are_true() {
     let asked = "--gpu t4 --image-size 4096 4096 --no-amp";
     let report = sweep(&format!("{asked} --find-max --format json")).exits(1).json();

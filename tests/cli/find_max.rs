@@ -55,7 +55,7 @@ fn when_batch_1_does_not_fit_no_default_is_returned() {
         &[
             "OOM",
             "No batch fits on the CPU within 64 MiB (measured). Batch 1 needs an estimated",
-            "With --image-size 512 512",
+            "With --image-size 608 608",
         ],
     );
     let quiet = tiny(&format!("{arguments} --quiet")).exits(1);

@@ -40,7 +40,7 @@ fn every_format_names_the_framework_the_precision_and_the_source() {
 
 #[test]
 fn csv_holds_the_figures_of_json_and_leaves_the_absent_empty() {
-    let arguments = "--gpu t4 --batch-sizes 4 --vary train.ema=true";
+    let arguments = "--gpu 16GiB --batch-sizes 4 --vary train.ema=true";
     let text = tiny(&format!("{arguments} --format csv")).exits(0).stdout;
     let [header, row] = text.lines().collect::<Vec<_>>()[..] else { panic!("{text}") };
     let cell = |name| header.split(',').zip(row.split(',')).find(|(column, _)| *column == name).unwrap().1;
