@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import threading
 import weakref
 from typing import Any, Callable, Hashable
@@ -63,6 +62,7 @@ class _Model:
         self.parameters = list(module.parameters())
         self.children = list(module.modules())[1:]
         self.calls: dict[Hashable, _Call] = collections.defaultdict(_Call)
+        self.last_record = Record()  # That of its last call between two steps.
         self.most_trained = -1  # The most parameters that have needed a gradient in a training step.
         self.modes_in_step: set[tuple[bool, bool]] = set()  # In which it has been part of a training step.
 
@@ -161,7 +161,7 @@ class ModuleCalls:
             course.begin(call.activity, is_news=is_new or self.may_skip)
         if stand_in is None or skeleton is None:
             self.run_skipped_calls()
-            return self._run(call, plain_arguments, module, args, kwargs)
+            return self._run(model, call, plain_arguments, module, args, kwargs)
         return self._skip(stand_in, module, skeleton, inputs)
 
     def _skip(self, stand_in: StandIn, module: Any, skeleton: Skeleton, inputs: list[Any]) -> Any:
@@ -214,14 +214,18 @@ class ModuleCalls:
             course.note_skipped(activity, peak_bytes)
         return True
 
-    def _run(self, call: _Call, plain_arguments: Hashable, module: Any, args: Any, kwargs: Any) -> Any:
+    def _run(self, model: _Model, call: _Call, plain_arguments: Hashable, module: Any, args: Any, kwargs: Any) -> Any:
         course = self.course
         if call.activity is not None:
             course.take_peak()
-            call.held_bytes, call.record = course.held_bytes(), Record()
+            call.held_bytes = course.held_bytes()
         requested_bytes = course.meter.requested_bytes()
-        with course.later_work.recording_call(call.record) if call.activity else contextlib.nullcontext():
+        if call.activity is None:
             result = self._call_inside(module, args, kwargs)
+        else:
+            with course.later_work.recording_call(model.last_record) as record:
+                result = self._call_inside(module, args, kwargs)
+            call.record = model.last_record = record
         call.runs[plain_arguments] += 1
         call.allocations.append(course.meter.requested_bytes() - requested_bytes)
         call.stand_in = StandIn.for_result(result)

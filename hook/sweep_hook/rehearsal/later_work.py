@@ -13,6 +13,8 @@ from . import activities
 
 # Each step may have other shapes than the one before, and the first few tell enough.
 _MOST_STEPS_OF_OTHER_SHAPES = 4
+# A generation makes a new call for each token. After so many of an occurrence's calls, one in so many is recorded.
+_CALLS_RECORDED = 12
 
 
 class LaterWork:
@@ -24,7 +26,7 @@ class LaterWork:
         self._step = 0
         self._whole, self._of_batch = Record(), Record()  # Before and since a loader's last batch.
         self._batches: collections.Counter[str] = collections.Counter()  # By the name of their data.
-        self._written_bytes = 0
+        self._written_bytes = self._calls = 0
         self._is_whole = True
         self._sent: dict[Hashable, int] = {}  # The number of each record that sweep has.
         self._steps_of_other_shapes = 0
@@ -65,15 +67,19 @@ class LaterWork:
     def withdraw(self) -> None:
         """Forgets the present occurrence."""
         self._divert_to(None)
-        self._name, self._written_bytes, self._is_whole = None, 0, True
+        self._name, self._written_bytes, self._calls, self._is_whole = None, 0, 0, True
         self._whole, self._of_batch, self._batches = Record(), Record(), collections.Counter()
 
     @contextlib.contextmanager
-    def recording_call(self, record: Record) -> Iterator[None]:
-        """A call that is skipped later counts as this record again."""
-        self._divert_to(record)
+    def recording_call(self, last: Record) -> Iterator[Record]:
+        """Gives the record that a skipped call will count as. `last` is that of the model's last call."""
+        self._calls += 1
+        is_recorded = self._calls <= _CALLS_RECORDED or self._calls % _CALLS_RECORDED == 0 or not last.count_ops()
+        record = Record() if is_recorded else last
+        if self._name is not None and self._recorder is not None:
+            self._recorder.divert_to(record if is_recorded else None, is_silent=not is_recorded)
         try:
-            yield
+            yield record
         finally:
             self._divert_to(self._of_batch)
             self.add_call(record)

@@ -29,7 +29,7 @@ class Recorder:
         self._last_op_time = 0.0
         self._launches = 0
         self._unwritten: list[dict[str, Any]] = []  # The tensors that were allocated since the last kernel.
-        self._is_loading = False
+        self._is_loading = self._is_silent = False
         tracker.listeners.append(self._on_op)
         decoding.on_token.append(self._on_token)
         loading.watch_workers()
@@ -58,18 +58,18 @@ class Recorder:
         if self._record():
             self._add({**describe_kernel("extension", inputs), "outputs": describe_kernel("", outputs)["inputs"]})
 
-    def divert_to(self, record: Record | None) -> None:
-        """The ops go to this record, and not to the step's, until it is called with None."""
-        if record is not self._other:
+    def divert_to(self, record: Record | None, is_silent: bool = False) -> None:
+        """The ops go to this record, or with None to the step's. With `is_silent` they go to none."""
+        if (record, is_silent) != (self._other, self._is_silent):
             self._add_unseen_launches()
-            self._other = record
+            self._other, self._is_silent = record, is_silent
             self._begin()
 
     def _begin(self) -> None:
         self._launches, self._last_op_time = library.foreign_launches(), time.perf_counter()
 
     def _record(self) -> Record | None:
-        return None if self._is_loading else self._other or self._step
+        return None if self._is_loading or self._is_silent else self._other or self._step
 
     def _add(self, description: dict[str, Any]) -> None:
         if record := self._record():
