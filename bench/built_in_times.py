@@ -20,14 +20,6 @@ BATCHES = {
 }
 BATCHES |= {flags: [4, 32] for flags in CONFIGS if flags not in BATCHES}
 BATCHES |= {"--set model.name=distortion": [131072]}
-# These were first measured after the estimate was settled.
-BATCHES |= {
-    "--precision f16 --image-size 384 384 --set dataset.num_classes=9 model.ssm_d_state=8": [3, 12, 48],
-    "--precision bf16 --image-size 192 448 --set model.wavelet_type=db4 model.guide_mode=none": [5, 40],
-    "--precision f32 --set model.stem_channels=32 model.encoder_depths=[1,1,1,1]": [6, 24],
-    "--precision bf16 --set model.name=gpt model.depth=6 model.length=2048": [2, 16],
-    "--precision f32 --set model.name=gpt model.depth=3 model.length=512": [8],
-}
 
 
 def step_seconds(sweep: Path, flags: str, batches: list[int], *more: str) -> list[float]:

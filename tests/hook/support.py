@@ -17,6 +17,7 @@ os.environ["SWEEP_HOOK"] = json.dumps(
     {
         "steps": STEPS,
         "rehearsal": None,
+        "changes": None,
         "keeps_gradients": False,
         "batch": None,
         "on_gpu": False,

@@ -18,7 +18,10 @@ fn the_report_says_what_was_built_and_the_folder_stays_as_it_was() {
         "name": "lib.nets:Net",
         "passed": ["width", "activation", "in_chans=2", "classes=5"],
         "left_out": ["name", "weights_path"],
+        "defaults": [],
+        "swallowed": [],
         "inputs": ["2x16x24:float32"],
+        "outputs": ["5x16x24"],
         "optimizer": "RMSprop(lr=0.0001, momentum=0.9)",
         "loss": "dice_ce",
         "checkpointing": false,
@@ -155,10 +158,10 @@ fn a_batch_that_does_not_fit_gets_remedies_whose_figures_are_those_of_their_flag
     let report = emulated(&project, &format!("{asked} --batch-sizes 16")).exits(1).json();
     let remedies = report["advice"][0]["remedies"].as_array().unwrap();
     let flags: Vec<_> = remedies.iter().map(|remedy| remedy["flags"].as_str().unwrap()).collect();
-    assert_eq!(flags, ["--batch-sizes 8", "--precision bf16", "--image-size 256 256"]);
+    assert_eq!(flags, ["--batch-sizes 8", "--image-size 352 352", "--precision bf16"]);
     assert_eq!((&remedies[0]["accumulation_steps"], &remedies[0]["fits"]), (&json!(2), &json!(true)));
 
-    for (flags, remedy) in [(flags[0].into(), &remedies[0]), (format!("--batch-sizes 16 {}", flags[2]), &remedies[2])] {
+    for (flags, remedy) in [(flags[0].into(), &remedies[0]), (format!("--batch-sizes 16 {}", flags[1]), &remedies[1])] {
         let changed = emulated(&project, &format!("{asked} {flags}")).exits(0).json();
         assert_eq!(changed["trials"][0]["needed_bytes"], remedy["needed_bytes"], "{flags}");
     }

@@ -77,7 +77,7 @@ class Makeup:
 
 
 def _bytes_of(tensors: Iterable[Any]) -> int:
-    """What this rank has of them on the GPU. Views of one storage count once."""
+    """What this rank has of them on the GPU. Views of one storage count once, and the compiler's fake ones never."""
     parts = (getattr(it, "_local_tensor", it) for it in tensors)
     storages = (it.untyped_storage() for it in parts if it.is_cuda and "strided" in str(it.layout) and not it.is_nested)
-    return sum({storage._cdata: storage.nbytes() for storage in storages}.values())
+    return sum({storage._cdata: storage.nbytes() for storage in storages if storage.device.type == "cuda"}.values())
