@@ -26,7 +26,7 @@ const DURATION_WEIGHT: f64 = 0.6;
 const SUBSTITUTES: [&str; 3] = ["_foreach_mul", "mul", "fill"];
 
 /// By what a price is multiplied at the low end of a range, in the estimate, and at the high end.
-const OF_MEASURED_GPU: [f64; 3] = [0.77, 1.0, 1.23];
+const OF_MEASURED_GPU: [f64; 3] = [0.77, 1.0, 1.2];
 const OF_SCALED_GPU: [f64; 3] = [0.7, 1.0, 1.6];
 
 /// What an op takes, in seconds.
@@ -124,13 +124,10 @@ impl Prices {
 
 impl Samples {
     fn of(calibration: &Calibration, measurements: Vec<Measurement>) -> Self {
-        // The host of one of our GPUs says nothing of the user's, so all have that of the reference.
-        let host = if calibration.is_built_in() { Calibration::reference() } else { calibration };
-        let host_factor = host.header.host_nanoseconds_for_op / calibration.header.host_nanoseconds_for_op;
-        let mut samples = Self::new(&calibration.name, host.header.host_nanoseconds_for_op / 1e9);
+        let mut samples = Self::new(&calibration.name, calibration.header.host_nanoseconds_for_op / 1e9);
         for Measurement { op, nanoseconds, host_nanoseconds } in measurements {
             if let Ok([work]) = <[Work; 1]>::try_from(work::of(&op)) {
-                samples.add(work, nanoseconds, host_factor * host_nanoseconds);
+                samples.add(work, nanoseconds, host_nanoseconds);
             }
         }
         samples

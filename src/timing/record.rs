@@ -33,6 +33,10 @@ const OF_SUBSTITUTE: [f64; 3] = [0.8, 1.0, 2.0];
 const OF_EXTENSION: [f64; 3] = [1.0, 3.0, 10.0];
 /// The host that will train is not the one that was measured, and two measured hosts differed by half.
 const OF_HOST: [f64; 3] = [0.6, 1.0, 1.7];
+/// The GPU decides a step of which it is busy for this share.
+const BUSY_SHARE: f64 = 0.8;
+/// On three hosts, such a step stayed within these factors of its estimate, so the host widens its range no further.
+const OF_BUSY_GPU: [f64; 2] = [0.75, 1.25];
 const OF_LINKS: [f64; 3] = [0.7, 1.0, 2.0];
 /// The bytes that are written in a second: to a local SSD, to a cluster's file system, and to a busy one.
 const WRITING_RATES: [f64; 3] = [2e9, 500e6, 100e6];
@@ -157,18 +161,23 @@ impl OpRecord {
 
     pub fn time(&self, prices: &Prices, feed: Option<Feed>) -> Time {
         let effects: Vec<_> = self.ops.iter().map(|op| effect_of(op, prices)).collect();
-        let played = [0, 1, 2].map(|end| self.play(&effects, prices.factors()[end], end));
+        let mut played = [0, 1, 2].map(|end| self.play(&effects, prices.factors()[end], end));
+        let (unfed, Clocks { on_gpu, on_links, loading, .. }) = played[1];
+        if on_gpu >= BUSY_SHARE * unfed && on_links == 0.0 && loading == 0.0 {
+            let [low, high] = [0, 2].map(|end| played[end].1.on_gpu / on_gpu);
+            played[0].0 = played[0].0.max(unfed * low.min(OF_BUSY_GPU[0]));
+            played[2].0 = played[2].0.min(unfed * high.max(OF_BUSY_GPU[1]));
+        }
         let [low, seconds, high] = [0, 1, 2].map(|end| match (feed, played[end].0) {
             (None, unfed) => unfed,
             (Some(Feed { workers: 0, seconds }), unfed) => unfed + OF_HOST[end] * seconds,
             (Some(Feed { workers, seconds }), unfed) => unfed.max(OF_HOST[end] * seconds / workers as f64),
         });
 
-        let (unfed, Clocks { on_gpu, on_links, loading, .. }) = played[1];
         let bound = match () {
             _ if seconds > unfed || loading > unfed / 2.0 => Bound::Loader,
             _ if on_links > on_gpu && on_links > unfed / 2.0 => Bound::Network,
-            _ if on_gpu + NOT_OVERLAPPED[1] * on_links >= 0.8 * unfed => Bound::Gpu,
+            _ if on_gpu + NOT_OVERLAPPED[1] * on_links >= BUSY_SHARE * unfed => Bound::Gpu,
             _ => Bound::Host,
         };
         let loading_seconds = loading + feed.map_or(0.0, |feed| feed.seconds);

@@ -87,10 +87,6 @@ impl Calibration {
         Self::of(BUILT_IN[0].0).expect("it is built in")
     }
 
-    pub fn is_built_in(&self) -> bool {
-        self.path.is_none()
-    }
-
     /// The file's name is that of the GPU.
     pub fn read(path: &Path) -> Result<Self, String> {
         let name = path.file_name().unwrap_or_default().to_string_lossy().trim_end_matches(EXTENSION).into();
