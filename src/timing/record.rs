@@ -35,7 +35,7 @@ const OF_EXTENSION: [f64; 3] = [1.0, 3.0, 10.0];
 const OF_HOST: [f64; 3] = [0.6, 1.0, 1.7];
 /// The GPU decides a step of which it is busy for this share.
 const BUSY_SHARE: f64 = 0.8;
-/// On three hosts, such a step stayed within these factors of its estimate, so the host widens its range no further.
+/// Nine in ten such steps stay within these factors of their estimate on three hosts, so the host widens no range further.
 const OF_BUSY_GPU: [f64; 2] = [0.75, 1.25];
 const OF_LINKS: [f64; 3] = [0.7, 1.0, 2.0];
 /// The bytes that are written in a second: to a local SSD, to a cluster's file system, and to a busy one.
@@ -163,7 +163,11 @@ impl OpRecord {
         let effects: Vec<_> = self.ops.iter().map(|op| effect_of(op, prices)).collect();
         let mut played = [0, 1, 2].map(|end| self.play(&effects, prices.factors()[end], end));
         let (unfed, Clocks { on_gpu, on_links, loading, .. }) = played[1];
-        if on_gpu >= BUSY_SHARE * unfed && on_links == 0.0 && loading == 0.0 {
+        if on_gpu >= BUSY_SHARE * unfed
+            && on_links == 0.0
+            && loading == 0.0
+            && !effects.iter().any(|it| it.is_extension)
+        {
             let [low, high] = [0, 2].map(|end| played[end].1.on_gpu / on_gpu);
             played[0].0 = played[0].0.max(unfed * low.min(OF_BUSY_GPU[0]));
             played[2].0 = played[2].0.min(unfed * high.max(OF_BUSY_GPU[1]));
