@@ -18,6 +18,8 @@ const READING_BACK: [&str; 9] = [
     "unique_dim",
     "bincount",
 ];
+/// An op of any other namespace than these and aten is an extension's.
+const OWN_NAMESPACES: [&str; 2] = ["inductor", "prims"];
 /// The time from the GPU's last kernel until the host has its result.
 const READ_BACK_SECONDS: f64 = 10e-6;
 /// The further repeats of a stretch take as long as the last of these.
@@ -29,7 +31,7 @@ const BYTES_PER_SECOND_BETWEEN_NODES: f64 = 100e9;
 
 /// By what each kind of price is multiplied at the low end of a range, in the estimate, and at the high end.
 const OF_SUBSTITUTE: [f64; 3] = [0.8, 1.0, 2.0];
-/// An extension is priced by its results alone, and is written because its work is more than a pass over them.
+/// An extension is priced by its bytes alone, and is written because its work is more than a pass over them.
 const OF_EXTENSION: [f64; 3] = [1.0, 3.0, 10.0];
 /// The host that will train is not the one that was measured, and two measured hosts differed by half.
 const OF_HOST: [f64; 3] = [0.6, 1.0, 1.7];
@@ -224,7 +226,8 @@ fn effect_of(op: &Op, prices: &Prices) -> Effect {
         on_links: 0.0,
         loading: if op.name == "load" { timed_on_host } else { 0.0 },
         written_bytes: op.number("bytes") as f64,
-        is_extension: op.name == "extension",
+        is_extension: op.name == "extension"
+            || op.name.split_once("::").is_some_and(|(it, _)| !OWN_NAMESPACES.contains(&it)),
         waits: READING_BACK.contains(&op.name.as_str()) || is_masked || (is_copy && op.tensors().any(blocks)),
     }
 }

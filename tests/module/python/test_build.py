@@ -153,6 +153,6 @@ class CheckpointingTest(TestCase):
 
     def test_a_module_without_it_warns_for_a_file_and_refuses_a_flag(self):
         _, summary = build(with_data, checkpointing=entry("train.checkpointing", True))
-        self.assertIn("the figures are without it", summary.warnings[0])
+        self.assertIn("the figures are without it", summary.warnings[-1])
         with self.refuses("train.checkpointing is on, but"):
             build(with_data, checkpointing=override("train.checkpointing", True))
