@@ -60,7 +60,7 @@ fn describe_cause(cause: &Cause, needed_bytes: u64) -> String {
         (cause.fragmentation_bytes, "fragmentation"),
     ];
     let parts = parts.into_iter().filter(|&(bytes, _)| is_named(bytes)).sorted().rev();
-    let mut clauses = vec![parts.map(|(bytes, name)| format!("{} to {name}", show(bytes))).join(", ")];
+    let mut clauses = vec![parts.map(|(bytes, name)| format!("{} for {name}", show(bytes))).join(", ")];
     if cause.idle_checkpointing {
         clauses.push("checkpointing was asked for and never ran, since the model is in eval mode".into());
     }
@@ -69,7 +69,7 @@ fn describe_cause(cause: &Cause, needed_bytes: u64) -> String {
         clauses
             .push(format!("cudnn.benchmark's first step takes a workspace of {bytes} more, but only if it has room"));
     }
-    format!("The memory goes {}.", clauses.join("; "))
+    format!("It takes {}.", clauses.join("; "))
 }
 
 /// Its sentence, and then each line to write.

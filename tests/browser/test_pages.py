@@ -160,7 +160,7 @@ class Pages(unittest.TestCase):
         self.assertIn("No batch fits", self.page.inner_text(".answer"))
 
     def test_variants_share_a_chart_and_each_has_its_own(self):
-        report = self.open_with_json("--gpu", "t4", "--batch-sizes", "2,4", "--vary", "train.precision=f32,f16")
+        report = self.open_with_json("--gpu", "16GiB", "--batch-sizes", "2,4", "--vary", "train.precision=f32,f16")
         self.page.get_by_text("Charts of train.precision=f16").click()
         both, own = self.charts()
         self.assert_series(both["series"][0], report["trials"][:2], "needed_bytes", MIB)

@@ -41,6 +41,16 @@ pub(crate) struct Remedy {
     pub step_seconds_range: Option<[f64; 2]>,
 }
 
+impl Remedy {
+    /// Its words, and its source unless it is estimated.
+    pub fn label(&self) -> String {
+        match self.source {
+            Source::Estimated => self.words.clone(),
+            source => format!("{} ({})", self.words, source.label()),
+        }
+    }
+}
+
 /// A change that was tried and is no remedy.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct Dismissal {
