@@ -27,6 +27,11 @@ pub(crate) struct LoaderWorkers {
 }
 
 impl LoaderWorkers {
+    /// The work of loading so many batches. `None` if no batch was timed.
+    fn feed(&self, batches: usize) -> Option<Feed> {
+        Some(Feed { workers: self.workers, seconds: median(&self.seconds)? * batches as f64 })
+    }
+
     /// A full queue, and the samples that each worker is stacking. Pinned blocks are rounded up to a power of two.
     ///
     /// The batches in the `pinned_bytes` that the emulated trial had are left out, since its peak has them.
@@ -43,15 +48,12 @@ impl HookReport {
     pub(super) fn feed(&self) -> Option<Feed> {
         let rank = self.largest.as_ref()?;
         let loader = self.loaders.get(rank.data.as_ref()?).filter(|loader| loader.workers > 0)?;
-        Some(Feed { workers: loader.workers, seconds: median(&loader.seconds)? * rank.batches_in_step.max(1) as f64 })
+        loader.feed(rank.batches_in_step.max(1))
     }
 
     /// For so many batches of each loader.
     pub(super) fn feed_of(&self, batches: &BTreeMap<String, usize>) -> Option<Feed> {
-        let feed_of = |(data, &count): (&String, &usize)| {
-            let loader = self.loaders.get(data)?;
-            Some(Feed { workers: loader.workers, seconds: median(&loader.seconds)? * count as f64 })
-        };
+        let feed_of = |(data, &count): (&String, &usize)| self.loaders.get(data)?.feed(count);
         let together = |a: Feed, b: Feed| Feed { workers: a.workers.min(b.workers), seconds: a.seconds + b.seconds };
         batches.iter().filter_map(feed_of).reduce(together)
     }

@@ -142,7 +142,7 @@ impl RehearsalReport {
     /// Each once.
     pub fn stops(&self) -> Vec<Stop> {
         let mut stops = Vec::new();
-        for passage in self.passages.iter().filter(|it| it.name != Kind::Training && it.name.is_always_listed()) {
+        for passage in self.passages.iter().filter(|it| it.name.is_between_steps()) {
             let stop = Stop(passage.name, passage.file.clone(), passage.line);
             // What comes before the first step comes again later, when the optimizer has its state.
             stops.extend((passage.step >= FIRST_STEPS && !stops.contains(&stop)).then_some(stop));

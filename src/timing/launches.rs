@@ -17,7 +17,7 @@ use crate::host::gpus::GpuModel;
 const SAMPLED_GPU: &str = "h100-80gb";
 /// What the shortest launch adds to a step, which is a CUDA graph on two streams.
 const LAUNCH_SECONDS: f64 = KERNEL_SECONDS / 2.0;
-/// Launches that share no memory run side by side. This saved 0 to 10% of 26 steps, and is the one figure fitted to steps.
+/// Launches that share no memory run side by side. This saved 0 to 10% of the 26 steps it is fitted to.
 const NOT_OVERLAPPED: f64 = 0.96;
 /// How much the logarithm of each of a launch's sizes counts in its distance from a sample.
 const SIZE_WEIGHT: f64 = 0.5;

@@ -1,4 +1,5 @@
-//! Plays the ops of a step, or of work such as a validation, on the host's clock and the GPU's, and adds the time of the collectives.
+//! Plays the ops of a step, or of work such as a validation, on the host's clock and the GPU's, and adds the time of
+//! the collectives.
 
 use serde::{Deserialize, Serialize};
 

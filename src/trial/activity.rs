@@ -36,6 +36,11 @@ impl Kind {
     pub fn is_always_listed(self) -> bool {
         matches!(self, Self::Training | Self::Validation | Self::Sampling | Self::Checkpoint)
     }
+
+    /// Whether the training stops for it, and goes on with its next step afterwards.
+    pub(crate) fn is_between_steps(self) -> bool {
+        self != Self::Training && self.is_always_listed()
+    }
 }
 
 impl fmt::Display for Kind {

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use serde::Serialize;
 
-use crate::trial::{Activity, Kind, Trial};
+use crate::trial::Trial;
 
 /// The update is taken to hold the peak if that is within this factor of what it should take.
 const NEAR_UPDATE: f64 = 1.02;
@@ -60,9 +60,8 @@ pub(super) fn with_expandable_segments(trial: &Trial) -> Option<Trial> {
 impl Parts {
     pub fn of(trial: &Trial) -> Self {
         let (makeup, script, held) = (trial.makeup.unwrap_or_default(), trial.script(), held_bytes(trial));
-        let is_between_steps = |it: &Activity| it.name != Kind::Training && it.name.is_always_listed();
         let most_of = |between_steps: bool| {
-            let activities = script.activities.iter().filter(|it| is_between_steps(it) == between_steps);
+            let activities = script.activities.iter().filter(|it| it.name.is_between_steps() == between_steps);
             activities.map(|it| it.allocated_bytes.min(held) as f64).reduce(f64::max)
         };
         let training = most_of(false).unwrap_or(held as f64);
