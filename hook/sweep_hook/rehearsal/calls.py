@@ -143,6 +143,7 @@ class ModuleCalls:
         if not call.allocations or not course.is_skipping:
             call.activity = self._activity_of(model, mode, any(trained)) if is_new else call.activity
         self._in_doubt = (model, call, mode) if call.activity and mode[1] else None
+        course.calls_between_steps += call.activity is not None
 
         stand_in = call.stand_in if skeleton and all(layouts) and not is_new and course.has_begun else None
         stand_in = stand_in if self.may_skip else None

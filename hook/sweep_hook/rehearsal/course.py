@@ -53,6 +53,7 @@ class Course:
         self.is_in_forward_pass = False  # Whether one has begun since the last backward pass.
         self.has_skipped_call = False  # Whether a forward pass of this step was skipped.
         self.skipped_input_bytes = 0  # What this step's skipped calls keep, and real ones may have freed.
+        self.calls_between_steps = 0  # Those of a model in the whole run, skipped or not.
         self._real_steps: set[int] = set()  # The coming steps that must run, counted as the budget does.
         self._last_new_step = 0
         self._growth_of_real_steps: tuple[int, float] | None = None  # When to compare it, and its bytes a step.

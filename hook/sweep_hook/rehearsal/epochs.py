@@ -79,7 +79,7 @@ class Loaders:
 
     def is_reading_other_data(self) -> bool:
         last = self.read_last()
-        return last is not None and last is not self.training() and not (last.data and last.data.is_trained_on)
+        return last is not None and last is not self.training() and not last.promises_steps()
 
     def before_end_of_step(self) -> None:
         training, last = self.training(), self.read_last()
@@ -111,6 +111,8 @@ class Pass:
         self.last_batch: int | None = None  # The number of the batch after which it ends early.
         self._first_step, self._steps_before = self._course.step, self._course.budget.steps
         self._held: list[tuple[int, int]] = []  # A batch's number, and the memory that was held before it.
+        self._calls_before_batch = self._course.calls_between_steps
+        self._is_evaluated = False  # Whether one of its batches went to a model outside a training step.
 
     def __iter__(self) -> Pass:
         return self
@@ -125,7 +127,9 @@ class Pass:
         return getattr(vars(self).get("_iterator"), name)
 
     def __next__(self) -> Any:
-        self._loaders.read_last = weakref.ref(self)
+        calls = self._course.calls_between_steps
+        self._is_evaluated |= self._loaders.read_last() is self and calls > self._calls_before_batch
+        self._loaders.read_last, self._calls_before_batch = weakref.ref(self), calls
         try:
             batch = self._next_batch() if self._course.has_begun else self._next_real_batch()
         except StopIteration:
@@ -139,6 +143,10 @@ class Pass:
         self.delivered += 1
         self._loaders.is_after_epoch = False
         return batch
+
+    def promises_steps(self) -> bool:
+        """A pass over the training data is taken for an epoch, until it shows that it only evaluates the model."""
+        return self.data is not None and self.data.is_trained_on and not self._is_evaluated
 
     def batches_of_step(self) -> int:
         return self.delivered - self.delivered_before_step
@@ -172,7 +180,7 @@ class Pass:
 
     def _next_batch(self) -> Any:
         data = self.data = self.data or self._find_data()
-        is_training = data.is_trained_on or self._course.budget.steps > self._steps_before
+        is_training = self.promises_steps() or self._course.budget.steps > self._steps_before
         if self._course.shortcuts < (Shortcuts.TRAINING_BATCHES if is_training else Shortcuts.ALL):
             batch = self._next_real_batch()
             return data.largest.pop() if is_training and self._is_largest_due(data, True) and data.largest else batch
