@@ -2,8 +2,11 @@
 //!
 //! hook/sweep_hook/rehearsal/ is the other half.
 
+use std::cmp::Reverse;
+use std::ops::Range;
 use std::rc::Rc;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{FIRST_STEPS, HookReport, Plan};
@@ -13,6 +16,8 @@ use crate::trial::{Activity, Coverage, Kind, LaterWork, Source, Trial, most_dema
 
 /// A later training step is listed if it allocates more than the first ones by one part in so many.
 const NOTABLE_RISE: u64 = 200;
+/// Fragmentation has settled once a validation and the training have taken so many more turns.
+const REPEATS: usize = 3;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Rehearsal {
@@ -208,6 +213,17 @@ impl RehearsalReport {
         Coverage { covered, not_reached, is_rehearsed: true, has_reached_end }
     }
 
+    /// The passages of the largest work between two steps and of the step after it, with the name of that work.
+    fn largest_interruption(&self) -> Option<(Kind, Range<usize>)> {
+        let steps = self.passages.iter().positions(|it| !it.name.is_between_steps());
+        let interruptions = steps.tuple_windows().filter_map(|(before, after)| {
+            let highest = self.passages[before + 1..after].iter().max_by_key(|it| it.allocated_bytes)?;
+            Some((highest, before + 1..after + 1))
+        });
+        let (highest, passages) = interruptions.min_by_key(|(highest, _)| Reverse(highest.allocated_bytes))?;
+        Some((highest.name, passages))
+    }
+
     /// One for each kind of passage, in the order in which they first came. `slack_bytes` is what the first steps
     /// needed beyond what they allocated, which stands in where there is no trace.
     fn activities(&self, trace: Option<&Trace>, slack_bytes: u64) -> Vec<Activity> {
@@ -251,6 +267,15 @@ pub(super) fn with_activities(mut trial: Trial, plan: &Plan, hook_report: &HookR
     });
     let slack_bytes = trial.needed_bytes.unwrap_or(0).saturating_sub(allocated_bytes);
     let mut activities = report.activities(trace.as_ref(), slack_bytes);
+
+    let (name, passages) = report.largest_interruption().unzip();
+    let trace = trace.map(|trace| passages.map(|passages| trace.with_repeats(passages, REPEATS)).unwrap_or(trace));
+    let most_bytes = activities.iter().map(|it| it.needed_bytes).chain(trial.needed_bytes).max().unwrap_or(0);
+    if let Some(activity) = activities.iter_mut().find(|it| Some(it.name) == name)
+        && let Some(trace) = trace.as_ref().filter(|it| it.reserved_under(most_bytes + most_bytes / NOTABLE_RISE).is_none())
+    {
+        activity.needed_bytes = trace.need().unwrap_or(0).max(activity.needed_bytes);
+    }
 
     let highest = most_demanding(&activities).filter(|it| it.name != Kind::Training);
     if let Some(highest) = highest.filter(|it| Some(it.needed_bytes) > trial.needed_bytes) {

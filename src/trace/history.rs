@@ -1,6 +1,6 @@
 //! The history that PyTorch's allocator keeps, as the hook sends it, and the trace that is read from it.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -37,8 +37,11 @@ enum Action {
     SegmentUnmap,
     /// A request could not be served. The trial went on, so cuDNN made do with less.
     Oom,
-    /// This one is the hook's own.
+    /// The rest are the hook's own.
     EndOfPassage,
+    /// A block was freed or allocated while the history was paused for skipped steps.
+    Went,
+    Came,
 }
 
 impl History {
@@ -92,33 +95,29 @@ impl History {
         let version = version.split('.').map_while(|number| number.parse::<u32>().ok());
         trace.settings.prefers_older_segments = version.ge(FIRST_VERSION_PREFERRING_OLDER_SEGMENTS);
         trace.settings.is_expandable = self.0.iter().any(|entry| entry.0 == Action::SegmentMap);
-        let (mut live, mut streams) = (HashMap::new(), HashMap::new());
+        let mut live = LiveBlocks::default();
         let (mut deferred, mut awaited) = (HashSet::new(), Vec::new());
         let (mut reserved_bytes, mut peak_reserved_bytes) = (0_u64, 0);
         let is_release = |entry: &Entry| matches!(entry.0, Action::SegmentFree | Action::SegmentUnmap);
-        // Releases in a row are one emptying of the cache, so they form one group. Any other entry is a group alone.
-        let mut groups = self.0.chunk_by(|one, next| is_release(one) && is_release(next));
+        let is_of_pause = |entry: &Entry| matches!(entry.0, Action::Went | Action::Came);
+        // Releases in a row are one emptying of the cache, so they form one group, as do the entries of one pause.
+        let mut groups =
+            self.0.chunk_by(|one, next| (is_release(one) && is_release(next)) || (is_of_pause(one) && is_of_pause(next)));
         while let Some(group) = groups.next() {
-            let Entry(action, address, bytes, stream) = group[0];
+            let Entry(action, address, bytes, _) = group[0];
             let next = groups.clone().next().map(|group| group[0]);
             match action {
                 Action::Alloc => {
-                    let index = trace.requests.len() as u32;
-                    // The hook can miss another thread's release of the block that had this address.
-                    trace.events.extend(live.insert(address, index).map(Event::Free));
-                    trace.events.push(Event::Allocate(index));
-                    let stream_count = streams.len() as u32;
-                    let stream = *streams.entry(stream).or_insert(stream_count);
                     let is_freed_next = next.is_some_and(|next| next.0 == Action::FreeCompleted && next.1 == address);
-                    let is_workspace = is_freed_next && workspaces.contains(&bytes);
-                    trace.requests.push(Request { bytes, stream, is_workspace });
+                    live.allocate(group[0], is_freed_next && workspaces.contains(&bytes), &mut trace);
                     trace.events.append(&mut awaited);
                 }
                 Action::FreeRequested => {
-                    trace.events.extend(live.get(&address).copied().map(Event::Defer));
-                    deferred.extend(live.get(&address).copied());
+                    trace.events.extend(live.requests.get(&address).copied().map(Event::Defer));
+                    deferred.extend(live.requests.get(&address).copied());
                 }
-                Action::FreeCompleted => trace.events.extend(live.remove(&address).map(Event::Free)),
+                Action::FreeCompleted => trace.events.extend(live.requests.remove(&address).map(Event::Free)),
+                Action::Went | Action::Came => live.bridge_pause(group, &mut trace),
                 Action::SegmentAlloc | Action::SegmentMap => reserved_bytes += bytes,
                 Action::SegmentFree | Action::SegmentUnmap => {
                     // A replay empties the cache by itself when it meets its limit.
@@ -143,5 +142,42 @@ impl History {
             peak_reserved_bytes = reserved_bytes.max(peak_reserved_bytes);
         }
         (trace, peak_reserved_bytes)
+    }
+}
+
+/// The blocks that are in use at one moment of a history.
+#[derive(Default)]
+struct LiveBlocks {
+    /// The index of each one's request, by its address.
+    requests: HashMap<u64, u32>,
+    /// The trace's number for each of PyTorch's streams.
+    streams: HashMap<u64, u32>,
+}
+
+impl LiveBlocks {
+    fn allocate(&mut self, Entry(_, address, bytes, stream): Entry, is_workspace: bool, trace: &mut Trace) {
+        let (index, stream_count) = (trace.requests.len() as u32, self.streams.len() as u32);
+        // The hook can miss another thread's release of the block that had this address.
+        trace.events.extend(self.requests.insert(address, index).map(Event::Free));
+        trace.events.push(Event::Allocate(index));
+        let stream = *self.streams.entry(stream).or_insert(stream_count);
+        trace.requests.push(Request { bytes, stream, is_workspace });
+    }
+
+    /// A real step leaves its gradients and its loss amid the segments of its activations, which then cannot go back to
+    /// the driver. A skipped step puts them anywhere. So a block that came takes the place of one of its size that went.
+    fn bridge_pause(&mut self, entries: &[Entry], trace: &mut Trace) {
+        let (went, mut came): (Vec<Entry>, Vec<_>) = entries.iter().partition(|entry| entry.0 == Action::Went);
+        let mut places = BTreeMap::<_, Vec<u32>>::new();
+        for Entry(_, address, bytes, stream) in went {
+            places.entry((bytes, stream)).or_default().extend(self.requests.remove(&address));
+        }
+        came.retain(|&Entry(_, address, bytes, stream)| {
+            let place = places.get_mut(&(bytes, stream)).and_then(Vec::pop);
+            self.requests.extend(place.map(|index| (address, index)));
+            place.is_none()
+        });
+        trace.events.extend(places.into_values().flatten().map(Event::Free));
+        came.into_iter().for_each(|entry| self.allocate(entry, false, trace));
     }
 }

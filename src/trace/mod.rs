@@ -7,6 +7,7 @@
 mod allocator;
 mod growth;
 mod history;
+mod repetition;
 #[cfg(test)]
 mod tests;
 

@@ -95,3 +95,33 @@ fn traces_that_do_different_things_are_not_paired() {
     let expected = trace_of(&[64, 1000, 600, 1400, 1800, 2200]);
     assert_eq!(Growth::between(&near, 100, &far, 13, true).trace_at(200), expected);
 }
+
+#[test]
+fn a_block_that_came_in_a_pause_lies_where_one_of_its_size_went() {
+    let (activation, gradient, validation) = (100 * MIB, 12 * MIB, 200 * MIB);
+    let entries = json!([
+        ["alloc", 1, activation, 0],
+        ["free_completed", 1, activation, 0],
+        ["alloc", 2, gradient, 0],
+        ["went", 2, gradient, 0],
+        ["came", 3, gradient, 0],
+        ["alloc", 4, validation, 0],
+        ["free_completed", 3, gradient, 0]
+    ]);
+    let history: History = serde_json::from_value(entries).unwrap();
+    let trace = history.unchecked_trace("2.11.0", u64::MAX, 0, &BTreeSet::new()).unwrap();
+    assert_eq!(trace, trace_of(&[100, -100, 12, 200, -12]));
+}
+
+#[test]
+fn repeated_passages_renew_what_they_replace_and_keep_the_rest_once() {
+    // After a step that leaves a gradient of 12: a validation that also keeps 14, and a step.
+    let mut trace = trace_of(&[12, 200, -200, 14, -12, 12, -12]);
+    trace.events.insert(6, Event::EndOfPassage);
+    trace.events.insert(1, Event::EndOfPassage);
+    let mut repeated = trace.with_repeats(1..2, 2);
+    repeated.events.retain(|event| *event != Event::EndOfPassage);
+    let again = [200, -200, -12, 12];
+    assert_eq!(repeated, trace_of(&[&[12, 200, -200, 14, -12, 12][..], &again, &again, &[-12]].concat()));
+    assert!(repeated.need() > trace.need());
+}

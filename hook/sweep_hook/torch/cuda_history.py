@@ -76,8 +76,8 @@ class Recording:
     def resume(self) -> None:
         if self.blocks_at_pause is not None:
             before, now = self.blocks_at_pause, self._blocks_in(self.backend.memory._snapshot())
-            changes = [("free_completed", *block) for block in sorted(before.keys() - now.keys())]
-            changes += [("alloc", *block) for block in sorted(now.keys() - before.keys(), reverse=True)]
+            changes = [("went", *block) for block in sorted(before.keys() - now.keys())]
+            changes += [("came", *block) for block in sorted(now.keys() - before.keys(), reverse=True)]
             self._send(changes + [("free_requested", *block) for block in sorted(now) if not now[block]])
             self.blocks_at_pause = None
             self._restart(True)
