@@ -64,12 +64,15 @@ fn describe_cause(cause: &Cause, needed_bytes: u64) -> String {
     if cause.idle_checkpointing {
         clauses.push("checkpointing was asked for and never ran, since the model is in eval mode".into());
     }
-    if is_named(cause.benchmark_bytes) {
-        let bytes = show(cause.benchmark_bytes);
-        clauses
-            .push(format!("cudnn.benchmark's first step takes a workspace of {bytes} more, but only if it has room"));
-    }
+    clauses.extend(describe_benchmark(cause.benchmark_bytes, needed_bytes));
     format!("It takes {}.", clauses.join("; "))
+}
+
+/// A clause, unless the workspace is small beside the need.
+pub(super) fn describe_benchmark(workspace_bytes: u64, needed_bytes: u64) -> Option<String> {
+    let workspace = show(workspace_bytes);
+    (workspace_bytes > needed_bytes / NAMED_SHARE)
+        .then(|| format!("cudnn.benchmark's first step takes a workspace of {workspace} more, but only if it has room"))
 }
 
 /// Its sentence, and then each line to write.

@@ -49,7 +49,7 @@ impl RunInfo {
 
 fn summary_lines(summary: &ModuleSummary) -> impl Iterator<Item = (&'static str, String)> {
     let if_any = |names: &[String]| (!names.is_empty()).then(|| list(names));
-    let swallowed = if_any(&summary.swallowed).zip(summary.rest.as_ref());
+    let swallowed = if_any(&summary.swallowed).zip(summary.swallowed_by.as_ref());
     let lines = [
         ("Passed", Some(list(&summary.passed))),
         ("Swallowed", swallowed.map(|(names, rest)| format!("{names}, which only {rest} took and may ignore"))),

@@ -2,7 +2,7 @@
 
 use sweep_engine::Target;
 
-use super::advice::{ACCUMULATION_IN_PYTORCH, describe_shortfall};
+use super::advice::{ACCUMULATION_IN_PYTORCH, describe_benchmark, describe_shortfall};
 use super::{Part, Report, Sweep, job, own_batch};
 use crate::host::size::show;
 use crate::runner::placement::CapOrigin;
@@ -183,9 +183,17 @@ fn reasons(report: &Report, sweep: &Sweep) -> Vec<String> {
     if let Some(batch) = answer.saturation_batch {
         lines.push(format!("Speed stops rising at batch {batch}: no larger one that was timed is 5% faster."));
     }
+    lines.extend(peak_above_need(sweep));
     lines.extend(job::sentences(sweep));
     lines.extend(other_memory(sweep));
     lines
+}
+
+/// Why the size that the answer is about allocates more than it needs.
+fn peak_above_need(sweep: &Sweep) -> Option<String> {
+    let trial = sweep.trials.iter().filter(|it| it.passed()).min_by_key(|it| sweep.distance_from_answer(it))?;
+    let clause = describe_benchmark(trial.benchmark_bytes(), trial.needed_bytes?)?;
+    Some(format!("The peak at {} is above the need: {clause}.", sweep.name_of(trial)))
 }
 
 /// The host memory that a script took, and its GPU memory outside the allocator,

@@ -54,6 +54,8 @@ pub(crate) struct SubjectRunner<'a> {
     accumulated_samples: Option<usize>,
     pub rehearsals: Rehearsals,
     guesses: Guesses,
+    /// The sweep's own estimates with no limit, from which advice can start.
+    needs: Vec<(script::NeedKey, Trial)>,
     /// These two are empty for a built-in model.
     pub facts: ScriptFacts,
     pub log_folder: PathBuf,
@@ -81,6 +83,7 @@ impl<'a> SubjectRunner<'a> {
             accumulated_samples: None,
             rehearsals: Rehearsals::default(),
             guesses: Guesses::default(),
+            needs: Vec::new(),
             facts,
             log_folder,
         };

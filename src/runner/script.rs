@@ -9,7 +9,9 @@ use super::SubjectRunner;
 use super::placement::{CapOrigin, Method, Placement};
 use crate::host::interrupt::Interrupted;
 use crate::host::size::show;
-use crate::script::{self, Emulation, LogFile, Plan, ProtectionRequest, RecordingMode, Records, Run, ScriptSettings};
+use crate::script::{
+    self, Changes, Emulation, LogFile, Plan, ProtectionRequest, RecordingMode, Records, Run, ScriptSettings,
+};
 use crate::trial::exit::Stop;
 use crate::trial::warning::Warning;
 use crate::trial::{ScriptTrial, Source, Status, Trial};
@@ -19,6 +21,13 @@ use crate::worker::OrLost;
 const PROPOSAL_TIMEOUT: Duration = Duration::from_secs(180);
 /// A command that has not begun to import PyTorch by then gets no proposal.
 const PROPOSAL_WATCH: Duration = Duration::from_secs(10);
+
+/// All in which two estimates of one unchanged script differ: the batch, its accumulation steps and the emulated GPU.
+pub(super) type NeedKey = (Option<usize>, usize, Option<Emulation>);
+
+fn key_of(plan: &Plan) -> NeedKey {
+    (plan.batch, plan.accumulation_steps, plan.emulation.clone())
+}
 
 impl SubjectRunner<'_> {
     /// Refuses a program or a protection that the worker's machine does not have, and makes the folder for the logs.
@@ -83,7 +92,13 @@ impl SubjectRunner<'_> {
             plan.is_proposal = true;
             (plan.timeout, plan.watch) = (plan.timeout.min(PROPOSAL_TIMEOUT), plan.watch.min(PROPOSAL_WATCH));
         }
+        // Reading the makeup takes a tenth of a second, and a search seldom ends in advice.
+        let (is_kept, key) = (is_swept && !self.rehearsals.is_for_search, key_of(&plan));
+        plan.changes = plan.changes.or(is_kept.then(Changes::default));
         let trial = self.rehearse(settings, plan, is_swept && self.is_emulated())?;
+        if is_kept && trial.passed() {
+            self.needs.push((key, trial.clone()));
+        }
         if is_swept {
             // The emulator's context is not that of a real GPU.
             self.learn_from(&Trial {
@@ -92,6 +107,19 @@ impl SubjectRunner<'_> {
             });
         }
         Ok(Some(trial))
+    }
+
+    /// An estimate of the unchanged script with its makeup, which a trial of the sweep may have given already.
+    pub(super) fn need_of_script(
+        &mut self,
+        settings: &ScriptSettings,
+        batch: Option<usize>,
+    ) -> Result<Option<Trial>, Interrupted> {
+        let key = self.unlimited_plan(settings, batch).as_ref().map(key_of);
+        match self.needs.iter().find(|(known, _)| Some(known) == key.as_ref()) {
+            Some((_, trial)) => Ok(Some(trial.clone())),
+            None => self.emulate_unlimited(settings, batch, false),
+        }
     }
 
     pub(super) fn unlimited_plan(&self, settings: &ScriptSettings, batch: Option<usize>) -> Option<Plan> {

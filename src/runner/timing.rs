@@ -68,7 +68,7 @@ impl SubjectRunner<'_> {
         if let Some(run) = run.filter(|run| !run.later_work.is_empty()) {
             let is_like_trial = run.trial.batch == trial.batch && self.values.is_none();
             let prices = self.prices().ok().flatten().filter(|_| is_like_trial);
-            job.add(&run.later_work, &run.trial, run.length.map(|length| length.steps), prices.as_ref());
+            job.add_later_work(&run.later_work, &run.trial, run.length.map(|length| length.steps), prices.as_ref());
         }
         Ok(job)
     }

@@ -85,7 +85,7 @@ pub(crate) struct Plan {
     pub accumulation_steps: usize,
     /// The hook is to keep the gradients alive, since the command has no placeholder to make the script accumulate.
     pub keeps_gradients: bool,
-    /// A trial for advice has them, even if they are none, and reports its makeup.
+    /// A trial that has them, even if they are none, reports its makeup for advice.
     pub changes: Option<Changes>,
     pub inspection: Option<RecordingMode>,
     pub cap_bytes: Option<u64>,

@@ -18,7 +18,7 @@ pub(crate) struct ModuleSummary {
     pub defaults: Vec<String>,
     /// Those of `passed` that the signature does not name, and what takes them, such as `**kwargs`.
     pub swallowed: Vec<String>,
-    pub rest: Option<String>,
+    pub swallowed_by: Option<String>,
     pub parameters: u64,
     /// Whether `train.checkpointing` has an effect on this module.
     pub offers_checkpointing: bool,

@@ -24,6 +24,7 @@ pub(super) struct Step {
     parameters: u64,
     untrained_parameters: u64,
     idle_optimizers: usize,
+    has_cudnn_benchmark: bool,
     record: Option<OpRecord>,
     pinned_bytes: u64,
     makeup: Option<Makeup>,
@@ -61,6 +62,7 @@ pub(crate) struct Rank {
     /// The share of the optimizers' parameters that have had no gradient.
     pub untrained_share: f64,
     pub idle_optimizers: usize,
+    pub has_cudnn_benchmark: bool,
     /// The ops of its last step, if that was emulated.
     pub record: Option<OpRecord>,
     /// The most that it had pinned by then.
@@ -87,7 +89,7 @@ impl Rank {
         (self.loader, self.data, self.batches_in_step) = (step.loader, step.data, step.batches);
         (self.record, self.pinned_bytes, self.makeup) = (step.record, step.pinned_bytes, step.makeup);
         self.untrained_share = step.untrained_parameters as f64 / step.parameters.max(1) as f64;
-        self.idle_optimizers = step.idle_optimizers;
+        (self.idle_optimizers, self.has_cudnn_benchmark) = (step.idle_optimizers, step.has_cudnn_benchmark);
     }
 
     /// What memory gained in a step, if each of the last two raised it. The first step's own gain is warm-up.

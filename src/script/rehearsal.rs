@@ -272,7 +272,8 @@ pub(super) fn with_activities(mut trial: Trial, plan: &Plan, hook_report: &HookR
     let trace = trace.map(|trace| passages.map(|passages| trace.with_repeats(passages, REPEATS)).unwrap_or(trace));
     let most_bytes = activities.iter().map(|it| it.needed_bytes).chain(trial.needed_bytes).max().unwrap_or(0);
     if let Some(activity) = activities.iter_mut().find(|it| Some(it.name) == name)
-        && let Some(trace) = trace.as_ref().filter(|it| it.reserved_under(most_bytes + most_bytes / NOTABLE_RISE).is_none())
+        && let Some(trace) =
+            trace.as_ref().filter(|it| it.reserved_under(most_bytes + most_bytes / NOTABLE_RISE).is_none())
     {
         activity.needed_bytes = trace.need().unwrap_or(0).max(activity.needed_bytes);
     }

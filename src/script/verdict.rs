@@ -132,6 +132,7 @@ fn what_the_hook_saw(run: &Run) -> ScriptTrial {
         peak_bytes_by_step: rank.peak_bytes_by_step.clone(),
         untrained_share: rank.untrained_share,
         idle_optimizers: rank.idle_optimizers,
+        has_cudnn_benchmark: rank.has_cudnn_benchmark,
         batches_in_step: if rank.loader.is_some() { rank.batches_in_step } else { rank.accumulation_steps },
         step_record: rank.record.clone().map(Rc::new),
         feed: hook_report.feed(),

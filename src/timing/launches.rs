@@ -40,7 +40,7 @@ struct Sampled {
 impl Prices {
     /// Those of the engine's kernels. `None` for a GPU of which no data sheet is known.
     pub fn of_launches(gpu: &GpuModel) -> Option<Self> {
-        Self::by(SAMPLED.samples.clone(), gpu)
+        Self::from_samples(SAMPLED.samples.clone(), gpu)
     }
 
     pub fn time_of_launches(&self, launches: &[LaunchWork]) -> Time {

@@ -88,7 +88,7 @@ impl Prices {
     }
 
     /// `None` for a GPU of which no data sheet is known.
-    pub(super) fn by(samples: Arc<Samples>, gpu: &GpuModel) -> Option<Self> {
+    pub(super) fn from_samples(samples: Arc<Samples>, gpu: &GpuModel) -> Option<Self> {
         let scaled_to = Some(Rates::of(gpu)?).filter(|_| gpu.name != samples.gpu);
         Some(Self { samples, scaled_to, link_bytes_per_second: None })
     }

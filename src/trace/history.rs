@@ -101,8 +101,9 @@ impl History {
         let is_release = |entry: &Entry| matches!(entry.0, Action::SegmentFree | Action::SegmentUnmap);
         let is_of_pause = |entry: &Entry| matches!(entry.0, Action::Went | Action::Came);
         // Releases in a row are one emptying of the cache, so they form one group, as do the entries of one pause.
-        let mut groups =
-            self.0.chunk_by(|one, next| (is_release(one) && is_release(next)) || (is_of_pause(one) && is_of_pause(next)));
+        let mut groups = self
+            .0
+            .chunk_by(|one, next| (is_release(one) && is_release(next)) || (is_of_pause(one) && is_of_pause(next)));
         while let Some(group) = groups.next() {
             let Entry(action, address, bytes, _) = group[0];
             let next = groups.clone().next().map(|group| group[0]);

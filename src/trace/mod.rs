@@ -51,16 +51,21 @@ enum Event {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-struct Peaks {
-    allocated_bytes: u64,
-    reserved_bytes: u64,
+pub(crate) struct Peaks {
+    pub allocated_bytes: u64,
+    pub reserved_bytes: u64,
 }
 
 impl Trace {
-    /// The peak of reserved memory under this limit, or `None` if the trial would run out of memory.
+    /// `None` if the trial would run out of memory under this limit.
+    pub fn peaks_under(&self, limit_bytes: u64) -> Option<Peaks> {
+        let more_bytes = self.unrecorded_bytes;
+        let Peaks { allocated_bytes, reserved_bytes } = self.replay(limit_bytes.checked_sub(more_bytes)?)?;
+        Some(Peaks { allocated_bytes: allocated_bytes + more_bytes, reserved_bytes: reserved_bytes + more_bytes })
+    }
+
     pub fn reserved_under(&self, limit_bytes: u64) -> Option<u64> {
-        let peaks = self.replay(limit_bytes.checked_sub(self.unrecorded_bytes)?)?;
-        Some(peaks.reserved_bytes + self.unrecorded_bytes)
+        Some(self.peaks_under(limit_bytes)?.reserved_bytes)
     }
 
     /// The least limit under which the trial runs, given one under which it is known to.

@@ -37,6 +37,11 @@ impl Kind {
         matches!(self, Self::Training | Self::Validation | Self::Sampling | Self::Checkpoint)
     }
 
+    /// Whether it is a training step that differs from the first ones by its inputs at most.
+    pub(crate) fn follows_batch(self) -> bool {
+        matches!(self, Self::Training | Self::LongestBatch | Self::LargestBatch | Self::OtherShapes)
+    }
+
     /// Whether the training stops for it, and goes on with its next step afterwards.
     pub(crate) fn is_between_steps(self) -> bool {
         self != Self::Training && self.is_always_listed()

@@ -106,7 +106,13 @@ impl Job {
     }
 
     /// `rehearsed` has found this work in a run of `own_steps`. Without `prices`, it is only named.
-    pub fn add(&mut self, work: &LaterWork, rehearsed: &Trial, own_steps: Option<usize>, prices: Option<&Prices>) {
+    pub fn add_later_work(
+        &mut self,
+        work: &LaterWork,
+        rehearsed: &Trial,
+        own_steps: Option<usize>,
+        prices: Option<&Prices>,
+    ) {
         let timed = self.total_steps.zip(prices).filter(|_| self.seconds.is_some());
         let script = rehearsed.script();
         if let (Some((steps, prices)), Some(first)) = (timed, &script.step_record) {

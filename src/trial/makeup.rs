@@ -20,8 +20,6 @@ pub(crate) struct Makeup {
     pub update_bytes: u64,
     pub has_ddp: bool,
     pub is_sharded: bool,
-    /// Whether `cudnn.benchmark` is on.
-    pub times_convolutions: bool,
 }
 
 /// Whose code runs a script's steps.

@@ -228,8 +228,13 @@ impl Trial {
     pub fn under(&self, limit_bytes: u64) -> Self {
         if self.runs_under(limit_bytes) {
             let replayed = self.trace.as_ref().filter(|_| self.reserved_bytes > Some(limit_bytes));
-            let reserved_bytes = replayed.map_or(self.reserved_bytes, |trace| trace.reserved_under(limit_bytes));
-            return Self { reserved_bytes, ..self.clone() };
+            let Some(peaks) = replayed.and_then(|trace| trace.peaks_under(limit_bytes)) else { return self.clone() };
+            // cuDNN does without the workspaces for which the limit has no room.
+            let allocated_bytes = self.allocated_bytes.map(|bytes| match bytes > peaks.reserved_bytes {
+                true => peaks.allocated_bytes,
+                false => bytes,
+            });
+            return Self { allocated_bytes, reserved_bytes: Some(peaks.reserved_bytes), ..self.clone() };
         }
         let message = match self.needed_bytes.unwrap_or(0).saturating_sub(limit_bytes) {
             0 => "fragmentation leaves it no room under this limit".into(),
@@ -250,6 +255,12 @@ impl Trial {
         let script = self.script.as_ref()?;
         let highest = script.activities.iter().rev().max_by_key(|activity| activity.allocated_bytes)?;
         (Some(&highest.allocated_bytes) > script.peak_bytes_by_step.last()).then_some(highest)
+    }
+
+    /// What `cudnn.benchmark` has added to the allocated peak, to try algorithms that the run can do without.
+    pub fn benchmark_bytes(&self) -> u64 {
+        let figures = self.allocated_bytes.zip(self.needed_bytes).filter(|_| self.script().has_cudnn_benchmark);
+        figures.map_or(0, |(allocated_bytes, needed_bytes)| allocated_bytes.saturating_sub(needed_bytes))
     }
 
     /// Its trace, if that can be scaled to other sizes.

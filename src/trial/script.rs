@@ -72,6 +72,9 @@ pub(crate) struct ScriptTrial {
     /// How many optimizers never made an update.
     #[serde(skip)]
     pub idle_optimizers: usize,
+    /// Whether `torch.backends.cudnn.benchmark` is on.
+    #[serde(skip)]
+    pub has_cudnn_benchmark: bool,
     /// Whether its error is one that a lack of memory can cause, among other things.
     #[serde(skip)]
     pub perhaps_memory: bool,

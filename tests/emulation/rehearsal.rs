@@ -237,3 +237,14 @@ fn a_profile_shows_the_activity_that_holds_the_peak() {
     assert!(profile["alive"]["line"].as_str().unwrap().ends_with("loops.py:37"), "{}", profile["alive"]["line"]);
     assert_eq!(profile["activities"][1]["allocated_bytes"], profile["allocated_bytes"]);
 }
+
+#[test]
+#[ignore = "needs PyTorch for CUDA"]
+fn the_need_counts_the_fragmentation_of_several_validations_with_steps_between() {
+    for model in ["unet3d --side 96 --validation-batch 4", "wide --side 4096 --validation-batch 8"] {
+        let words = format!("{} {model} --batch-size {{batch}}", script("remedies/plain"));
+        let need = |flags| number(&estimate(&format!("--batch-sizes 1 {flags}"), &words)["trials"][0]["needed_bytes"]);
+        let (rehearsed, unskipped) = (need("--rehearse 100"), need("--steps 32"));
+        assert!(rehearsed.abs_diff(unskipped) <= unskipped / 200, "{model}: {rehearsed} for {unskipped}");
+    }
+}

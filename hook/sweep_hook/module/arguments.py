@@ -22,8 +22,8 @@ class Call:
         self.title = title
         parameters = inspect.signature(function).parameters.values()
         self.parameters = {parameter.name: parameter for parameter in parameters if parameter.kind in _NAMED}
-        self.rest = next((f"**{it.name}" for it in parameters if it.kind is it.VAR_KEYWORD), None)
-        self.takes_any_name = self.rest is not None
+        self.catch_all = next((f"**{it.name}" for it in parameters if it.kind is it.VAR_KEYWORD), None)
+        self.takes_any_name = self.catch_all is not None
         self.arguments: dict[str, Any] = {}
         self.entries: dict[str, Entry] = {}  # The key that gave each argument.
 

@@ -115,7 +115,7 @@ class _Builder:
                 call.pass_entry(entry.name, entry)
                 others.remove(entry)
                 self.summary.swallowed.append(entry.name)
-            self.summary.rest = call.rest
+            self.summary.swallowed_by = call.catch_all
         # The size of the input has its effect even if the constructor does not ask for it.
         size_paths = [self.job.data[fact].path for fact in ("image_size", "sequence_length") if fact in self.job.data]
         call.refuse_unused([entry for entry in others if not (entry.is_for_training or entry.path in size_paths)])

@@ -14,7 +14,7 @@ class Summary:
     left_out: list[str] = field(default_factory=list)
     defaults: list[str] = field(default_factory=list)
     swallowed: list[str] = field(default_factory=list)
-    rest: str | None = None
+    swallowed_by: str | None = None
     parameters: int = 0
     offers_checkpointing: bool = False
     is_checkpointing: bool = False

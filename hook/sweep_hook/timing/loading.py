@@ -22,7 +22,7 @@ _MAX_DEPTH = 6
 _fetched: collections.Counter[tuple[int, int]] = collections.Counter()  # By the process and the id of the data set.
 
 
-def watch_workers() -> None:
+def time_fetches() -> None:
     fetch = torch.utils.data._utils.fetch
     for fetcher in (fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher):
         wrap(fetcher, "fetch", _fetch)

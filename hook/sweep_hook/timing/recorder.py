@@ -32,7 +32,7 @@ class Recorder:
         self._is_loading = self._is_silent = False
         tracker.listeners.append(self._on_op)
         decoding.on_token.append(self._on_token)
-        loading.watch_workers()
+        loading.time_fetches()
         wrap(torch.utils.data.dataloader._SingleProcessDataLoaderIter, "_next_data", self._load)
         wrap(torch._C, "_cuda_synchronize", self._synchronize)
         on_import("triton.runtime.jit", lambda module: wrap(module.JITFunction, "run", self._run_triton))

@@ -72,7 +72,6 @@ class Makeup:
             "weight_bytes": _bytes_of(parameters),
             "has_ddp": any(isinstance(it, torch.nn.parallel.DistributedDataParallel) for it in objects),
             "is_sharded": any(is_sharded(it) or hasattr(it, "ds_id") for it in parameters),
-            "times_convolutions": bool(torch.backends.cudnn.benchmark),
         }
 
 

@@ -12,6 +12,7 @@ from .loaders import LoaderWatcher
 class TrainingSigns:
     def __init__(self, torch: Any, bytes_in_use: Callable[[], int | None]) -> None:
         self.loaders = LoaderWatcher(torch)
+        self.cudnn = torch.backends.cudnn
         self.bytes_in_use = bytes_in_use
         self.has_read_graph = False
         self.needs_two_samples = False
@@ -46,6 +47,7 @@ class TrainingSigns:
         """The fields that this adds to a step's event."""
         fields: dict[str, Any] = {
             "activation_bytes": self.activation_bytes,
+            "has_cudnn_benchmark": bool(self.cudnn.benchmark),
             "parameters": sum(total for total, _ in self.parameter_counts.values()),
             "untrained_parameters": sum(untrained for _, untrained in self.parameter_counts.values()),
         }

@@ -20,7 +20,7 @@ use crate::host::available;
 use crate::host::gpus::{AMPERE, GpuModel};
 use crate::host::interrupt::Interrupted;
 use crate::search::Policy;
-use crate::trial::{Activity, Kind, Status, Trial, lowest_failure, most_demanding};
+use crate::trial::{Activity, Status, Trial, lowest_failure, most_demanding};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct Shortfall {
@@ -75,7 +75,7 @@ impl Shortfall {
         for batch in batches {
             let need = runner.need_above(Some(batch), policy.limit_bytes)?;
             let mut shortfall = Self::new(Some(batch), need.as_ref(), policy, runner);
-            if shortfall.activity.as_ref().is_some_and(|it| it.name != Kind::Training)
+            if shortfall.activity.as_ref().is_some_and(|it| !it.name.follows_batch())
                 && !trials.iter().any(Trial::passed)
             {
                 let smallest = if batch == 1 { need.clone() } else { runner.need_of(Some(1))? };
@@ -130,7 +130,7 @@ impl Shortfall {
             activity: need.and_then(|need| most_demanding(&need.script().activities).cloned()),
             fails_at_any_batch: false,
             cause: need.and_then(Cause::of),
-            step_seconds: need.and_then(|need| runner.timed_update(runner.subject, need, 1).step_seconds),
+            step_seconds: need.and_then(|need| need.step_seconds),
             remedies: Vec::new(),
             dismissed: Vec::new(),
             smallest_gpu: larger_gpus.first().map(|gpu| gpu.name.clone()),
@@ -145,21 +145,22 @@ impl SubjectRunner<'_> {
         Ok(self.need_of(batch)?.filter(|need| need.needed_bytes > Some(limit_bytes)))
     }
 
-    /// `None` if the subject cannot be estimated, or fails even with no limit.
+    /// With its time. `None` if the subject cannot be estimated, or fails even with no limit.
     fn need_of(&mut self, batch: Option<usize>) -> Result<Option<Trial>, Interrupted> {
         if self.subject.script().is_some() && !self.facts.uses("pytorch") {
             return Ok(None);
         }
         self.console.begin("finding what the batch needs".into());
-        Ok(self.trial_for_advice(self.subject, batch, true)?.filter(Trial::passed))
+        let need = self.trial_for_advice(self.subject, batch, true)?.filter(Trial::passed);
+        Ok(need.map(|need| self.timed_update(self.subject, &need, 1)))
     }
 
-    /// An estimate with its makeup. Only `has_both_ends` also finds the low end of the emulator's guesses.
+    /// An estimate with its makeup. That of the unchanged subject also has the low end of the emulator's guesses.
     fn trial_for_advice(
         &mut self,
         subject: &Subject,
         batch: Option<usize>,
-        has_both_ends: bool,
+        is_unchanged: bool,
     ) -> Result<Option<Trial>, Interrupted> {
         match subject.clone() {
             Subject::Engine { job, .. } => {
@@ -167,8 +168,8 @@ impl SubjectRunner<'_> {
             }
             Subject::Script(mut settings) => {
                 settings.changes.get_or_insert_default();
-                match has_both_ends {
-                    true => self.unlimited(&Subject::Script(settings), batch, false),
+                match is_unchanged {
+                    true => self.at_both_ends(&settings, batch, |it| it.need_of_script(&settings, batch)),
                     false => self.emulate_unlimited(&settings, batch, false),
                 }
             }

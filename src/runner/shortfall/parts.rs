@@ -126,7 +126,6 @@ impl Cause {
         let gradient_bytes = gradient_bytes + u64::from(makeup.has_ddp) * makeup.gradient_bytes;
         let update_bytes = if is_update { makeup.update_bytes } else { 0 };
         let named_bytes = makeup.weight_bytes + makeup.state_bytes + gradient_bytes + update_bytes;
-        let spared_bytes = need.allocated_bytes?.saturating_sub(need.needed_bytes?);
         Some(Self {
             weight_bytes: makeup.weight_bytes,
             gradient_bytes,
@@ -134,7 +133,7 @@ impl Cause {
             update_bytes,
             activation_bytes: held.saturating_sub(named_bytes),
             fragmentation_bytes: need.needed_bytes?.saturating_sub(held),
-            benchmark_bytes: if makeup.times_convolutions { spared_bytes } else { 0 },
+            benchmark_bytes: need.benchmark_bytes(),
             idle_checkpointing: need.script().has_idle_checkpointing,
         })
     }

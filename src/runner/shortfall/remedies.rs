@@ -41,7 +41,7 @@ struct Effect {
 
 impl<'a, 'b> Search<'a, 'b> {
     pub fn new(need: &Trial, policy: &'a Policy, runner: &'a mut SubjectRunner<'b>) -> Self {
-        let (parts, need) = (Parts::of(need), runner.timed_update(runner.subject, need, 1));
+        let (parts, need) = (Parts::of(need), need.clone());
         Self { runner, policy, need, parts, effects: Vec::new(), remedies: Vec::new(), dismissed: Vec::new() }
     }
 
@@ -79,8 +79,8 @@ impl<'a, 'b> Search<'a, 'b> {
         let (alone, helpers): (Vec<_>, Vec<_>) =
             others.into_iter().partition(|it| it.least_bytes <= self.policy.limit_bytes as f64);
         alone.into_iter().try_for_each(|it| self.try_candidate(it.changes))?;
-        if !self.has_enough(true) {
-            let is_any_welcome = !self.has_enough(false);
+        if !self.remedies.iter().any(|it| it.keeps_headroom && it.keeps_results) {
+            let is_any_welcome = !self.has_remedy_with_headroom();
             for Candidate { changes, .. } in helpers {
                 if is_any_welcome || changes.iter().all(|change| change.keeps_results()) {
                     self.try_candidate(changes)?;
@@ -89,9 +89,9 @@ impl<'a, 'b> Search<'a, 'b> {
             self.try_combinations(|_| true)?;
         }
         for Candidate { changes, .. } in on_more_gpus {
-            if self.need.script().ranks > Some(1) || !self.has_enough(false) {
+            if self.need.script().ranks > Some(1) || !self.has_remedy_with_headroom() {
                 self.try_candidate(changes)?;
-                if !self.has_enough(false) {
+                if !self.has_remedy_with_headroom() {
                     self.try_combinations(|change| matches!(change, Change::Gpus(_)))?;
                 }
             }
@@ -99,8 +99,8 @@ impl<'a, 'b> Search<'a, 'b> {
         self.try_smaller_inputs()
     }
 
-    fn has_enough(&self, must_keep_results: bool) -> bool {
-        self.remedies.iter().any(|it| it.keeps_headroom && (it.keeps_results || !must_keep_results))
+    fn has_remedy_with_headroom(&self) -> bool {
+        self.remedies.iter().any(|it| it.keeps_headroom)
     }
 
     fn try_candidate(&mut self, mut changes: Vec<Change>) -> Result<(), Interrupted> {
@@ -155,9 +155,9 @@ impl<'a, 'b> Search<'a, 'b> {
     ///
     /// If a change is enough but alters the results, it looks only for a combination that does not.
     fn try_combinations(&mut self, is_wanted: fn(&Change) -> bool) -> Result<(), Interrupted> {
-        let (has_enough, mut combinations) = (self.has_enough(false), self.combinations());
+        let (has_remedy, mut combinations) = (self.has_remedy_with_headroom(), self.combinations());
         combinations.retain(|it| it.changes.iter().any(is_wanted));
-        combinations.retain(|it| !has_enough || it.changes.iter().all(|change| change.keeps_results()));
+        combinations.retain(|it| !has_remedy || it.changes.iter().all(|change| change.keeps_results()));
         let (mut best, mut correction) = (None::<Remedy>, 1.0_f64);
         for _ in 0..self.most_trials() {
             let first_within = |bytes: f64| combinations.iter().position(|it| correction * it.parts.total() <= bytes);
