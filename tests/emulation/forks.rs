@@ -93,6 +93,24 @@ fn each_trial_makes_an_import_that_a_fork_could_not_share() {
 }
 
 #[test]
+fn an_import_may_draw_random_numbers() {
+    let scratch = project("import styled\nprint(styled.was_preloaded())");
+    let scratch = with_package(scratch, "styled", "import random\nids = [random.random() for _ in range(1000)]");
+    assert_eq!(printed(&scratch, "--batch-sizes 1 2"), ["True"; 2]);
+}
+
+#[test]
+#[ignore = "needs PyTorch for CUDA"]
+fn the_usual_libraries_are_imported_once() {
+    // An import is preloaded only if all those before it are.
+    let scratch =
+        project("import transformers, peft, trl, datasets, lightning, timm, heavy\nprint(heavy.was_preloaded())");
+    let mut command = scratch.emulation("exec", "--batch-sizes 1 --steps 1", "train.py {batch}");
+    let report = Run::of(command.env("PYTHONPATH", scratch.path("site-packages"))).json();
+    assert!(logs_of(&report)[0].ends_with("True"), "{report:#}");
+}
+
+#[test]
 fn an_import_may_register_itself_in_shared_memory_which_is_gone_afterwards() {
     let file = format!("/dev/shm/sweep-test-{}-template", std::process::id());
     let scratch = with_package(

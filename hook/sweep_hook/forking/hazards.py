@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import ctypes
 import os
-import pickle
 import random
 import sys
 import time
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 from .. import link
 from ..patching import on_import, wrap
@@ -17,12 +16,15 @@ from . import linux, origins
 # The allocator in PyArrow has this thread, and does without it after a fork.
 _HARMLESS_THREADS = {"jemalloc_bg_thd"}
 _HARMLESS_FILES = {"/dev/null", "/dev/urandom"}
+# A Mersenne Twister renews its words each time that it has given them all out.
+_TWISTER_WORDS = 624
+_MOST_TWISTS = 16
 
 
 class Hazards:
     def __init__(self) -> None:
         self.is_watching = True
-        self.random_states: dict[str, bytes] = {}
+        self.random_states: dict[str, tuple[int, ...]] = {}
         self.modules: set[str] = set()
         self.files: dict[int, str] = {}
         self.gpu_counts: dict[str | None, int] = {}  # By the value of CUDA_VISIBLE_DEVICES.
@@ -44,12 +46,17 @@ class Hazards:
             "left a file open": self._has_opened_files,
             "mapped memory that forks would share": _has_shared_memory,
             "loaded the user's own code": lambda: has_users_module(set(sys.modules) - self.modules),
-            "used or seeded a random generator": lambda: not self.random_states.items() <= _random_states().items(),
+            "seeded a random generator": self._has_seeded,
         }
         return next((what for what, check in checks.items() if check()), None)
 
     def _has_opened_files(self) -> bool:
         return any(path not in _HARMLESS_FILES for _, path in linux.open_files().items() - self.files.items())
+
+    def _has_seeded(self) -> bool:
+        """A fork would lose the seed. Merely drawing does no harm, and transformers does that, by way of rich."""
+        now = _random_states()
+        return any(now[name] not in _later_states(state) for name, state in self.random_states.items())
 
     def _note_random_states(self) -> None:
         if self.is_watching:
@@ -92,16 +99,27 @@ def reseed() -> None:
         generator.seed()
 
 
-def _random_states() -> dict[str, bytes]:
-    states = {"random": pickle.dumps(random.getstate())}
+def _random_states() -> dict[str, tuple[int, ...]]:
+    """The words of each Mersenne Twister, and PyTorch's seed."""
+    states = {"random": random.getstate()[1][:_TWISTER_WORDS]}
     numpy_state = getattr(sys.modules.get("numpy.random"), "get_state", None)
     if numpy_state is not None:
-        _, words, *position = numpy_state()
-        states["numpy"] = words.tobytes() + repr(position).encode()
+        states["numpy"] = tuple(numpy_state()[1].tolist())
     generator = getattr(sys.modules.get("torch"), "default_generator", None)
     if generator is not None:
-        states["torch"] = bytes(generator.get_state().tolist())
+        states["torch"] = (generator.initial_seed(),)
     return states
+
+
+def _later_states(state: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
+    """Those that drawing some thousand numbers can lead to."""
+    yield state
+    if len(state) == _TWISTER_WORDS:
+        twister = random.Random()
+        twister.setstate((3, (*state, _TWISTER_WORDS), None))
+        for _ in range(_MOST_TWISTS):
+            twister.getrandbits(32 * _TWISTER_WORDS)
+            yield twister.getstate()[1][:_TWISTER_WORDS]
 
 
 def _has_started_cuda() -> bool:
