@@ -30,12 +30,16 @@ class Case(NamedTuple):
 CASES = [
     Case("with_trainer.py 8b --lora", 4, 25, "checkpointing+accumulation", "--checkpoint"),
     Case("with_trainer.py small --tokens 8192", 1, 8, "checkpointing", "--checkpoint"),
+    Case("with_trainer.py small --lora --tokens 16384", 1, 5, "checkpointing", "--checkpoint"),
     Case("with_trainer.py small", 8, 16, "accumulation"),
     Case("with_lightning.py vit_base_patch16_224", 256, 16, "accumulation"),
+    Case("with_lightning.py resnet101", 384, 20, "accumulation"),
     Case("with_lightning.py convnext_base --side 2048", 1, 8, "checkpointing", "--checkpoint"),
+    Case("with_lightning.py efficientnet_b4 --side 2048", 1, 8, "checkpointing", "--checkpoint"),
     Case("plain.py unet3d", 1, 13, "checkpointing", "--checkpoint Sequential"),
     Case("plain.py unet3d", 1, 15, "expandable_segments"),
     Case("plain.py unet3d --side 128 --validation-batch 16", 1, 10, "validation_batch", "--validation-batch 4"),
+    Case("plain.py wide --side 4096 --validation-batch 32", 1, 20, "validation_batch", "--validation-batch 8"),
     Case("plain.py wide --side 2048", 1, 15, "fused_optimizer", "--optimizer fused"),
     Case("plain.py wide --side 2048", 1, 10, "8bit_optimizer", "--optimizer 8bit"),
     Case("plain.py flat --side 1536", 1, 12, "autocast", "--autocast"),
@@ -63,20 +67,20 @@ def measure(sweep: Path, case: Case, remedy: Row) -> list[object]:
     steps = remedy["accumulation_steps"]
     by_hand = case.by_hand + (f" --accumulate {steps}" if steps else "")
     exported = [it.removeprefix("export ").split("=", 1) for it in remedy["settings"] if it.startswith("export ")]
-    # The steps go past the first validation.
-    flags = f"--steps {12 if 'validation' in case.words else 6} {remedy['flags'] or f'--batch-sizes {case.batch}'}"
+    # The steps go past the third validation.
+    flags = f"--steps {32 if 'validation' in case.words else 6} {remedy['flags'] or f'--batch-sizes {case.batch}'}"
     trial = report_of(sweep, case, flags, by_hand, dict(exported))["trials"][0]
     subject = [f"`{case.words}`", case.batch, case.cap_gib, remedy["before_bytes"] // MIB, case.change]
     if trial["status"] != "ok":
         return [*subject, trial["message"]]
-    promised, needed = remedy["needed_bytes"], trial["needed_bytes"]
+    promised, needed, mark = remedy["needed_bytes"], trial["needed_bytes"], ""
     if needed > (1 + TOLERANCE) * promised:
         # A real run's need counts the workspaces that cuDNN took, and would have done without under a lower cap.
         tight = report_of(
             sweep, case._replace(cap_gib=(1 + TOLERANCE) * promised / 1024 / MIB), flags, by_hand, dict(exported)
         )["trials"][0]
-        needed = tight["needed_bytes"] if tight["status"] == "ok" else needed
-    memory = [promised // MIB, needed // MIB, f"{promised / needed - 1:+.1%}"]
+        needed, mark = (tight["needed_bytes"], "\\*") if tight["status"] == "ok" else (needed, "")
+    memory = [promised // MIB, f"{needed // MIB}{mark}", f"{promised / needed - 1:+.1%}"]
     times = [remedy["step_seconds"], *remedy["step_seconds_range"], trial["step_seconds"]]
     estimated, low, high, measured = (round(1000 * seconds) for seconds in times)
     return [*subject, *memory, f"{estimated} ({low} to {high})", measured]
