@@ -18,6 +18,7 @@ from zoo_accuracy import BENCH, ZOO, estimate
 
 HEADER = ["model", "batch", "GPU", "bound by", "measured ms", "estimated ms", "range", "error"]
 BUSY_SHARE = 0.8  # The GPU bounds a step whose kernels take this much of it.
+WITH_EXTENSION = "xnet2d"  # Its scan is no op of PyTorch's, so no calibration has it.
 
 
 def with_estimates(sweep: Path, rows: list[Row]) -> list[Row]:
@@ -68,7 +69,7 @@ def main() -> None:
         ]
     print(table.markdown(HEADER, list(map(line_of, rows))))
     for gpu in sorted({row["gpu"] for row in rows}):
-        eager = [row for row in rows if row["gpu"] == gpu and not row.get("compile")]
+        eager = [row for row in rows if row["gpu"] == gpu and not row.get("compile") and row["model"] != WITH_EXTENSION]
         errors = sorted(abs(error_of(row)) for row in eager if is_bound_by_gpu(row)) or [math.nan]
         median, ninth = statistics.median(errors), errors[math.ceil(0.9 * len(errors)) - 1]
         print(

@@ -271,11 +271,11 @@ pub(super) fn with_activities(mut trial: Trial, plan: &Plan, hook_report: &HookR
     let (name, passages) = report.largest_interruption().unzip();
     let trace = trace.map(|trace| passages.map(|passages| trace.with_repeats(passages, REPEATS)).unwrap_or(trace));
     let most_bytes = activities.iter().map(|it| it.needed_bytes).chain(trial.needed_bytes).max().unwrap_or(0);
-    if let Some(activity) = activities.iter_mut().find(|it| Some(it.name) == name)
-        && let Some(trace) =
-            trace.as_ref().filter(|it| it.reserved_under(most_bytes + most_bytes / NOTABLE_RISE).is_none())
-    {
-        activity.needed_bytes = trace.need().unwrap_or(0).max(activity.needed_bytes);
+    let notable_bytes = most_bytes + most_bytes / NOTABLE_RISE;
+    if let Some(activity) = activities.iter_mut().find(|it| Some(it.name) == name) {
+        // One replay rules most traces out, where their need would take a dozen.
+        let need = trace.as_ref().filter(|it| it.reserved_under(notable_bytes).is_none()).and_then(Trace::need);
+        activity.needed_bytes = need.filter(|&bytes| bytes > notable_bytes).unwrap_or(activity.needed_bytes);
     }
 
     let highest = most_demanding(&activities).filter(|it| it.name != Kind::Training);
