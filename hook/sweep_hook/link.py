@@ -25,6 +25,7 @@ SWEEP_FOLDER: str = _settings["sweep_folder"]  # It is removed after the last tr
 # These change when a template is forked for a trial, so read them as `link.NAME` each time that they are needed.
 STEPS: int  # How many training steps the trial runs.
 REHEARSAL: dict[str, Any] | None  # How the run is rehearsed after those. `Rehearsal` in `rehearsal.rs` has its fields.
+SKIPS_EVALUATIONS: bool  # Without a rehearsal, it still skips what one would skip within the first steps.
 CHANGES: dict[str, Any] | None  # Only a trial that may serve advice has it. `Changes` in `changes.rs` has its fields.
 KEEPS_GRADIENTS: bool  # The user will accumulate gradients, which the script does not yet do.
 CAP_BYTES: int | None  # The cap on the GPU's allocator.
@@ -39,11 +40,12 @@ on_new_trial: list[Callable[[], None]] = []  # Each is called when a fork of a t
 
 
 def read_trial_settings() -> None:
-    global REHEARSAL, CHANGES, KEEPS_GRADIENTS
+    global REHEARSAL, SKIPS_EVALUATIONS, CHANGES, KEEPS_GRADIENTS
     global STEPS, CAP_BYTES, EMULATION, FREE_BYTES_BY_GPU, BATCH, TRIAL_FOLDER, GUARD, IN_TEMPLATE
     settings = json.loads(os.environ["SWEEP_HOOK"])
     STEPS = settings["steps"]
     REHEARSAL = settings["rehearsal"]
+    SKIPS_EVALUATIONS = settings["skips_evaluations"]
     CHANGES = settings["changes"]
     KEEPS_GRADIENTS = settings["keeps_gradients"]
     CAP_BYTES = settings["cap_bytes"]

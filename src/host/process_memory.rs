@@ -49,3 +49,21 @@ fn largest_field(pid: u32, file: &str, fields: &[&str]) -> Option<u64> {
     };
     String::from_utf8_lossy(&contents).lines().filter_map(kib_in).max().map(|kib| kib * 1024)
 }
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::io::Write;
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn shared_memory_that_two_processes_only_hold_open_counts_once() {
+        let mut batch = tempfile::tempfile_in("/dev/shm").unwrap();
+        batch.write_all(&[1; 1 << 20]).unwrap();
+        let holder = || Command::new("cat").stdin(Stdio::piped()).stdout(batch.try_clone().unwrap()).spawn().unwrap();
+        let mut holders = [holder(), holder()];
+        assert_eq!(unmapped_shared_bytes(&holders.each_ref().map(|it| it.id())), 1 << 20);
+        holders.iter_mut().for_each(|it| assert!(it.wait().unwrap().success()));
+    }
+}

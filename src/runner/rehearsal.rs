@@ -24,6 +24,8 @@ pub(crate) struct Rehearsals {
     obstacle: Option<String>,
     /// Whether most trials only look for the largest batch, so that their activities are not reported.
     pub is_for_search: bool,
+    /// Whether a scout has skipped part of an evaluation within the first steps, which every trial then may.
+    pub(super) has_skipped_early: bool,
     /// The batches at which no later activity came near the training's need.
     led_by_training: Vec<usize>,
 }
@@ -195,6 +197,7 @@ impl SubjectRunner<'_> {
             self.rehearsals.shortcuts = Some(rehearsal.shortcuts);
         }
         if rehearsal.goes_beyond_route {
+            self.rehearsals.has_skipped_early |= report.progress.has_skipped_early;
             let coverage = Rc::new(report.coverage(rehearsal.steps));
             let has_news = report.has_news() || trial.script().activities.len() > 1;
             let is_of_steps = |it: &Activity| !it.name.is_always_listed() && it.step.is_some();

@@ -156,6 +156,7 @@ impl SubjectRunner<'_> {
             batch,
             steps,
             rehearsal: None,
+            skips_evaluations: self.rehearsals.has_skipped_early && self.confirmation.is_none(),
             accumulation_steps,
             keeps_gradients: accumulation_steps > 1 && !settings.takes_accumulation(),
             changes: settings.changes.clone(),

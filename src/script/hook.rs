@@ -38,6 +38,7 @@ const HUB_VARIABLES: [(&str, &str); 2] = [("HF_HUB_DISABLE_XET", "1"), ("HF_HUB_
 struct Settings<'a> {
     steps: usize,
     rehearsal: Option<&'a Rehearsal>,
+    skips_evaluations: bool,
     changes: Option<&'a Changes>,
     keeps_gradients: bool,
     batch: Option<usize>,
@@ -139,6 +140,7 @@ pub(super) fn attach(
     let settings = Settings {
         steps: plan.steps,
         rehearsal: plan.rehearsal.as_ref(),
+        skips_evaluations: plan.skips_evaluations && plan.emulation.is_some() && plan.inspection.is_none(),
         changes: plan.changes.as_ref(),
         keeps_gradients: plan.keeps_gradients,
         batch: plan.batch,

@@ -82,6 +82,8 @@ pub(crate) struct Plan {
     pub steps: usize,
     /// What follows those steps. It needs an emulated GPU with no limit.
     pub rehearsal: Option<Rehearsal>,
+    /// On an emulated GPU, the repeats of an evaluation within those steps are skipped, as they are with a rehearsal.
+    pub skips_evaluations: bool,
     pub accumulation_steps: usize,
     /// The hook is to keep the gradients alive, since the command has no placeholder to make the script accumulate.
     pub keeps_gradients: bool,

@@ -90,6 +90,8 @@ pub(crate) struct Progress {
     pub route: Route,
     /// Whether the hook has begun to follow the script for it.
     pub has_started: bool,
+    /// Whether it skipped calls of an evaluation within the first steps.
+    pub has_skipped_early: bool,
     /// Whether the budget ended it between two steps, or within one.
     pub is_overdrawn: bool,
     total_steps: Option<usize>,
@@ -218,7 +220,8 @@ impl RehearsalReport {
         let steps = self.passages.iter().positions(|it| !it.name.is_between_steps());
         let interruptions = steps.tuple_windows().filter_map(|(before, after)| {
             let highest = self.passages[before + 1..after].iter().max_by_key(|it| it.allocated_bytes)?;
-            Some((highest, before + 1..after + 1))
+            // What a script does only before it trains never meets the training's memory.
+            self.later_work.comes_in_training(highest.name).then_some((highest, before + 1..after + 1))
         });
         let (highest, passages) = interruptions.min_by_key(|(highest, _)| Reverse(highest.allocated_bytes))?;
         Some((highest.name, passages))

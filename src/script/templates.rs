@@ -95,7 +95,7 @@ impl Templates {
         let folder = TempDir::with_prefix_in("template-", &self.folder)?;
         let (requests, templates_end) = UnixDatagram::pair()?;
 
-        let plan = Plan { batch: None, rehearsal: None, ..plan.clone() };
+        let plan = Plan { batch: None, rehearsal: None, skips_evaluations: false, ..plan.clone() };
         let mut command = command_for(&plan, folder.path(), self.forking(templates_end, true));
         protector.apply_to_template(&mut command, folder.path());
         self.templates.push(Template {

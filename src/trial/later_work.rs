@@ -55,6 +55,10 @@ impl LaterWork {
         self.of_kind(name).next().is_some()
     }
 
+    pub fn comes_in_training(&self, name: Kind) -> bool {
+        self.of_kind(name).any(|it| it.step > 0)
+    }
+
     fn ends_of(&self, occurrence: &Occurrence, prices: &Prices) -> Option<Ends> {
         Some(ends_of(self.records.get(occurrence.record)?.time(prices, occurrence.feed)))
     }

@@ -5,7 +5,7 @@ use std::path::absolute;
 
 use serde_json::{Value, json};
 
-use crate::support::scripts::{Scratch, case_path, cuda_python};
+use crate::support::scripts::{Scratch, case_path, cuda_python, log_of};
 use crate::support::{MIB, assert_has, number, trial};
 
 fn script(name: &str) -> String {
@@ -247,4 +247,25 @@ fn the_need_counts_the_fragmentation_of_several_validations_with_steps_between()
         let (rehearsed, unskipped) = (need("--rehearse 100"), need("--steps 32"));
         assert!(rehearsed.abs_diff(unskipped) <= unskipped / 200, "{model}: {rehearsed} for {unskipped}");
     }
+}
+
+#[test]
+#[ignore = "needs PyTorch for CUDA"]
+fn a_long_evaluation_before_the_first_step_is_skipped_in_every_trial_and_keeps_its_figures() {
+    let (scratch, words) = (Scratch::new(), format!("{} evaluating_first {{batch}}", script("runs/loops")));
+    let sweep = |flags| scratch.emulate("exec", &format!("--batch-sizes 12 16 {flags}"), &words).exits(0).json();
+    let (skipped, whole) = (sweep("--rehearse 100"), sweep("--steps 3"));
+    for batch in [12, 16] {
+        let (skipped, whole) = (trial(&skipped, batch), trial(&whole, batch));
+        assert_has(&log_of(skipped), &["runs: 8\nruns: 108\n"]);
+        assert_has(&log_of(whole), &["runs: 100\nruns: 200\n"]);
+        assert!(["allocated_bytes", "needed_bytes"].iter().all(|it| skipped[it] == whole[it]), "{skipped:#} {whole:#}");
+    }
+}
+
+#[test]
+#[ignore = "needs PyTorch for CUDA"]
+fn a_pass_that_evaluates_on_the_training_data_is_one_validation() {
+    let job = &of_loop("evaluating_on_its_training_data")["job"];
+    assert_eq!([&job["total_steps"], &job["between_steps"][0]["count"]], [20_000, 4], "{job:#}");
 }

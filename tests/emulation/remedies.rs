@@ -107,3 +107,37 @@ fn checkpointing_that_never_runs_is_named_and_a_change_that_cannot_be_made_says_
     let flat = run(&Scratch::new(), flags, "remedies/plain.py flat --side 768").exits(1);
     assert_has(&flat.stdout, &["No help from checkpointing: the model has neither a switch for it nor repeated"]);
 }
+
+#[test]
+#[ignore = "needs PyTorch for CUDA"]
+fn shapes_that_strand_the_cache_in_later_steps_get_expandable_segments() {
+    let (advice, _) = advice("--batch-sizes 12 --memory 10GiB --rehearse 200", "scripts/stranded_cache.py");
+    assert_eq!(advice["activity"]["name"], "other shapes");
+    assert!(number(&advice["cause"]["fragmentation_bytes"]) > 1 << 30, "{advice:#}");
+    let expandable = advice["remedies"].as_array().unwrap().iter().find(|it| it["change"] == "expandable_segments");
+    assert!(expandable.is_some_and(|it| it["fits"] == true), "{advice:#}");
+}
+
+#[test]
+#[ignore = "needs PyTorch for CUDA"]
+fn the_workspace_of_cudnn_benchmark_is_named_whether_or_not_the_batch_fits() {
+    let body = "torch.backends.cudnn.benchmark = True\n\
+                torch.nn.Conv3d(32, 32, 3).cuda()(torch.empty(int(sys.argv[1]), 32, 64, 64, 64, device='cuda'))";
+    let flags = "--batch-sizes 1 64 --memory 1GiB --steps 2 --format table";
+    let stdout = crate::on_gpu(body).emulate("exec", flags, "train.py {batch}").exits(0).stdout;
+    let clause = "cudnn.benchmark's first step takes a workspace of";
+    assert_has(
+        &stdout,
+        &[&format!("The peak at batch 1 is above the need: {clause}"), &format!("activations; {clause}")],
+    );
+}
+
+#[test]
+#[ignore = "needs PyTorch for CUDA"]
+fn a_batch_that_is_a_classes_attribute_is_swept_and_advised_on() {
+    let scratch =
+        Scratch::new().with("train.py", &fs::read_to_string("tests/cases/scripts/batch_in_python.py").unwrap());
+    let flags = "--batch-sizes 64 --memory 100MiB --steps 2 --edit train.py:Settings.batch_size";
+    let advice = &scratch.emulate("exec", flags, "train.py").exits(1).json()["advice"][0];
+    assert_eq!(advice["remedies"][0]["flags"], "--batch-sizes 16", "{advice:#}");
+}

@@ -19,6 +19,7 @@ os.environ["SWEEP_HOOK"] = json.dumps(
         "rehearsal": None,
         "changes": None,
         "keeps_gradients": False,
+        "skips_evaluations": False,
         "batch": None,
         "on_gpu": False,
         "cap_bytes": None,

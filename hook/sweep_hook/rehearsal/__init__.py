@@ -34,11 +34,21 @@ from .updates import Updates
 if TYPE_CHECKING:
     from ..torch.profile import ProfileObserver
 
+# The settings of a trial that ends with its first steps, and is followed only to skip the repeats of an evaluation.
+_FIRST_STEPS_ALONE = {
+    "steps": 1,
+    "shortcuts": "repeated_calls",
+    "route": {"steps": [0, 0, 0], "epochs": 0},
+    "goes_beyond_route": False,
+    "sought": [],
+    "until_bytes": None,
+}
+
 
 class RehearsalObserver(StepObserver):
     """Scripts bind PyTorch's functions as they import them, and a template does that before it knows its trials.
 
-    So the functions are wrapped in every emulated process, and only a trial that is to rehearse gets a `Rehearsal`.
+    So the functions are wrapped in every emulated process, and only a trial that is to skip anything gets a `Rehearsal`.
     """
 
     def __init__(
@@ -88,8 +98,9 @@ class RehearsalObserver(StepObserver):
             self._current.on_step(self._steps.updates_in_last_step)
 
     def _start(self) -> None:
-        if link.REHEARSAL is not None and self._current is None:
-            course = Course(link.REHEARSAL, self._recording, LaterWork(self._recorder))
+        if (link.REHEARSAL is not None or link.SKIPS_EVALUATIONS) and self._current is None:
+            recording = self._recording if link.REHEARSAL else None
+            course = Course(link.REHEARSAL or _FIRST_STEPS_ALONE, recording, LaterWork(self._recorder))
             self._current = Rehearsal(course, self._unread_loaders)
             self._current.on_leaving_step = self._on_leaving_step
             if self._profile is not None:

@@ -22,6 +22,10 @@ _RUNS_IF_STEADY = 2
 _RUNS_IF_VARYING = 16
 # A plain argument that has had this many values and never changed the allocations is a counter, and is ignored.
 _VALUES_OF_A_COUNTER = 6
+# Within the first steps, an evaluation's call is skipped once it has run this often, and while memory has not gained
+# more than this share of its peak.
+_EARLY_RUNS = 8
+_EARLY_GROWTH_SHARE = 0.001
 
 _Module = torch.nn.Module
 
@@ -145,8 +149,8 @@ class ModuleCalls:
         self._in_doubt = (model, call, mode) if call.activity and mode[1] else None
         course.calls_between_steps += call.activity is not None
 
-        stand_in = call.stand_in if skeleton and all(layouts) and not is_new and course.has_begun else None
-        stand_in = stand_in if self.may_skip else None
+        may_skip = self.may_skip and (course.has_begun or (not any(mode) and self._is_idle_repeat(module, call)))
+        stand_in = call.stand_in if skeleton and all(layouts) and not is_new and may_skip else None
         if call.activity is None:
             model.modes_in_step.add(mode)
             if not call.runs[plain_arguments] and is_new:
@@ -181,6 +185,18 @@ class ModuleCalls:
             self.course.ballast.note(tensor)
         return result
 
+    def _is_idle_repeat(self, module: Any, call: _Call) -> bool:
+        """Whether leaving out this call of an evaluation changes neither the first steps' figures nor any value."""
+        if (
+            call.activity is None
+            or len(call.allocations) < _EARLY_RUNS
+            or not call.stand_in
+            or call.stand_in.has_values()
+        ):
+            return False
+        has_hooks = any(it._forward_hooks or it._forward_pre_hooks for it in (module, *self._models[module].children))
+        return not has_hooks and self.course.held_bytes() - call.held_bytes <= _EARLY_GROWTH_SHARE * call.peak_bytes
+
     def _activity_of(self, model: _Model, mode: tuple[bool, bool], is_trainable: bool) -> Activity | None:
         """None for a part of the training step, such as a frozen teacher's pass."""
         course, (is_training, has_gradients) = self.course, mode
@@ -211,6 +227,8 @@ class ModuleCalls:
             course.begin(activity)
         course.later_work.begin(activity.name, course.step)
         course.later_work.add_call(call.record)
+        if not course.has_begun:
+            course.coverage["has_skipped_early"] = True
         if course.is_notable(peak_bytes - call.peak_bytes):
             course.note_skipped(activity, peak_bytes)
         return True

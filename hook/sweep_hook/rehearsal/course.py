@@ -73,7 +73,7 @@ class Course:
 
     @property
     def has_begun(self) -> bool:
-        """Whether the trial's first steps, in which nothing is left out, are over."""
+        """Whether the trial's first steps, none of which is skipped, are over."""
         return self.budget.steps >= link.STEPS
 
     def held_bytes(self) -> int:

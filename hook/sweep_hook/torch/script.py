@@ -166,7 +166,7 @@ def _create_observer(
         from .leak import LeakObserver
 
         return LeakObserver(torch)
-    if link.EMULATION is not None and (link.REHEARSAL is not None or link.IN_TEMPLATE):
+    if link.EMULATION is not None and (link.REHEARSAL is not None or link.SKIPS_EVALUATIONS or link.IN_TEMPLATE):
         from ..rehearsal import RehearsalObserver
 
         return RehearsalObserver(steps, accumulation.release, profile, recorder)

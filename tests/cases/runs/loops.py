@@ -209,6 +209,33 @@ def using_a_hooks_features() -> None:
     validate()
 
 
+def evaluating_first() -> None:
+    """It counts how often the network really runs, without and with a hook."""
+    runs, forward = [], net.forward
+    net.forward = lambda images: runs.append(1) or forward(images)
+    net.eval()
+    for _ in range(2):
+        for _ in range(100):
+            validate()
+        print("runs:", len(runs))
+        net[0].register_forward_hook(lambda *_: None)
+    net.train()
+    for _ in range(50):
+        step(blank())
+
+
+def evaluating_on_its_training_data() -> None:
+    loader = batches(5000)
+    for _ in range(4):
+        net.train()
+        for (images,) in loader:
+            step(images)
+        net.eval()
+        with torch.no_grad():
+            for (images,) in loader:
+                net(images.cuda())
+
+
 def failing_later() -> None:
     for _ in range(50):
         step(blank())
