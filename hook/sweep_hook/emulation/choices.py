@@ -18,7 +18,7 @@ import torch
 from . import ends, reporting
 from .calls import Call, storage_with
 from .ends import End, Kind
-from .values import Certainty, Contents, Evaluation, Layout, Unavailable
+from .values import Certainty, Contents, Evaluation, Layout, Unavailable, distinct_part
 
 
 def contents_of(call: Call, layout: Layout) -> Contents:
@@ -53,14 +53,14 @@ def _draw(size: tuple[int, ...], dimension: int | None, layout: Layout, end: End
     size, dimension = ((math.prod(size),), 0) if dimension is None or not size else (size, dimension % len(size))
     candidates, rows = size[dimension], (*size[:dimension], *size[dimension + 1 :])
     chosen = math.prod(layout.size) // max(math.prod(rows), 1)
-    places = torch.arange(chosen, device="cpu").expand(*rows, chosen)
+    places = torch.arange(chosen, device="cpu")
     if end is None:
         generator = torch.Generator().manual_seed(seed)
-        starts = torch.randint(max(candidates, 1), (*rows, 1), generator=generator, device="cpu")
+        starts = torch.randint(max(candidates, 1), (*distinct_part(rows), 1), generator=generator, device="cpu")
         indices = torch.randperm(candidates, generator=generator, device="cpu")[(starts + places) % candidates]
     else:
         indices = (places if end is End.LOW else -1 - places) % candidates
-    return storage_with(indices.movedim(-1, dimension).reshape(layout.size), layout)
+    return storage_with(indices.expand(*rows, chosen).movedim(-1, dimension).reshape(layout.size), layout)
 
 
 def _scores(dimension: int | None, end: End | None, seed: int, layout: Layout) -> Any:

@@ -264,13 +264,18 @@ def make_up(layout: Layout) -> Any:
     """Values that pass a healthy run's checks: ones, or floats between 0 and 1. The same shape gets the same values."""
     if layout.is_integral():
         return torch.ones((), dtype=layout.dtype, device="cpu").expand(layout.size)
-    distinct = list(layout.size)
+    values = torch.empty(distinct_part(layout.size), dtype=torch.float32, device="cpu")
+    values.uniform_(highest_made_up / 99, highest_made_up, generator=torch.Generator().manual_seed(0))
+    return values.to(layout.dtype).expand(layout.size)
+
+
+def distinct_part(size: tuple[int, ...]) -> list[int]:
+    """The shape for which values are drawn. They are expanded from it to this one."""
+    distinct = list(size)
     for dimension in range(len(distinct)):
         if math.prod(distinct) > _MAX_DISTINCT_VALUES:
             distinct[dimension] = 1
-    values = torch.empty(distinct, dtype=torch.float32, device="cpu")
-    values.uniform_(highest_made_up / 99, highest_made_up, generator=torch.Generator().manual_seed(0))
-    return values.to(layout.dtype).expand(layout.size)
+    return distinct
 
 
 def _dense_strides(size: tuple[int, ...]) -> tuple[int, ...]:
