@@ -3,7 +3,7 @@
 //! With traces, the nearest one is scaled to the size and replayed. Without, memory is taken to lie on a line.
 
 use super::LARGEST_BATCH;
-use crate::trace::Growth;
+use crate::trace::{Growth, Trace};
 use crate::trial::{Source, Status, Trial, trusted_passes};
 
 /// How many sizes in a row may fail before no larger one is looked at.
@@ -94,10 +94,13 @@ impl<'a> Curve<'a> {
             |trial: &Trial| self.was_tried(trial) && (trial.source == Source::Estimated || is_near(trial.size(), size));
         let (nearest, trace) = traces.clone().min_by_key(|(trial, _)| (!is_preferred(trial), distance(trial, size)))?;
         let (furthest, other) = traces.max_by_key(|(trial, _)| distance(trial, nearest.size()))?;
-        match nearest.size() == furthest.size() {
-            true => nearest.value.is_none().then(|| Growth::of_batch(trace, nearest.batch)),
-            false => Some(Growth::between(trace, nearest.size(), other, furthest.size(), nearest.value.is_none())),
+        if nearest.size() == furthest.size() {
+            return nearest.value.is_none().then(|| Growth::of_batch(trace, nearest.batch));
         }
+        let growth = Growth::between(trace, nearest.size(), other, furthest.size(), nearest.value.is_none());
+        // A script that allocates for each sample makes more requests, not larger ones, and so follows a line.
+        let change_to = |it: &Trace| it.least_bytes().abs_diff(trace.least_bytes());
+        (2 * change_to(&growth.trace_at(furthest.size())) >= change_to(other)).then_some(growth)
     }
 
     /// Between two trials this is safe: the peak is the largest of several lines, so a chord never lies below it. For

@@ -33,6 +33,7 @@ fn a_proposal_that_is_one_too_high_takes_three_real_trials_which_import_nothing(
     let (_, report, _logs) = search(SCRIPT);
     assert_eq!(exact_answer(&report), 101);
     assert_eq!(column(&report, "source"), json!(["measured", "measured", "measured"]));
+    assert_eq!(report["recommended_batch"], 88);
     for trial in report["trials"].as_array().unwrap() {
         assert_has(&log_of(trial), &["preloaded: True"]);
     }
