@@ -16,6 +16,8 @@ _RANDOM_FLOATS = ("rand", "randn", "rand_like", "randn_like")
 _MAP_NORESERVE = 0x4000
 # An op takes some tens of microseconds, and so does making this many bytes of data.
 _BYTES_PER_OP = 1 << 15
+# So does sorting this many entries of a sparse tensor.
+_ENTRIES_PER_OP = 1 << 8
 
 
 def in_place_of(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], is_skipping: bool) -> Any:
@@ -37,6 +39,11 @@ def _untouched_zeros(shape: Any, dtype: Any) -> Any:
     """They take no pages until they are written to."""
     pages = mmap.mmap(-1, math.prod(shape) * dtype.itemsize, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
     return torch.frombuffer(pages, dtype=dtype).resize_(shape)
+
+
+def work_for_sorting(sparse: Any) -> int:
+    """The host sorts the indices of a tensor that is coalesced, even one on the emulated GPU."""
+    return int(sparse._nnz() // _ENTRIES_PER_OP)
 
 
 def work_for(tensor: Any) -> int:

@@ -145,7 +145,7 @@ class Rehearsal:
 
     def _on_op(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
         course, budget = self.course, self.course.budget
-        budget.ops += 1
+        budget.ops += 1 + (host_data.work_for_sorting(result) if op.name == "_coalesce" else 0)
         if type(result) is not torch.Tensor or not op.has_new_results or result.layout is not torch.strided:
             return
         if result.is_nested or not self.is_here():
