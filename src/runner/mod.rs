@@ -54,7 +54,8 @@ pub(crate) struct SubjectRunner<'a> {
     accumulated_samples: Option<usize>,
     pub rehearsals: Rehearsals,
     guesses: Guesses,
-    /// The sweep's own estimates with no limit, from which advice can start.
+    /// Whether advice may follow the sweep. It then keeps its own estimates with no limit, from which that can start.
+    pub keeps_needs: bool,
     needs: Vec<(script::NeedKey, Trial)>,
     /// These two are empty for a built-in model.
     pub facts: ScriptFacts,
@@ -83,6 +84,7 @@ impl<'a> SubjectRunner<'a> {
             accumulated_samples: None,
             rehearsals: Rehearsals::default(),
             guesses: Guesses::default(),
+            keeps_needs: false,
             needs: Vec::new(),
             facts,
             log_folder,

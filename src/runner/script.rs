@@ -92,8 +92,7 @@ impl SubjectRunner<'_> {
             plan.is_proposal = true;
             (plan.timeout, plan.watch) = (plan.timeout.min(PROPOSAL_TIMEOUT), plan.watch.min(PROPOSAL_WATCH));
         }
-        // Reading the makeup takes a tenth of a second, and a search seldom ends in advice.
-        let (is_kept, key) = (is_swept && !self.rehearsals.is_for_search, key_of(&plan));
+        let (is_kept, key) = (is_swept && self.keeps_needs, key_of(&plan));
         plan.changes = plan.changes.or(is_kept.then(Changes::default));
         let trial = self.rehearse(settings, plan, is_swept && self.is_emulated())?;
         if is_kept && trial.passed() {

@@ -73,6 +73,6 @@ fn where_nothing_fits_the_shortfall_and_a_gpu_that_would_do_are_given() {
 #[ignore = "needs PyTorch for CUDA"]
 fn many_small_tensors_are_rising_memory() {
     let scratch = on_gpu("kept.extend(torch.zeros(1, device='cuda') for _ in range(100))");
-    let run = scratch.emulate("exec", "--batch-sizes 1", "train.py {batch}").exits(0);
+    let run = scratch.emulate("exec", "--batch-sizes 1 --rehearse 200", "train.py {batch}").exits(0);
     assert_has(&run.stderr, &["memory was still rising"]);
 }

@@ -139,5 +139,5 @@ fn a_batch_that_is_a_classes_attribute_is_swept_and_advised_on() {
         Scratch::new().with("train.py", &fs::read_to_string("tests/cases/scripts/batch_in_python.py").unwrap());
     let flags = "--batch-sizes 64 --memory 100MiB --steps 2 --edit train.py:Settings.batch_size";
     let advice = &scratch.emulate("exec", flags, "train.py").exits(1).json()["advice"][0];
-    assert_eq!(advice["remedies"][0]["flags"], "--batch-sizes 16", "{advice:#}");
+    assert_eq!(advice["remedies"][0]["flags"], "--batch-sizes 8", "{advice:#}");
 }

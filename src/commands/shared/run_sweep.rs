@@ -95,6 +95,8 @@ pub(super) fn sweep_subjects(
 fn sweep_subject(runner: &mut SubjectRunner, request: &SweepRequest, console: &Console) -> Result<Report, Stop> {
     let policy = request.policy(&runner.placement, runner.is_emulated());
     runner.rehearsals.is_for_search = request.batches.is_search();
+    // Reading a trial's makeup takes a tenth of a second, and a search seldom ends in advice.
+    runner.keeps_needs = !request.batches.is_search() && request.several_gpus.is_none();
     let mut outcome = driver(runner, request, console).run(policy);
     let recommended = outcome.answer.as_ref().and_then(Answer::recommended_size);
     if let Some(trial) = outcome.trials.iter_mut().find(|trial| Some(trial.size()) == recommended) {
