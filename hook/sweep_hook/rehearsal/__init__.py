@@ -48,7 +48,7 @@ _FIRST_STEPS_ALONE = {
 class RehearsalObserver(StepObserver):
     """Scripts bind PyTorch's functions as they import them, and a template does that before it knows its trials.
 
-    So the functions are wrapped in every emulated process, and only a trial that is to skip anything gets a `Rehearsal`.
+    So the functions are wrapped in every emulated process, and only a trial that may skip calls gets a `Rehearsal`.
     """
 
     def __init__(

@@ -12,7 +12,7 @@ use crate::runner::SubjectRunner;
 use crate::search::Policy;
 use crate::trial::Trial;
 
-/// For one combination, or one size of the input. A script's trial takes a second or two, and a built-in model's no time.
+/// For one combination, or one size of the input. A script's trial takes seconds, and a built-in model's no time.
 const MOST_TRIALS_OF_SCRIPT: usize = 3;
 const MOST_TRIALS_OF_ENGINE: usize = 16;
 /// Expandable segments are named alone if they leave at most this share of the need.
