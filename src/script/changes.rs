@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use sweep_engine::Precision;
 
 /// The hook reports what has come of each under its name in JSON.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Changes {
     pub checkpointing: bool,
     pub autocast: Option<Precision>,
@@ -18,7 +18,7 @@ pub(crate) struct Changes {
     pub gpus: Option<usize>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct DividedBatch {
     /// The hook's names for the data of the loaders.
     pub data: Vec<String>,

@@ -24,7 +24,7 @@ pub(super) struct Search<'a, 'b> {
     runner: &'a mut SubjectRunner<'b>,
     policy: &'a Policy,
     /// The estimate without any change, with its time.
-    need: Trial,
+    need: &'a Trial,
     parts: Parts,
     effects: Vec<Effect>,
     pub remedies: Vec<Remedy>,
@@ -40,8 +40,8 @@ struct Effect {
 }
 
 impl<'a, 'b> Search<'a, 'b> {
-    pub fn new(need: &Trial, policy: &'a Policy, runner: &'a mut SubjectRunner<'b>) -> Self {
-        let (parts, need) = (Parts::of(need), need.clone());
+    pub fn new(need: &'a Trial, policy: &'a Policy, runner: &'a mut SubjectRunner<'b>) -> Self {
+        let parts = Parts::of(need);
         Self { runner, policy, need, parts, effects: Vec::new(), remedies: Vec::new(), dismissed: Vec::new() }
     }
 
@@ -59,7 +59,7 @@ impl<'a, 'b> Search<'a, 'b> {
         let has_hope = self.parts.with_only(self.parts.gradients) < self.policy.limit_bytes as f64;
         if has_hope
             && (is_too_large(self.parts.passes) || is_too_large(self.parts.between_steps))
-            && let Some(trial) = accumulation::search(&self.need, trials, self.policy.budget_bytes(), self.runner)?
+            && let Some(trial) = accumulation::search(self.need, trials, self.policy.budget_bytes(), self.runner)?
         {
             self.add(vec![accumulation::down_to(trial.batch, self.need.batch)], &trial);
         }
@@ -69,11 +69,11 @@ impl<'a, 'b> Search<'a, 'b> {
     /// What cannot be enough alone is tried only for a combination, and more GPUs only if nothing else is enough.
     pub fn try_other_changes(&mut self) -> Result<(), Interrupted> {
         let saves_much = |it: &Trial| it.needed_bytes.is_some_and(|it| it as f64 <= NOTABLY_LESS * self.parts.total());
-        if let Some(trial) = with_expandable_segments(&self.need).filter(saves_much) {
-            let remedy = self.runner.remedy(&[Change::ExpandableSegments], &trial, &self.need, self.policy);
+        if let Some(trial) = with_expandable_segments(self.need).filter(saves_much) {
+            let remedy = self.runner.remedy(&[Change::ExpandableSegments], &trial, self.need, self.policy);
             self.remedies.extend(remedy.filter(|it| it.fits));
         }
-        let candidates = self.runner.candidates(&self.need, &self.parts, self.policy.budget_bytes());
+        let candidates = self.runner.candidates(self.need, &self.parts, self.policy.budget_bytes());
         let (on_more_gpus, others): (Vec<_>, Vec<_>) =
             candidates.into_iter().partition(|it| matches!(it.changes.last(), Some(Change::Gpus(_))));
         let (alone, helpers): (Vec<_>, Vec<_>) =
@@ -104,13 +104,13 @@ impl<'a, 'b> Search<'a, 'b> {
     }
 
     fn try_candidate(&mut self, mut changes: Vec<Change>) -> Result<(), Interrupted> {
-        let mut outcome = self.runner.try_changes(&changes, &self.need)?;
+        let mut outcome = self.runner.try_changes(&changes, self.need)?;
         // These two numbers were only foreseen, so each gets a second try if that should be enough.
         if outcome.as_ref().is_ok_and(|trial| self.is_just_short(&changes, trial))
             && let Some(Change::Gpus(number) | Change::ValidationBatch { divisor: number }) = changes.last_mut()
         {
             *number *= 2;
-            outcome = self.runner.try_changes(&changes, &self.need)?;
+            outcome = self.runner.try_changes(&changes, self.need)?;
         }
         match outcome {
             Ok(trial) => self.add(changes, &trial),
@@ -121,7 +121,7 @@ impl<'a, 'b> Search<'a, 'b> {
 
     /// The remedy of these changes, and of the same with expandable segments if those make it fit or keep the headroom.
     fn remedies_of(&self, changes: &[Change], trial: &Trial) -> Vec<Remedy> {
-        let remedy = |changes: &[Change], trial: &Trial| self.runner.remedy(changes, trial, &self.need, self.policy);
+        let remedy = |changes: &[Change], trial: &Trial| self.runner.remedy(changes, trial, self.need, self.policy);
         let Some(plain) = remedy(changes, trial) else { return Vec::new() };
         let expanded = Some(trial).filter(|_| !plain.keeps_headroom).and_then(with_expandable_segments);
         let expanded = expanded.and_then(|trial| remedy(&[changes, &[Change::ExpandableSegments]].concat(), &trial));
@@ -165,7 +165,7 @@ impl<'a, 'b> Search<'a, 'b> {
             let without_headroom = || first_within(self.policy.limit_bytes as f64).filter(|_| !has_fit);
             let Some(index) = first_within(self.budget()).or_else(without_headroom) else { break };
             let Effect { changes, parts, .. } = combinations.remove(index);
-            let Ok(trial) = self.runner.try_changes(&changes, &self.need)? else { continue };
+            let Ok(trial) = self.runner.try_changes(&changes, self.need)? else { continue };
             let Some(remedy) = self.remedies_of(&changes, &trial).pop() else { continue };
             correction = correction.max(remedy.needed_bytes as f64 / parts.total());
             best = best.into_iter().chain([remedy]).min_by_key(|it| (!it.keeps_headroom, it.needed_bytes));
@@ -225,8 +225,8 @@ impl<'a, 'b> Search<'a, 'b> {
             let next_larger = sizes.first().filter(|_| self.need.script.is_none() && low.1 < self.budget());
             let Some(&size) = foreseen.or(next_larger) else { break };
             let changes = [Change::Input(size)];
-            let trial = self.runner.try_changes(&changes, &self.need)?.ok();
-            match trial.and_then(|trial| self.runner.remedy(&changes, &trial, &self.need, self.policy)) {
+            let trial = self.runner.try_changes(&changes, self.need)?.ok();
+            match trial.and_then(|trial| self.runner.remedy(&changes, &trial, self.need, self.policy)) {
                 // The network may need a rounder size.
                 None => sizes.retain(|other| other.to.trailing_zeros() > size.to.trailing_zeros()),
                 Some(remedy) if remedy.keeps_headroom => {
