@@ -25,7 +25,7 @@ SWEEP_FOLDER: str = _settings["sweep_folder"]  # It is removed after the last tr
 # These change when a template is forked for a trial, so read them as `link.NAME` each time that they are needed.
 STEPS: int  # How many training steps the trial runs.
 REHEARSAL: dict[str, Any] | None  # How the run is rehearsed after those. `Rehearsal` in `rehearsal.rs` has its fields.
-SKIPS_EVALUATIONS: bool  # Without a rehearsal, it still skips what one would skip within the first steps.
+SKIPS_EVALUATIONS: bool  # Whether a trial with no rehearsal skips an evaluation's repeated calls in its first steps.
 CHANGES: dict[str, Any] | None  # Only a trial that may serve advice has it. `Changes` in `changes.rs` has its fields.
 KEEPS_GRADIENTS: bool  # The user will accumulate gradients, which the script does not yet do.
 CAP_BYTES: int | None  # The cap on the GPU's allocator.

@@ -54,7 +54,7 @@ pub(crate) struct SubjectRunner<'a> {
     accumulated_samples: Option<usize>,
     pub rehearsals: Rehearsals,
     guesses: Guesses,
-    /// Whether advice may follow the sweep. It then keeps its own estimates with no limit, from which that can start.
+    /// Whether to keep the sweep's estimates with no limit in `needs`, so that advice does not run them again.
     pub keeps_needs: bool,
     needs: Vec<(script::NeedKey, Trial)>,
     /// These two are empty for a built-in model.

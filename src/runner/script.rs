@@ -22,7 +22,7 @@ const PROPOSAL_TIMEOUT: Duration = Duration::from_secs(180);
 /// A command that has not begun to import PyTorch by then gets no proposal.
 const PROPOSAL_WATCH: Duration = Duration::from_secs(10);
 
-/// All in which two estimates of one unchanged script differ: the batch, its accumulation steps and the emulated GPU.
+/// What identifies an estimate of the unchanged script: the batch, its accumulation steps and the emulated GPU.
 pub(super) type NeedKey = (Option<usize>, usize, Option<Emulation>);
 
 fn key_of(plan: &Plan) -> NeedKey {

@@ -221,7 +221,7 @@ impl RehearsalReport {
         let interruptions = steps.tuple_windows().filter_map(|(before, after)| {
             let highest = self.passages[before + 1..after].iter().max_by_key(|it| it.allocated_bytes)?;
             // What a script does only before it trains never meets the training's memory.
-            self.later_work.comes_in_training(highest.name).then_some((highest, before + 1..after + 1))
+            self.later_work.occurs_after_a_step(highest.name).then_some((highest, before + 1..after + 1))
         });
         let (highest, passages) = interruptions.min_by_key(|(highest, _)| Reverse(highest.allocated_bytes))?;
         Some((highest.name, passages))
@@ -271,12 +271,13 @@ pub(super) fn with_activities(mut trial: Trial, plan: &Plan, hook_report: &HookR
     let slack_bytes = trial.needed_bytes.unwrap_or(0).saturating_sub(allocated_bytes);
     let mut activities = report.activities(trace.as_ref(), slack_bytes);
 
-    let (name, passages) = report.largest_interruption().unzip();
+    // A validation needs more once it has taken turns with the training, since the cache fragments.
+    let (repeated_kind, passages) = report.largest_interruption().unzip();
     let trace = trace.map(|trace| passages.map(|passages| trace.with_repeats(passages, REPEATS)).unwrap_or(trace));
     let most_bytes = activities.iter().map(|it| it.needed_bytes).chain(trial.needed_bytes).max().unwrap_or(0);
     let notable_bytes = most_bytes + most_bytes / NOTABLE_RISE;
-    if let Some(activity) = activities.iter_mut().find(|it| Some(it.name) == name) {
-        // One replay rules most traces out, where their need would take a dozen.
+    if let Some(activity) = activities.iter_mut().find(|it| Some(it.name) == repeated_kind) {
+        // Finding the need takes a dozen replays. One is enough to show that it has not risen.
         let need = trace.as_ref().filter(|it| it.reserved_under(notable_bytes).is_none()).and_then(Trace::need);
         activity.needed_bytes = need.filter(|&bytes| bytes > notable_bytes).unwrap_or(activity.needed_bytes);
     }

@@ -39,8 +39,9 @@ enum Action {
     Oom,
     /// The rest are the hook's own.
     EndOfPassage,
-    /// A block was freed or allocated while the history was paused for skipped steps.
+    /// A block was freed while the history was paused for skipped steps.
     Went,
+    /// A block was allocated in such a pause.
     Came,
 }
 

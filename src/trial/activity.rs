@@ -37,8 +37,8 @@ impl Kind {
         matches!(self, Self::Training | Self::Validation | Self::Sampling | Self::Checkpoint)
     }
 
-    /// Whether it is a training step that differs from the first ones by its inputs at most.
-    pub(crate) fn follows_batch(self) -> bool {
+    /// Whether a smaller batch is sure to shrink it, because it is the usual training step on some input.
+    pub(crate) fn shrinks_with_batch(self) -> bool {
         matches!(self, Self::Training | Self::LongestBatch | Self::LargestBatch | Self::OtherShapes)
     }
 

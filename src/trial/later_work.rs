@@ -55,7 +55,7 @@ impl LaterWork {
         self.of_kind(name).next().is_some()
     }
 
-    pub fn comes_in_training(&self, name: Kind) -> bool {
+    pub fn occurs_after_a_step(&self, name: Kind) -> bool {
         self.of_kind(name).any(|it| it.step > 0)
     }
 

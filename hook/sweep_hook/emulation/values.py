@@ -270,7 +270,7 @@ def make_up(layout: Layout) -> Any:
 
 
 def distinct_part(size: tuple[int, ...]) -> list[int]:
-    """The shape for which values are drawn. They are expanded from it to this one."""
+    """`size` with its first dimensions set to 1 until it is small enough to draw. Values repeat along those."""
     distinct = list(size)
     for dimension in range(len(distinct)):
         if math.prod(distinct) > _MAX_DISTINCT_VALUES:

@@ -18,7 +18,7 @@ _HARMLESS_THREADS = {"jemalloc_bg_thd"}
 _HARMLESS_FILES = {"/dev/null", "/dev/urandom"}
 # A Mersenne Twister renews its words each time that it has given them all out.
 _TWISTER_WORDS = 624
-_MOST_TWISTS = 16
+_MOST_RENEWALS = 16
 
 
 class Hazards:
@@ -112,12 +112,12 @@ def _random_states() -> dict[str, tuple[int, ...]]:
 
 
 def _later_states(state: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
-    """Those that drawing some thousand numbers can lead to."""
+    """The states that a generator goes through as up to 10,000 words are drawn from it. PyTorch's seed stays."""
     yield state
     if len(state) == _TWISTER_WORDS:
         twister = random.Random()
         twister.setstate((3, (*state, _TWISTER_WORDS), None))
-        for _ in range(_MOST_TWISTS):
+        for _ in range(_MOST_RENEWALS):
             twister.getrandbits(32 * _TWISTER_WORDS)
             yield twister.getstate()[1][:_TWISTER_WORDS]
 

@@ -149,7 +149,7 @@ class ModuleCalls:
         self._in_doubt = (model, call, mode) if call.activity and mode[1] else None
         course.calls_between_steps += call.activity is not None
 
-        may_skip = self.may_skip and (course.has_begun or (not any(mode) and self._is_idle_repeat(module, call)))
+        may_skip = self.may_skip and (course.has_begun or self._may_skip_in_first_steps(module, call))
         stand_in = call.stand_in if skeleton and all(layouts) and not is_new and may_skip else None
         if call.activity is None:
             model.modes_in_step.add(mode)
@@ -185,14 +185,12 @@ class ModuleCalls:
             self.course.ballast.note(tensor)
         return result
 
-    def _is_idle_repeat(self, module: Any, call: _Call) -> bool:
-        """Whether leaving out this call of an evaluation changes neither the first steps' figures nor any value."""
-        if (
-            call.activity is None
-            or len(call.allocations) < _EARLY_RUNS
-            or not call.stand_in
-            or call.stand_in.has_values()
-        ):
+    def _may_skip_in_first_steps(self, module: Any, call: _Call) -> bool:
+        """An evaluation's call may be skipped if that changes neither the first steps' figures nor any known value."""
+        is_evaluation = not (module.training or torch.is_grad_enabled()) and call.activity is not None
+        if not is_evaluation or len(call.allocations) < _EARLY_RUNS:
+            return False
+        if call.stand_in is None or call.stand_in.has_known_values():
             return False
         has_hooks = any(it._forward_hooks or it._forward_pre_hooks for it in (module, *self._models[module].children))
         return not has_hooks and self.course.held_bytes() - call.held_bytes <= _EARLY_GROWTH_SHARE * call.peak_bytes

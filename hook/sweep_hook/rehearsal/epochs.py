@@ -79,7 +79,7 @@ class Loaders:
 
     def is_reading_other_data(self) -> bool:
         last = self.read_last()
-        return last is not None and last is not self.training() and not last.promises_steps()
+        return last is not None and last is not self.training() and not last.is_taken_for_epoch()
 
     def before_end_of_step(self) -> None:
         training, last = self.training(), self.read_last()
@@ -144,7 +144,7 @@ class Pass:
         self._loaders.is_after_epoch = False
         return batch
 
-    def promises_steps(self) -> bool:
+    def is_taken_for_epoch(self) -> bool:
         """A pass over the training data is taken for an epoch, until it shows that it only evaluates the model."""
         return self.data is not None and self.data.is_trained_on and not self._is_evaluated
 
@@ -180,7 +180,7 @@ class Pass:
 
     def _next_batch(self) -> Any:
         data = self.data = self.data or self._find_data()
-        is_training = self.promises_steps() or self._course.budget.steps > self._steps_before
+        is_training = self.is_taken_for_epoch() or self._course.budget.steps > self._steps_before
         if self._course.shortcuts < (Shortcuts.TRAINING_BATCHES if is_training else Shortcuts.ALL):
             batch = self._next_real_batch()
             return data.largest.pop() if is_training and self._is_largest_due(data, True) and data.largest else batch

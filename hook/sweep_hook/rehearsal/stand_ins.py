@@ -63,7 +63,7 @@ class StandIn:
             return None
         return cls(parts[0], [_Output.of(tensor) for tensor in parts[1]])
 
-    def has_values(self) -> bool:
+    def has_known_values(self) -> bool:
         return any(output.on_host is not None or output.contents is not None for output in self._outputs)
 
     def make(self, inputs: list[Any], skipped: SkippedCall) -> tuple[Any, list[Any]]:

@@ -75,7 +75,7 @@ impl Shortfall {
         for batch in batches {
             let need = runner.need_above(Some(batch), policy.limit_bytes)?;
             let mut shortfall = Self::new(Some(batch), need.as_ref(), policy, runner);
-            if shortfall.activity.as_ref().is_some_and(|it| !it.name.follows_batch())
+            if shortfall.activity.as_ref().is_some_and(|it| !it.name.shrinks_with_batch())
                 && !trials.iter().any(Trial::passed)
             {
                 let smallest = if batch == 1 { need.clone() } else { runner.need_of(Some(1))? };
